@@ -1,0 +1,169 @@
+"""Metadata as msgpack bytes. Whatever would not come back as it went in is refused."""
+
+from collections.abc import Iterable, Mapping, Set
+from itertools import chain
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.inputs import shown
+from knnstore.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADATA_DEPTH
+
+_SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
+_PACKING_ERRORS = (OverflowError, UnicodeEncodeError)
+
+
+def pack_rows(rows: Any, count: int, first_row: int = 0) -> tuple[list[bytes], list[dict]]:
+    """Each row's bytes (empty for no metadata), and its dict as it will come back.
+
+    `rows` is a sequence of dicts or None, or a DataFrame, whose empty cells become missing fields.
+    """
+    dicts = _row_list(rows)
+    if len(dicts) != count:
+        raise InputError(f"there are {len(dicts)} metadata rows for {count} rows")
+    if _are_flat(dicts):
+        pack = msgpack.Packer().pack
+        try:
+            packed = [pack(fields) if fields else b"" for fields in dicts]
+            if max(map(len, packed), default=0) <= MAX_METADATA_BYTES:
+                return packed, dicts
+        except _PACKING_ERRORS:
+            pass  # going row by row names the one at fault
+    return _pack_one_by_one(dicts, first_row)
+
+
+def pack_value(value: Any) -> bytes:
+    """The bytes of one free-standing value, under the same rules as metadata."""
+    try:
+        return _packed(_Cleaner().clean(value), msgpack.Packer())
+    except InputError as error:
+        raise InputError(f"the value {error}") from None
+
+
+def unpack(packed: bytes | memoryview) -> Any:
+    """What `pack_rows` or `pack_value` was given."""
+    return msgpack.unpackb(packed) if len(packed) else {}
+
+
+def plain_scalar(value: Any) -> Any:
+    """The built-in equal of a NumPy scalar. Any other value is returned as it is."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
+        return value.item()
+    return value
+
+
+def _row_list(rows: Any) -> list:
+    if hasattr(rows, "columns") and hasattr(rows, "notna"):
+        return _frame_rows(rows)
+    if isinstance(rows, Mapping | Set | str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"metadata must be a list with one dict a row, or a DataFrame, not a {type(rows).__name__}")
+    return list(rows)
+
+
+def _frame_rows(frame: Any) -> list[dict]:
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"the metadata has more than one column named {shown(repeated)}")
+    dicts: list[dict] = [{} for _ in range(len(frame))]
+    for name, column in frame.items():
+        filled = np.flatnonzero(column.notna())
+        for row, value in zip(filled.tolist(), column.iloc[filled].tolist(), strict=True):
+            dicts[row][name] = value
+    return dicts
+
+
+def _are_flat(rows: list) -> bool:
+    """Whether all rows are plain dicts of built-in scalars: the usual case, told without a Python loop."""
+    return (
+        set(map(type, rows)) <= {dict}
+        and set(map(type, chain.from_iterable(map(dict.values, rows)))) <= _SCALAR_TYPES
+        and all(type(name) is str and _fits_as_field(name) for name in set(chain.from_iterable(rows)))
+    )
+
+
+def _fits_as_field(name: str) -> bool:
+    return len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
+
+
+def _pack_one_by_one(rows: list, first_row: int) -> tuple[list[bytes], list[dict]]:
+    packer = msgpack.Packer()
+    packed, dicts = [], []
+    known_names: set[str] = set()
+    for row, given in enumerate(rows, first_row):
+        try:
+            if not (given is None or isinstance(given, dict | Mapping)):
+                raise InputError(f"must be a dict or None, not {shown(given)}")
+            fields = _Cleaner().clean(given) or {}
+            if not known_names.issuperset(fields):
+                if not all(map(_fits_as_field, fields)):
+                    raise InputError(f"has a field name longer than the limit of {MAX_FIELD_NAME_BYTES} bytes")
+                known_names.update(fields)
+            packed.append(_packed(fields, packer) if fields else b"")
+        except InputError as error:
+            raise InputError(f"the metadata of row {row} {error}") from None
+        dicts.append(fields)
+    return packed, dicts
+
+
+def _packed(value: Any, packer: msgpack.Packer) -> bytes:
+    try:
+        packed = packer.pack(value)
+    except OverflowError:
+        raise InputError("holds an integer that does not fit in 64 bits") from None
+    except UnicodeEncodeError:
+        raise InputError("holds text that is not valid Unicode") from None
+    if len(packed) > MAX_METADATA_BYTES:
+        raise _too_large()
+    return packed
+
+
+def _too_large() -> InputError:
+    return InputError(f"is larger than the limit of {MAX_METADATA_BYTES:,} bytes")
+
+
+class _Cleaner:
+    """Copies one value into built-in types.
+
+    It counts a lower bound on the packed size as it goes, because a small object that holds
+    the same list many times over can unfold into a huge one.
+    """
+
+    __slots__ = ("_room",)
+
+    def __init__(self) -> None:
+        self._room = MAX_METADATA_BYTES
+
+    def clean(self, value: Any, depth: int = 1) -> Any:
+        if type(value) not in _SCALAR_TYPES:
+            if isinstance(value, list | dict | Mapping):
+                return self._clean_container(value, depth)
+            value = plain_scalar(value)
+            if type(value) not in _SCALAR_TYPES:
+                raise InputError(
+                    f"holds {shown(value)} of type {type(value).__name__}, which would not come back as it went in; "
+                    "use None, bool, int, float, str, bytes, list or dict"
+                )
+        if type(value) is str or type(value) is bytes:
+            self._spend(len(value))
+        return value
+
+    def _clean_container(self, container: list | Mapping, depth: int) -> list | dict:
+        if depth > MAX_METADATA_DEPTH:
+            raise InputError(f"is nested deeper than the limit of {MAX_METADATA_DEPTH} levels")
+        self._spend(len(container))
+        if isinstance(container, list):
+            return [self.clean(item, depth + 1) for item in container]
+        return {self._clean_key(key): self.clean(item, depth + 1) for key, item in container.items()}
+
+    def _clean_key(self, key: Any) -> str:
+        if not isinstance(key, str):
+            raise InputError(f"has the key {shown(key)}, but keys must be strings")
+        self._spend(len(key))
+        return str.__str__(key)
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise _too_large()
