@@ -5,14 +5,13 @@ A set is three files, NAME.{base,query,truth}.npy. Building needs apt-get (after
 queries are held out, or of an ann-benchmarks HDF5 file.
 """
 
-import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tools import sources
-from tools.measure import exact_truth, unit_rows
+from tools.measure import command_line, exact_truth, unit_rows
 
 TUNING_SETS = ("fmnist", "minilm", "glove", "sift")
 HELD_OUT_SETS = ("bert", "patches")
@@ -103,8 +102,7 @@ def fashion_mnist(folder: Path | str) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = command_line(__doc__)
     parser.add_argument("names", nargs="*", default=SETS, help=f"default: {' '.join(SETS)}")
     arguments = parser.parse_args()
     for name in arguments.names:

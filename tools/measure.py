@@ -1,5 +1,6 @@
 """What every benchmark needs: clocks, exact answers, recall, core pinning and memory readings. Linux only."""
 
+import argparse
 import contextlib
 import math
 import os
@@ -15,6 +16,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+def command_line(description: str) -> argparse.ArgumentParser:
+    """A tool's parser, with the first argument that all share."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="where data sets and built indexes are kept")
+    return parser
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -74,6 +82,12 @@ def cores(count: int = 1) -> Iterator[None]:
             yield
     finally:
         _pin_threads(before)
+
+
+def machine_cpu_seconds() -> float:
+    """Processor time that all processes together have used since boot."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 def _proc_field(file: str, name: str) -> str:

@@ -1,0 +1,34 @@
+"""knnstore as the comparison sees it: default settings, the public API, a store reopened read-only."""
+
+import numpy as np
+
+import knnstore
+from tools.peers.system import Calls, System
+
+
+class Knnstore(System):
+    name, label, package, kind = "knnstore", "knnstore", "knnstore", "ours"
+    hash = "voronoi"
+
+    def build(self):
+        with knnstore.open(self.file, "x", metric="cosine" if self.cosine else "euclidean", hash=self.hash) as store:
+            store.add(self.base)
+
+    def open(self):
+        self.store = knnstore.open(self.file, threads=1)
+
+    def efforts(self, k):
+        misses = np.geomspace(0.5, 0.0005, 140)
+        return [*np.round(1 - misses, 5).tolist(), 1.0]
+
+    def calls(self, k, effort, variant):
+        search = self.store.search
+
+        def either(queries):
+            return search(queries, k, recall=effort)
+
+        return Calls(either, either, lambda found: np.atleast_2d(found.ids))
+
+
+class HyperplaneKnnstore(Knnstore):
+    name, label, hash = "hyperplane", "knnstore, hyperplane", "hyperplane"
