@@ -1,0 +1,52 @@
+"""What the store's calls return."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Neighbors(NamedTuple):
+    """Nearest first. Shapes are (k,) for one query and (n, k) for a matrix; what `include` did not name is None.
+
+    Text IDs and labels are object arrays. `metadata` is a list of dicts, or a list of such lists.
+    """
+
+    ids: np.ndarray
+    distances: np.ndarray
+    targets: np.ndarray | None = None
+    metadata: list | None = None
+    vectors: np.ndarray | None = None
+
+
+class Points(NamedTuple):
+    """`ids` (n,), `vectors` (n, dim) as stored, `targets` (n,) or (n, width) or None, and one dict a point."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    targets: np.ndarray | None
+    metadata: list[dict[str, Any]]
+
+
+class ClassProbabilities(NamedTuple):
+    """The sorted `classes` (c,) of the store, and `probabilities` (c,) for one query or (n, c) for a matrix."""
+
+    classes: np.ndarray
+    probabilities: np.ndarray
+
+
+class Buckets(NamedTuple):
+    """The table, code and number of live points of each bucket that has any."""
+
+    tables: np.ndarray
+    codes: np.ndarray
+    sizes: np.ndarray
+
+
+class Report(NamedTuple):
+    """What `verify` found. Each problem names a file, a point or a bucket."""
+
+    ok: bool
+    problems: list[str]
+
+    def __bool__(self) -> bool:
+        return self.ok

@@ -1,0 +1,182 @@
+"""From the arguments of `open` and the first batch to a store's settings."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from knnstore import index, inputs
+from knnstore.errors import InputError
+from knnstore.limits import MAX_DIM
+from knnstore.metrics import DEFAULT_METRIC, checked_metric
+from knnstore.storage import Records, Settings
+from knnstore.storage.rows import chunk_rows
+
+DTYPES = ("float16", "float32", "float64")
+LEAST_ROWS_TO_STANDARDIZE = 10
+
+
+def checked_path(path: Any) -> str:
+    """The path with links resolved, so that neither a later chdir nor a changed link moves the store."""
+    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
+        raise InputError(f"the path must name a folder, not {inputs.shown(path)}")
+    return os.path.realpath(os.fsdecode(path))
+
+
+def checked_count(value: Any, name: str, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        limit = "" if most == math.inf else f" and at most {most:,}"
+        raise InputError(f"{name} must be an integer of at least 1{limit}, not {inputs.shown(value)}")
+    return int(value)
+
+
+def checked_timeout(timeout: Any) -> float | None:
+    if timeout is not None and (not isinstance(timeout, Real) or not float(timeout) >= 0):
+        raise InputError(f"timeout must be None or a number of seconds, not {inputs.shown(timeout)}")
+    return None if timeout is None else float(timeout)
+
+
+def requested_settings(
+    metric: Any, dim: Any, dtype: Any, standardize: Any, feature_weights: Any, index_settings: tuple[Any, ...]
+) -> Settings:
+    """The settings that a new store would get."""
+    dim = None if dim is None else checked_count(dim, "dim", MAX_DIM)
+    weights = scale = None
+    if feature_weights is not None:
+        weights = scale = _per_column(feature_weights, "feature_weights", dim)
+        dim = len(weights)
+        if not weights.any():
+            raise InputError("feature_weights are all 0, so every point would be at distance 0")
+    if standardize is not None and not isinstance(standardize, bool | np.bool_):
+        deviations = _per_column(standardize, "standardize", dim)
+        dim, scale, standardize = len(deviations), _scale(weights, deviations), True
+    elif standardize:
+        scale = None  # until the first batch
+    family, tables, bits, seed = index.checked_settings(*index_settings)
+    return Settings(
+        metric=DEFAULT_METRIC if metric is None else checked_metric(metric),
+        dim=dim,
+        dtype=np.dtype(np.float32) if dtype is None else _checked_dtype(dtype),
+        scale=scale,
+        hash=family,
+        tables=tables,
+        bits=bits,
+        seed=seed,
+        dtype_is_fixed=dtype is not None,
+        standardize=bool(standardize),
+        feature_weights=weights,
+    )
+
+
+def check_agreement(stored: Settings, requested: Settings, given: Iterable[str]) -> None:
+    """Refuse any record setting named in `given` that differs from the store's."""
+    for name in given:
+        ours, theirs = getattr(stored, name), getattr(requested, name)
+        if name == "dim" and ours is None:
+            continue
+        if name == "dtype":
+            ours, theirs = ours.name if stored.dtype_is_fixed else theirs.name, theirs.name
+        if not np.array_equal(ours, theirs):
+            ours, theirs = (value.tolist() if isinstance(value, np.ndarray) else value for value in (ours, theirs))
+            raise InputError(f"the store has {name}={inputs.shown(ours)}, but {inputs.shown(theirs)} was asked for")
+
+
+def settled_by_first_batch(settings: Settings, requested: Settings | None, matrix: np.ndarray) -> Settings:
+    if requested is not None:
+        inputs.as_matrix(matrix, requested.dim)
+    chosen = [source.dtype for source in (settings, requested) if source is not None and source.dtype_is_fixed]
+    dtype = chosen[0] if chosen else inputs.default_dtype(matrix)
+    settings = replace(settings, dim=matrix.shape[1], dtype=dtype, dtype_is_fixed=True)
+    if not awaits_scale(settings):
+        return settings
+    size = chunk_rows(8 * matrix.shape[1])
+    chunks = (
+        inputs.checked_rows(matrix[start : start + size], dtype, settings.metric, None, start)
+        for start in range(0, len(matrix), size)
+    )
+    return _standardized(settings, chunks, len(matrix), "the first batch")
+
+
+def awaits_scale(settings: Settings) -> bool:
+    return settings.standardize and settings.scale is None
+
+
+def restandardized(records: Records, standardize: Any) -> Settings:
+    """The settings with the scale worked out afresh from the live rows, as given, or without standardizing."""
+    settings, weights = records.settings, records.settings.feature_weights
+    chunks = list(records.chunks(records.live_rows()))
+    if not isinstance(standardize, bool | np.bool_):
+        deviations = _per_column(standardize, "standardize", settings.dim)
+        settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
+    elif standardize:
+        settings = _standardized(
+            settings, (records.vectors_in_order[rows] for rows in chunks), records.live, "the store"
+        )
+    else:
+        settings = replace(settings, standardize=False, scale=weights)
+    for rows in chunks:
+        inputs.checked_rows(records.vectors_in_order[rows], settings.dtype, settings.metric, settings.scale, rows[0])
+    return settings
+
+
+def _standardized(settings: Settings, chunks: Iterable[np.ndarray], count: int, source: str) -> Settings:
+    if count < LEAST_ROWS_TO_STANDARDIZE:
+        raise InputError(
+            f"standardize=True needs at least {LEAST_ROWS_TO_STANDARDIZE} rows to tell each column's spread, "
+            f"but {source} has {count}; give more rows, or the standard deviations as standardize=[...]"
+        )
+    return replace(settings, standardize=True, scale=_scale(settings.feature_weights, _deviations(chunks)))
+
+
+def _deviations(chunks: Iterable[np.ndarray]) -> np.ndarray:
+    """Column standard deviations in one pass. Measuring from the first row leaves a constant column at exactly 0."""
+    origin, count = None, 0
+    mean: Any = 0.0
+    squares: Any = 0.0
+    for chunk in chunks:
+        origin = chunk[0].astype(np.float64) if origin is None else origin
+        values = chunk - origin
+        chunk_mean = values.mean(axis=0)
+        values -= chunk_mean
+        share = len(chunk) / (count + len(chunk))
+        squares += np.einsum("ij,ij->j", values, values) + (chunk_mean - mean) ** 2 * count * share
+        mean += (chunk_mean - mean) * share
+        count += len(chunk)
+    return np.sqrt(squares / count)
+
+
+def _scale(weights: np.ndarray | None, deviations: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        scale = (1.0 if weights is None else weights) / np.where(deviations > 0, deviations, 1.0)
+    if not np.isfinite(scale).all():
+        raise InputError(f"column {np.argmin(np.isfinite(scale))} varies too little to be standardized")
+    return scale
+
+
+def _per_column(values: Any, name: str, dim: int | None) -> np.ndarray:
+    try:
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        array = np.empty(0)
+    if array.ndim != 1 or not 1 <= len(array) <= MAX_DIM:
+        raise InputError(f"{name} must have one number for each column, not {inputs.shown(values)}")
+    if dim is not None and len(array) != dim:
+        raise InputError(f"{name} has {len(array)} values, but the store has {dim} dimensions")
+    valid = np.isfinite(array) & (array >= 0)
+    if not valid.all():
+        raise InputError(f"{name} must be finite and not negative, but column {valid.argmin()} has {array[~valid][0]}")
+    return array
+
+
+def _checked_dtype(dtype: Any) -> np.dtype:
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {inputs.shown(dtype)}")
+    return np.dtype(name)

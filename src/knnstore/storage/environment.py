@@ -1,0 +1,232 @@
+"""One LMDB environment: opened once per process, grown on demand, and closed in forked children."""
+
+# Its fork hook takes a lock that running queries need. Hooks run last registered first, so ours must come later.
+import concurrent.futures.thread  # noqa: F401
+import itertools
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import lmdb
+
+from knnstore.errors import DamagedError, StorageError
+from knnstore.storage import disk, gate, pages
+from knnstore.storage.locks import FileLock
+from knnstore.storage.snapshot import Change, Snapshot
+
+T = TypeVar("T")
+
+# Address space only, except on Windows, where the file is as long as its map.
+MAP_BYTES = 1 << 24 if sys.platform == "win32" else 1 << 36
+SMALLEST_MAP_BYTES = 1 << 24
+READER_SLOTS = 1024
+LOCK_FILE_BYTES = 64 * (READER_SLOTS + 2)
+OPEN_ATTEMPTS = 20
+
+_environments: "weakref.WeakValueDictionary[tuple[int, int], Environment]" = weakref.WeakValueDictionary()
+_opening = threading.RLock()
+_numbers = itertools.count(1)
+
+
+def open_environment(path: str, durable: bool, tables: tuple[str, ...] = (), create: bool = False) -> "Environment":
+    """The environment in a folder, shared with the rest of the process. It closes when its last user lets go."""
+    data_path = os.path.join(path, "data.mdb")
+    with _opening:
+        if not create:
+            try:
+                environment = _environments.get(_identity(data_path))
+            except (FileNotFoundError, NotADirectoryError):
+                raise DamagedError(f"{data_path} is missing") from None
+            if environment is not None:
+                return environment
+        environment = Environment(path, durable, tables, create)
+        _environments[environment.identity] = environment
+        return environment
+
+
+def _identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+class Environment:
+    def __init__(self, path: str, durable: bool, tables: tuple[str, ...], create: bool) -> None:
+        self.path = path
+        self.data_path = os.path.join(path, "data.mdb")
+        self.number = next(_numbers)
+        self._remapping = threading.Lock()
+        lock_path = os.path.join(path, "lock.mdb")
+        # Without write permission a reader cannot register in LMDB's lock file. It holds commits off instead.
+        self.unregistered = any(
+            os.path.exists(part) and not os.access(part, os.W_OK) for part in (path, self.data_path, lock_path)
+        )
+        if not create:
+            self._check_file()
+        if not self.unregistered:
+            _reserve(lock_path)
+        self.handle: Any = self._open(durable, len(tables))
+        try:
+            self.identity = _identity(self.data_path)
+            self.tables: dict[str | None, Any] = {None: self.handle.open_db()}
+            for table in tables:
+                self.tables[table] = self.handle.open_db(table.encode(), create=create)
+            if not self.unregistered:
+                self.handle.reader_check()
+        except BaseException:
+            self.handle.close()
+            raise
+
+    def snapshot(self) -> Snapshot:
+        while True:
+            try:
+                return Snapshot(self)
+            except lmdb.MapResizedError:
+                self._grow()
+            except lmdb.ReadersFullError:
+                if not self.handle.reader_check():
+                    time.sleep(gate.POLL_SECONDS)
+            except (lmdb.Error, OSError):
+                with disk.reported(self.path):
+                    raise
+
+    def write(self, edit: Callable[[Change], T]) -> T:
+        """Commit what `edit` does. It runs again from the start if the map had to grow."""
+        with disk.reported(self.path):
+            while True:
+                try:
+                    with Change(self, write=True) as change:
+                        self.handle.reader_check()
+                        result = edit(change)
+                        change.commit()
+                        return result
+                except (lmdb.MapFullError, lmdb.MapResizedError):
+                    self._grow()
+
+    def settle(self) -> None:
+        """Bring to light a commit whose writer died between writing it and announcing it to readers.
+
+        LMDB does so when its write mutex is next taken. Whoever is about to overwrite or remove files on the
+        strength of what is committed calls this first.
+        """
+        self.write(lambda change: None)
+
+    def sync(self) -> None:
+        self.handle.sync(True)
+
+    def commit_lock(self, shared: bool) -> FileLock | None:
+        """Every commit holds this alone, so that sharing it keeps the file still."""
+        if sys.platform == "win32":  # its locks would bar LMDB's own writes
+            return None
+        try:
+            return FileLock(self.data_path, None, shared=shared, create=False)
+        except FileNotFoundError:  # replaced and removed, so it will never change again
+            return None
+
+    def is_in_place(self) -> bool:
+        return os.path.exists(self.data_path) and _identity(self.data_path) == self.identity
+
+    def structure_problems(self) -> list[str]:
+        """Walk the whole file without mapping it."""
+        return self._holding_still(pages.structure_problems)
+
+    def close(self) -> None:
+        """Close at once. Only for an environment that nobody else can have opened."""
+        with _opening:
+            _environments.pop(self.identity, None)
+            self.handle.close()
+
+    def _holding_still(self, inspect: Callable[[str], T]) -> T:
+        lock = self.commit_lock(shared=True)
+        try:
+            return inspect(self.data_path)
+        finally:
+            if lock is not None:
+                lock.release()
+
+    def _check_file(self) -> None:
+        # LMDB would take an empty file for a new database, and die of SIGBUS on a short one.
+        if not pages.looks_whole(self.data_path) and (problems := self.structure_problems()):
+            raise DamagedError(f"{self.data_path} is damaged: {problems[0]}")
+
+    def _open(self, durable: bool, table_count: int) -> Any:
+        map_bytes, attempts = MAP_BYTES, 0
+        while True:
+            try:
+                return lmdb.open(
+                    self.path,
+                    map_size=map_bytes,
+                    lib_version=0,
+                    writemap=False,
+                    sync=durable,
+                    create=False,
+                    readonly=self.unregistered,
+                    lock=not self.unregistered,
+                    readahead=False,
+                    mode=0o777,
+                    max_readers=READER_SLOTS,
+                    max_dbs=table_count,
+                    max_spare_txns=0,
+                )
+            except lmdb.MemoryError:
+                if map_bytes <= SMALLEST_MAP_BYTES:
+                    raise
+                # Address space is scarce, so leave most of it to the arrays.
+                map_bytes = max(map_bytes // 64, SMALLEST_MAP_BYTES)
+            except lmdb.Error:
+                # Another thread may still be closing it, or another process died while it set up the lock file.
+                attempts += 1
+                if attempts == OPEN_ATTEMPTS or not os.path.exists(self.data_path):
+                    raise
+                time.sleep(gate.POLL_SECONDS * attempts)
+
+    def _grow(self) -> None:
+        if threading.get_ident() in gate.holders(self.number):
+            raise StorageError(f"{self.data_path} outgrew its map while this thread was reading it")
+        with self._remapping, disk.reported(self.path):
+            try:
+                gate.pause(self.number)
+                needed = max(self.handle.info()["map_size"], os.path.getsize(self.data_path))
+                self.handle.set_mapsize(2 * needed)
+            finally:
+                gate.resume(self.number)
+
+
+def _reserve(lock_path: str) -> None:
+    """Give the lock file real blocks: LMDB maps it, and touching a hole on a full disk raises SIGBUS."""
+    if not hasattr(os, "posix_fallocate"):
+        return
+    if os.path.exists(lock_path) and os.stat(lock_path).st_blocks * 512 >= LOCK_FILE_BYTES:
+        return
+    descriptor = os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        os.posix_fallocate(descriptor, 0, LOCK_FILE_BYTES)
+    finally:
+        os.close(descriptor)
+
+
+def _before_fork() -> None:
+    # In this order, because a thread that holds a ticket may still need to open an environment.
+    gate.pause(gate.EVERY_ENVIRONMENT)
+    _opening.acquire()
+
+
+def _after_fork_in_parent() -> None:
+    gate.resume(gate.EVERY_ENVIRONMENT)
+    _opening.release()
+
+
+def _after_fork_in_child() -> None:
+    global _opening
+    _opening = threading.RLock()
+    gate.reset()
+    for environment in list(_environments.values()):
+        if not gate.holders(environment.number):
+            environment.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -1,0 +1,208 @@
+"""A store's folder: creating it, finding its current generation, its two locks, and tidying up after a crash."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from knnstore.errors import (
+    DamagedError,
+    LockTimeoutError,
+    StateError,
+    StorageError,
+    StoreExistsError,
+    StoreNotFoundError,
+)
+from knnstore.storage import disk, marker
+from knnstore.storage.generation import Generation
+from knnstore.storage.locks import FileLock
+from knnstore.storage.reading import Reading
+from knnstore.storage.state import Settings
+from knnstore.storage.writer import Writer
+
+WRITER_LOCK = "writer.lock"
+UPKEEP_LOCK = "upkeep.lock"
+GENERATION_PREFIX = "gen-"
+
+_folders: "weakref.WeakSet[Folder]" = weakref.WeakSet()
+
+
+def generation_path(folder: str, number: int) -> str:
+    return os.path.join(folder, f"{GENERATION_PREFIX}{number:06d}")
+
+
+def generation_number(generation: Generation) -> int:
+    return int(os.path.basename(generation.path).removeprefix(GENERATION_PREFIX))
+
+
+def holds_store(path: str) -> bool:
+    """Whether a store is there. False means that one could be made; anything else at the path raises."""
+    for _ in range(2):  # a listing can miss a marker that is being renamed into place
+        try:
+            names = set(os.listdir(path))
+        except FileNotFoundError:
+            return False
+        except NotADirectoryError:
+            raise StorageError(f"{path} is a file, and a store is a folder") from None
+        if marker.NAME in names:
+            return True
+        if names <= {WRITER_LOCK} or marker.FIRST_DRAFT_NAME in names:
+            return False
+    if any(name.startswith(GENERATION_PREFIX) and name[len(GENERATION_PREFIX) :].isdigit() for name in names):
+        raise DamagedError(f"{os.path.join(path, marker.NAME)} is missing")
+    raise StorageError(f"{path} is not a store, and is not empty")
+
+
+class Folder:
+    """`durable` False leaves out every sync. `timeout` bounds each wait for a lock."""
+
+    def __init__(self, path: str, writable: bool, durable: bool, timeout: float | None) -> None:
+        self.path, self.writable, self.durable, self.timeout = path, writable, durable, timeout
+        self.closed = False
+        self._generation: Generation | None = None
+        _folders.add(self)
+
+    def open(self) -> None:
+        with disk.reported(self.path):
+            if not holds_store(self.path):
+                raise StoreNotFoundError(f'there is no store at {self.path}; mode "a" creates one')
+            generation = self.generation()
+            if self.writable:
+                if generation.environment.unregistered:
+                    raise StorageError(f'no permission to write to {self.path}; mode "r" reads it')
+                self._tidy_if_idle(generation)
+
+    def create(self, settings: Settings, exist_ok: bool) -> bool:
+        """Make the store unless it is there, and say whether it was made."""
+        with disk.reported(self.path):
+            if not holds_store(self.path):
+                os.makedirs(self.path, exist_ok=True)
+                with self.lock(WRITER_LOCK):
+                    if not holds_store(self.path):
+                        self._lay_out(settings)
+                        return True
+        if not exist_ok:
+            raise StoreExistsError(f'there is already a store at {self.path}; mode "a" opens it')
+        return False
+
+    def close(self) -> None:
+        """Calls under way finish on the files they hold, which close after the last of them."""
+        self.closed = True
+        self._generation = None
+
+    def read(self) -> Reading:
+        """The latest commit, in whichever generation is current."""
+        generation = self._generation or self._switch_to(0)
+        while True:
+            reading = generation.read()
+            if not reading.records.state.successor:
+                return reading
+            reading.__exit__()
+            generation = self._switch_to(reading.records.state.successor)
+
+    def generation(self) -> Generation:
+        with self.read() as reading:
+            return reading.generation
+
+    def last_seen_generation(self) -> Generation:
+        return self._generation or self._switch_to(0)
+
+    def lock(self, name: str, wait: bool = True) -> FileLock:
+        if self.closed:
+            raise self._closed_error()
+        if not self.writable:
+            raise StateError(f'{self.path} is open for reading only; mode "r+" or "a" allows writing')
+        with disk.reported(self.path):
+            return FileLock(os.path.join(self.path, name), self.timeout if wait else 0)
+
+    def writer(self) -> Writer:
+        """A writer on the current generation. Needs the writer lock."""
+        with disk.reported(self.path):
+            while True:
+                writer = Writer(self.last_seen_generation())
+                if not writer.state.successor:
+                    self._check_in_place(writer.generation)
+                    return writer
+                self._switch_to(writer.state.successor)
+
+    @contextmanager
+    def upkeep(self, wait: bool = True) -> Iterator[Generation]:
+        """Hold the upkeep lock, under which no one else changes the index or the generation."""
+        with self.lock(UPKEEP_LOCK, wait), disk.reported(self.path):
+            yield self.remove_other_generations()
+
+    def remove_other_generations(self) -> Generation:
+        """Remove every generation but the current one, and return it. Needs the upkeep lock."""
+        self.generation().environment.settle()
+        generation = self.generation()
+        self._check_in_place(generation)
+        if others := self._other_generations(generation):
+            if marker.read_generation(self.path) != generation_number(generation):
+                marker.write(self.path, generation_number(generation), self.durable)
+            elif self.durable:  # whoever renamed the marker may have died before syncing it
+                disk.sync_folder(self.path)
+            for path in others:
+                disk.remove_folder(path)
+        return generation
+
+    def _lay_out(self, settings: Settings) -> None:
+        marker.write_draft(self.path, marker.FIRST_DRAFT_NAME, 1, self.durable)
+        path = generation_path(self.path, 1)
+        if os.path.exists(path):
+            disk.remove_folder(path)
+        generation = Generation(path, True, self.durable, settings)
+        if self.durable:
+            disk.sync_folder(self.path)
+            with suppress(PermissionError):  # a parent may be enterable and yet not readable
+                disk.sync_folder(os.path.dirname(self.path))
+        marker.publish(self.path, marker.FIRST_DRAFT_NAME, self.durable)
+        self._generation = generation
+
+    def _switch_to(self, number: int) -> Generation:
+        """Open a generation, or the marker's if that is later."""
+        if self.closed:
+            raise self._closed_error()
+        with disk.reported(self.path):
+            while True:
+                number = max(number, marker.read_generation(self.path))
+                try:
+                    generation = Generation(generation_path(self.path, number), self.writable, self.durable)
+                    break
+                except Exception:
+                    # It may have been compacted away in the meantime.
+                    if marker.read_generation(self.path) <= number:
+                        raise
+        self._generation = generation
+        if self.closed:
+            self._generation = None
+        return generation
+
+    def _other_generations(self, generation: Generation) -> list[str]:
+        names = [name for name in os.listdir(self.path) if name.startswith(GENERATION_PREFIX)]
+        paths = [os.path.join(self.path, name) for name in names if name[len(GENERATION_PREFIX) :].isdigit()]
+        return [path for path in paths if path != generation.path]
+
+    def _tidy_if_idle(self, generation: Generation) -> None:
+        with suppress(LockTimeoutError), self.lock(WRITER_LOCK, wait=False):
+            self.writer()
+        # Tidying is no condition for opening: it may meet a compaction, or a full disk.
+        with suppress(OSError):
+            if self._other_generations(generation) or generation.other_indexes(generation.latest.state.index):
+                with self.upkeep(wait=False) as current:
+                    current.remove_other_indexes()
+
+    def _check_in_place(self, generation: Generation) -> None:
+        if not generation.environment.is_in_place():
+            raise StorageError(f"{self.path} was removed or replaced while it was open; open it again")
+
+    def _closed_error(self) -> StateError:
+        return StateError(f"the store at {self.path} is closed")
+
+
+def _reopen_in_child() -> None:
+    for folder in _folders:
+        folder._generation = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reopen_in_child)

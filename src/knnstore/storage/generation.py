@@ -1,0 +1,198 @@
+"""One generation of a store: its records, their commits, and the index they name."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from knnstore.errors import DamagedError, StorageError
+from knnstore.storage import deletions, disk
+from knnstore.storage.arrays import ArrayFile
+from knnstore.storage.environment import Environment, open_environment
+from knnstore.storage.fields import Fields
+from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
+from knnstore.storage.labels import Labels
+from knnstore.storage.reading import Reading
+from knnstore.storage.records import Records, file_lengths
+from knnstore.storage.rows import RowFiles
+from knnstore.storage.snapshot import Change, Snapshot
+from knnstore.storage.state import PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
+
+Edit = Callable[[Change, State], State | None]
+
+
+class Generation:
+    """Writing rows needs the store's writer lock, and changing the index its upkeep lock."""
+
+    def __init__(self, path: str, writable: bool, durable: bool, new_settings: Settings | None = None) -> None:
+        """Open the generation at `path`, or make an empty one if given `new_settings`."""
+        self.path, self.durable = path, durable
+        create = new_settings is not None
+        if create:
+            os.mkdir(path)
+        self.environment: Environment = open_environment(path, durable, create=create)
+        self.files = RowFiles(
+            *(ArrayFile(os.path.join(path, f"{name}.bin"), writable, create) for name in RowFiles._fields)
+        )
+        self.labels, self.fields = Labels(), Fields()
+        self._index = IndexFile()
+        if new_settings is not None:
+            self.commit(lambda change, state: put_settings(change, state, new_settings), State())
+            if durable:
+                disk.sync_folder(path)
+        with self.environment.snapshot() as snapshot:
+            self.latest = self._load(snapshot, None)
+
+    def read(self) -> Reading:
+        while True:
+            reading = Reading(self, self._index)
+            state = reading.records.state
+            if state.index == reading.index.number or state.successor:
+                return reading
+            reading.__exit__()
+            self._index = IndexFile.open(self.path, state.index, self.durable)
+
+    def read_records(self) -> Reading:
+        """A reading that leaves the index out."""
+        return Reading(self, _NO_INDEX)
+
+    def records(self) -> Records:
+        with self.read_records() as reading:
+            return reading.records
+
+    def load(self, snapshot: Snapshot) -> Records:
+        records = self._load(snapshot, self.latest)
+        if records.state.commit > self.latest.state.commit:
+            self.latest = records
+        return records
+
+    def commit(self, edit: Edit, first_state: State | None = None) -> None:
+        """Commit what `edit` does to the environment, and the state that it changes or returns."""
+
+        def edit_and_stamp(change: Change) -> None:
+            state = first_state or State.unpack(change.require(STATE_KEY))
+            state = edit(change, state) or state
+            state.commit = change.id
+            change.put(STATE_KEY, state.pack())
+
+        self.environment.write(edit_and_stamp)
+
+    def set_calibration_queries(self, queries: np.ndarray) -> None:
+        self.commit(lambda change, state: change.put(QUERIES_KEY, queries.tobytes()))
+
+    @contextmanager
+    def new_index(self) -> Iterator["IndexDraft"]:
+        """A draft index. It is removed unless it gets published."""
+        number = self.remove_other_indexes() + 1
+        try:
+            with disk.reported(self.path):
+                draft = IndexDraft(self, IndexFile.create(self.path, number))
+            try:
+                yield draft
+            finally:
+                draft.close()
+        finally:
+            with suppress(StorageError):
+                self.remove_other_indexes()
+
+    def extend_index(self, items: list[tuple[str, bytes, bytes]]) -> None:
+        """Put (table, key, payload) items into the current index, in one commit."""
+        with self.read() as reading:
+            index = reading.index
+        index.put(items)
+
+    def other_indexes(self, number: int) -> list[str]:
+        paths = [os.path.join(self.path, name) for name in os.listdir(self.path) if name.startswith(FOLDER_PREFIX)]
+        return [path for path in paths if path != index_path(self.path, number)]
+
+    def remove_other_indexes(self) -> int:
+        """Remove every index but the current one, and return its number."""
+        self.environment.settle()
+        number = self.records().state.index
+        with disk.reported(self.path):
+            for path in self.other_indexes(number):
+                disk.remove_folder(path)
+        return number
+
+    def trim(self) -> Records:
+        """Cut off what an unfinished write left, and return the records. Needs the writer lock."""
+        self.environment.settle()
+        records = self.records()
+        for file, length in zip(self.files, file_lengths(records.state, records.settings), strict=True):
+            file.trim(length)
+        return records
+
+    def _load(self, snapshot: Snapshot, known: Records | None) -> Records:
+        state = State.unpack(snapshot.require(STATE_KEY))
+        if state.commit != snapshot.id:
+            raise DamagedError(
+                f"{self.environment.data_path} is damaged: commit {snapshot.id} holds the state of {state.commit}"
+            )
+        if known is not None and known.state.settings_commit == state.settings_commit:
+            settings = known.settings
+        else:
+            settings = Settings.unpack(snapshot.require(SETTINGS_KEY))
+        if known is not None and known.state.dead == state.dead and known.rows <= state.rows:
+            alive = known.alive
+        else:
+            alive = deletions.load_alive(snapshot, state)
+        return Records(state, settings, self.files, alive, self.labels.load(snapshot, state.labels))
+
+
+_NO_INDEX = IndexFile()
+
+
+def put_settings(change: Change, state: State, settings: Settings) -> None:
+    change.put(SETTINGS_KEY, settings.pack())
+    state.settings_commit = change.id
+
+
+def change_settings(change: Change, state: State, source: Settings, names: Iterable[str]) -> None:
+    """Change only some settings: a writer and an index build may each be changing their own."""
+    stored = Settings.unpack(change.require(SETTINGS_KEY))
+    put_settings(change, state, replace(stored, **{name: getattr(source, name) for name in names}))
+
+
+class IndexDraft:
+    """An index that readers cannot see yet."""
+
+    def __init__(self, generation: Generation, index: IndexFile) -> None:
+        self._generation, self._index = generation, index
+
+    def put(self, table: str, items: Iterable[Item]) -> None:
+        """Add items whose keys ascend."""
+        self._index.fill(table, items)
+
+    def replace(self, table: str, key: bytes, payload: bytes) -> None:
+        self._index.put([(table, key, payload)])
+
+    def read(self) -> Reading:
+        return Reading(self._generation, self._index)
+
+    def publish(self, settings: Settings | None = None, planes: bytes | None = None) -> None:
+        """Make this the store's index, along with new index settings, scale or planes if given."""
+
+        def switch(change: Change, state: State) -> None:
+            state.index = self._index.number
+            if settings is not None:
+                change_settings(change, state, settings, ("hash", "tables", "bits", "seed", "scale", "standardize"))
+            if planes is not None:
+                change.put(PLANES_KEY, bytes(planes))
+
+        environment = self._index.environment
+        assert environment is not None
+        if self._generation.durable:
+            with disk.reported(environment.path):
+                environment.sync()
+                disk.sync_folder(environment.path)
+                disk.sync_folder(self._generation.path)
+        # Readers open it afresh, with syncing on.
+        self.close()
+        self._generation.commit(switch)
+
+    def close(self) -> None:
+        environment, self._index.environment = self._index.environment, None
+        if environment is not None:
+            environment.close()

@@ -1,0 +1,96 @@
+"""An index as storage sees it: a numbered folder with a checksummed key-value file."""
+
+import os
+from collections.abc import Iterable, Iterator
+from operator import methodcaller
+
+import numpy as np
+
+from knnstore.errors import DamagedError, StorageError
+from knnstore.storage import disk, pages
+from knnstore.storage.arrays import ArrayFile
+from knnstore.storage.environment import Environment, open_environment
+from knnstore.storage.snapshot import CHECKSUM_BYTES, Change, Snapshot
+
+TABLES = ("head", "log", "voronoi", "hyperplane")
+FOLDER_PREFIX = "index-"
+COMMIT_BYTES = 32 << 20
+
+Item = tuple[bytes, bytes]
+
+
+def index_path(generation_path: str, number: int) -> str:
+    return os.path.join(generation_path, f"{FOLDER_PREFIX}{number:06d}")
+
+
+class Stamp:
+    """Stands for one commit of one index, and keeps the addresses located under it valid for as long as it lives."""
+
+    def __init__(self, commit: int) -> None:
+        self.commit = commit
+        self.maps: list[np.ndarray] = []
+
+
+class IndexFile:
+    """Number 0 is no index. One that cannot be opened has a `problem` and no `environment`."""
+
+    def __init__(self, number: int = 0, environment: Environment | None = None, problem: str | None = None) -> None:
+        self.number, self.environment, self.problem = number, environment, problem
+        self.stamp = Stamp(-1)
+        if environment is not None:
+            # Kept open, so that a reading can still map the file after a newer index has replaced it.
+            self._file = ArrayFile(environment.data_path, writable=False)
+            self._page_bytes = environment.handle.stat()["psize"]
+
+    @classmethod
+    def open(cls, generation_path: str, number: int, durable: bool) -> "IndexFile":
+        if not number:
+            return cls()
+        path = index_path(generation_path, number)
+        try:
+            with disk.reported(path):
+                return cls(number, open_environment(path, durable, TABLES))
+        except StorageError as error:
+            return cls(number, problem=str(error))
+
+    @classmethod
+    def create(cls, generation_path: str, number: int) -> "IndexFile":
+        """A new, empty index whose commits are not synced."""
+        path = index_path(generation_path, number)
+        os.mkdir(path)
+        return cls(number, open_environment(path, False, TABLES, create=True))
+
+    def fill(self, table: str, items: Iterable[Item]) -> None:
+        assert self.environment is not None
+        for batch in _batches(items):
+            self.environment.write(methodcaller("append", batch, table))
+
+    def put(self, items: list[tuple[str, bytes, bytes]]) -> None:
+        def put_all(change: Change) -> None:
+            for table, key, payload in items:
+                change.put(key, bytes(payload), table)
+
+        if self.environment is None:
+            raise DamagedError(self.problem or "the store has no index")
+        self.environment.write(put_all)
+
+    def locate(self, snapshot: Snapshot, stamp: Stamp, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
+        file = np.frombuffer(self._file.mapped(self._file.checked_size(0)), np.uint8)
+        entry = snapshot.get_unchecked(table.encode()) or b""
+        keys, offsets, lengths = pages.locate_values(file, self._page_bytes, entry)
+        if (lengths < CHECKSUM_BYTES).any():
+            raise DamagedError("the index is damaged: a value is shorter than its checksum")
+        stamp.maps.append(file)
+        return keys, offsets + file.ctypes.data, lengths - CHECKSUM_BYTES
+
+
+def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    batch, size = [], 0
+    for key, payload in items:
+        batch.append((key, bytes(payload)))
+        size += len(batch[-1][1]) + 200  # the Python objects weigh more than a small value
+        if size >= COMMIT_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

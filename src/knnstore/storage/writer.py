@@ -1,0 +1,170 @@
+"""One write: rows appended past the committed ends of the files, then one LMDB commit that counts them.
+
+No LMDB transaction is open before `commit`, so the caller may take its time, and may fork.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from knnstore import metadata
+from knnstore.errors import InputError
+from knnstore.filters import Filter
+from knnstore.storage import deletions
+from knnstore.storage.arrays import Appender
+from knnstore.storage.fields import catalogue_fields, matching_uncommitted
+from knnstore.storage.generation import Generation, change_settings
+from knnstore.storage.ids import UncataloguedKeys, catalogue_ids, find_rows
+from knnstore.storage.records import Records, file_lengths
+from knnstore.storage.rows import checksums, row_dtype
+from knnstore.storage.snapshot import Change
+from knnstore.storage.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, State, numbered
+
+# Newer rows than these limits allow are catalogued at the commit. Until then, lookups and filters read them directly.
+UNCATALOGUED_ROWS = 1024
+UNCATALOGUED_HEAP_BYTES = 1 << 20
+
+
+class Writer:
+    """Needs the writer lock from construction to commit. Callers set the kinds in `state` before the first row."""
+
+    def __init__(self, generation: Generation) -> None:
+        self.generation = generation
+        base = self.base = generation.trim()
+        self.state, self.settings = base.state.copy(), base.settings
+        lengths = file_lengths(base.state, base.settings)
+        self._appenders = [Appender(file, length) for file, length in zip(generation.files, lengths, strict=True)]
+        self._uncatalogued = UncataloguedKeys(base.state.catalogued)
+        self._alive = base.alive
+        self._dead_chunks: set[int] = set()
+        self._new_labels: dict[str, int] = {}
+        self._new_attributes: bytes | None = None
+        self._view = base
+
+    def view(self) -> Records:
+        """The records as they would be if committed now, but for the names of new labels."""
+        if self._view.state != self.state:
+            for appender in self._appenders:
+                appender.flush()
+            self._view = Records(self.state.copy(), self.settings, self.base.files, self._alive, self.base.labels)
+        return self._view
+
+    def find(self, ids: np.ndarray | list[str]) -> np.ndarray:
+        """The live row of each ID, or -1."""
+        largest = self.state.largest_id
+        if isinstance(ids, np.ndarray) and (largest is None or not len(ids) or ids.min() > largest):
+            return np.full(len(ids), -1)
+        with self.generation.environment.snapshot() as snapshot:
+            return find_rows(snapshot, self.view(), ids, self._uncatalogued)
+
+    def matching(self, where: Filter) -> np.ndarray:
+        with self.generation.read_records() as reading:
+            rows = self.generation.fields.select(reading.snapshot, reading.records, where).rows
+        records = self.view()
+        if records.rows > self.base.rows:
+            rows = np.concatenate([rows, matching_uncommitted(records, self.base.rows, where)])
+        return rows[records.are_alive(rows)]
+
+    def encode_targets(self, values: np.ndarray) -> np.ndarray:
+        """Targets as they lie in rows.bin: int64, shape (n, width)."""
+        if self.state.targets == "str":
+            labels = values.tolist()
+            numbers = {label: self._label_number(label) for label in dict.fromkeys(labels)}
+            values = np.array([numbers[label] for label in labels], np.int64)
+        elif self.state.targets in ("float", "vector"):
+            values = values.astype(np.float64, copy=False).view(np.int64)
+        return values.reshape(len(values), -1)
+
+    def append(
+        self,
+        vectors: np.ndarray,
+        keys: np.ndarray,
+        targets: np.ndarray | None,
+        entries: list[bytes] | None,
+        serials: np.ndarray | None = None,
+    ) -> None:
+        """Append one chunk of rows. Without `serials` they come last in insertion order."""
+        state, count = self.state, len(vectors)
+        if state.rows + count > MOST_ROWS:
+            raise InputError(f"a store holds at most {MOST_ROWS:,} rows, deleted ones included until compact()")
+        table = np.zeros(count, row_dtype(state.target_width))
+        table["key"] = keys
+        table["serial"] = np.arange(state.next_serial, state.next_serial + count) if serials is None else serials
+        if targets is not None:
+            table["target"] = targets
+        heap = b"".join(entries or ())
+        if entries and heap:
+            table["heap_end"] = state.heap_bytes + np.fromiter(map(len, entries), np.int64, count).cumsum()
+        else:
+            table["heap_end"] = state.heap_bytes
+        table["checksum"] = checksums(range(state.rows, state.rows + count), table, vectors, entries if heap else None)
+        parts = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
+        for appender, part in zip(self._appenders, parts, strict=True):
+            appender.append(part)
+        state.rows += count
+        state.heap_bytes += len(heap)
+        if serials is None:
+            state.next_serial += count
+
+    def delete(self, rows: np.ndarray) -> None:
+        """Mark distinct live rows dead."""
+        if not len(rows):
+            return
+        if self._alive is None or self._alive is self.base.alive or len(self._alive) <= rows.max():
+            # A private copy, with room for a long transaction to grow into.
+            grown = np.ones(2 * self.state.rows - self.base.rows, bool)
+            if self._alive is not None:
+                grown[: len(self._alive)] = self._alive
+            self._alive = grown
+        self._alive[rows] = False
+        self._dead_chunks.update(np.unique(rows // deletions.CHUNK_ROWS).tolist())
+        self.state.dead += len(rows)
+
+    def attributes(self) -> dict[str, Any]:
+        if self._new_attributes is not None:
+            return metadata.unpack(self._new_attributes)
+        with self.generation.read_records() as reading:
+            return reading.attributes()
+
+    def set_attributes(self, attributes: dict[str, Any]) -> None:
+        self._new_attributes = metadata.pack_value(attributes)
+
+    def commit(self) -> None:
+        if self.state == self.base.state and self._new_attributes is None:
+            return
+        for appender in self._appenders:
+            appender.finish(self.generation.durable)
+        self.generation.commit(self._publish)
+
+    def _publish(self, change: Change, stored: State) -> State:
+        state = self.state.copy()
+        # An index may have been published since this write began.
+        state.index, state.settings_commit = stored.index, stored.settings_commit
+        if self.settings is not self.base.settings:
+            change_settings(change, state, self.settings, ("dim", "dtype", "dtype_is_fixed", "scale"))
+        if self._alive is not None:
+            deletions.save_chunks(change, self._alive, self._dead_chunks)
+        for label, number in self._new_labels.items():
+            change.put(numbered(LABEL_PREFIX, number), label.encode())
+        if self._new_attributes is not None:
+            change.put(ATTRIBUTES_KEY, self._new_attributes)
+        if self._is_time_to_catalogue():
+            catalogue_ids(change, self.view())
+            catalogue_fields(change, self.view())
+            state.catalogued = state.rows
+        return state
+
+    def _is_time_to_catalogue(self) -> bool:
+        catalogued = self.state.catalogued
+        catalogued_heap_bytes = int(self.base.table["heap_end"][catalogued - 1]) if catalogued else 0
+        return (
+            self.state.rows - catalogued > UNCATALOGUED_ROWS
+            or self.state.heap_bytes - catalogued_heap_bytes > UNCATALOGUED_HEAP_BYTES
+        )
+
+    def _label_number(self, label: str) -> int:
+        number = self.generation.labels.numbers.get(label, self._new_labels.get(label))
+        if number is None:
+            number = self._new_labels[label] = self.state.labels
+            self.state.labels += 1
+        return number
