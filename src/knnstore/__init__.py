@@ -1,0 +1,46 @@
+"""An embedded, persistent nearest-neighbour index and predictor. Start with `knnstore.open`."""
+
+from knnstore.errors import (
+    DamagedError,
+    Error,
+    IndexWarning,
+    InputError,
+    LockTimeoutError,
+    MissingExtraError,
+    MissingIdError,
+    StateError,
+    StorageError,
+    StoreExistsError,
+    StoreNotFoundError,
+)
+from knnstore.opening import open, temporary
+from knnstore.predict.choice import KChoice
+from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
+from knnstore.store import Store
+from knnstore.transaction import Transaction
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Buckets",
+    "ClassProbabilities",
+    "DamagedError",
+    "Error",
+    "IndexWarning",
+    "InputError",
+    "KChoice",
+    "LockTimeoutError",
+    "MissingExtraError",
+    "MissingIdError",
+    "Neighbors",
+    "Points",
+    "Report",
+    "StateError",
+    "StorageError",
+    "Store",
+    "StoreExistsError",
+    "StoreNotFoundError",
+    "Transaction",
+    "open",
+    "temporary",
+]
