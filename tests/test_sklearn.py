@@ -1,0 +1,162 @@
+"""The estimators behave as scikit-learn's do."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import neighbors as theirs
+from sklearn.cluster import DBSCAN
+from sklearn.datasets import load_wine, make_blobs
+from sklearn.manifold import TSNE, trustworthiness
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+import knnstore
+from knnstore import sklearn as ours
+
+rng = np.random.default_rng(0)
+POINTS, QUERIES = rng.normal(size=(300, 5)), rng.normal(size=(100, 5))
+NUMBERS = rng.integers(4, size=(300, 3))
+METRICS = [{}, {"p": 1}, {"metric": "cosine"}, {"metric": "sqeuclidean"}, {"metric": "cityblock"}]
+
+
+def both(name, targets=None, **params):
+    """Our estimator and scikit-learn's, fitted alike."""
+    return (
+        getattr(ours, name)(recall=1, **params).fit(POINTS, targets),
+        getattr(theirs, name)(**params).fit(POINTS, targets),
+    )
+
+
+def assert_same_graph(graph, expected):
+    assert type(graph) is type(expected)
+    assert graph.nnz == expected.nnz
+    np.testing.assert_allclose(graph.toarray(), expected.toarray(), atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("name", ours.__all__)
+def test_scikit_learns_own_checks_pass(name):
+    results = check_estimator(getattr(ours, name)(), on_fail=None)
+    assert len(results) > 30
+    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+    check_dataframe_column_names_consistency(name, getattr(ours, name)())
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_the_parameters_are_scikit_learns_and_two_more(name):
+    assert getattr(ours, name)().get_params() == getattr(theirs, name)().get_params() | {"recall": None, "path": None}
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda distances: np.exp(-distances)])
+@pytest.mark.parametrize(
+    "labels",
+    [NUMBERS[:, 0] * -7, NUMBERS[:, 0] > 1, NUMBERS[:, 0] * 1.0, np.array(list("dcba"))[NUMBERS[:, 0]], NUMBERS],
+    ids=["int", "bool", "float", "str", "outputs"],
+)
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "leave-one-out"])
+def test_the_classifier_agrees_tied_votes_included(labels, weights, queries):
+    mine, oracle = both("KNeighborsClassifier", labels, n_neighbors=4, weights=weights)
+    np.testing.assert_array_equal(mine.classes_, oracle.classes_, strict=True)
+    np.testing.assert_array_equal(mine.predict(queries), oracle.predict(queries), strict=True)
+    np.testing.assert_allclose(mine.predict_proba(queries), oracle.predict_proba(queries))
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("targets", [NUMBERS[:, 0], POINTS[:, :1], POINTS], ids=["scalar", "column", "vector"])
+def test_the_regressor_agrees(targets, weights):
+    mine, oracle = both("KNeighborsRegressor", targets, weights=weights)
+    queries = np.vstack([QUERIES, POINTS[:5]])
+    np.testing.assert_allclose(mine.predict(queries), oracle.predict(queries), strict=True)
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "leave-one-out"])
+def test_neighbours_and_graphs_agree(metric, queries):
+    mine, oracle = both("NearestNeighbors", **metric)
+    distances, indices = oracle.kneighbors(queries)
+    np.testing.assert_allclose(mine.kneighbors(queries)[0], distances)
+    np.testing.assert_array_equal(mine.kneighbors(queries, return_distance=False), indices)
+    radius = float(np.median(distances)) * 1.001
+    found, expected = (each.radius_neighbors(queries, radius, sort_results=True) for each in (mine, oracle))
+    for part, expected_part in zip(found, expected, strict=True):
+        assert (part.shape, part.dtype) == (expected_part.shape, object)
+        assert list(map(len, part)) == list(map(len, expected_part))
+        np.testing.assert_allclose(np.concatenate(part), np.concatenate(expected_part))
+    for mode in ("connectivity", "distance"):
+        assert_same_graph(*(each.kneighbors_graph(queries, 3, mode) for each in (mine, oracle)))
+        assert_same_graph(*(each.radius_neighbors_graph(queries, radius, mode) for each in (mine, oracle)))
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_the_transformer_agrees(mode):
+    mine, oracle = both("KNeighborsTransformer", mode=mode)
+    assert_same_graph(mine.transform(POINTS), oracle.transform(POINTS))
+    assert mine.get_feature_names_out().tolist() == oracle.get_feature_names_out().tolist()
+
+
+def test_the_transformer_feeds_dbscan_and_tsne():
+    points, _ = make_blobs(90, n_features=4, random_state=0)
+    clusters = make_pipeline(ours.KNeighborsTransformer(n_neighbors=40), DBSCAN(2, metric="precomputed"))
+    np.testing.assert_array_equal(clusters.fit_predict(points), DBSCAN(2).fit_predict(points))
+    tsne = TSNE(perplexity=8, metric="precomputed", init="random", max_iter=300, random_state=0)
+    embedding = make_pipeline(ours.KNeighborsTransformer(n_neighbors=30), tsne).fit_transform(points)
+    assert trustworthiness(points, embedding) > 0.9
+
+
+def test_a_parallel_grid_search_over_a_pipeline_agrees_and_leaves_the_path_alone(tmp_path):
+    points, labels = load_wine(return_X_y=True)
+    original = ours.KNeighborsClassifier(path=tmp_path / "wine").fit(points[:9], labels[:9])
+    grid = {"kneighborsclassifier__n_neighbors": [1, 4, 15]}
+    mine, oracle = (
+        GridSearchCV(make_pipeline(StandardScaler(), each), grid, n_jobs=2, error_score="raise").fit(points, labels)
+        for each in (original, theirs.KNeighborsClassifier())
+    )
+    np.testing.assert_allclose(mine.cv_results_["mean_test_score"], oracle.cv_results_["mean_test_score"])
+    np.testing.assert_array_equal(mine.predict(points), oracle.predict(points))
+    assert original.n_samples_fit_ == 9
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"metric": "chebyshev"},
+        {"metric": "precomputed"},
+        {"metric": np.dot},
+        {"metric_params": {"w": [1] * 5}},
+        {"p": 3},
+        {"algorithm": "kd_tree"},
+        {"n_neighbors": 0},
+        {"n_jobs": 0},
+        {"weights": "inverse"},
+        {"recall": 2},
+        {"path": 3},
+    ],
+    ids=lambda params: next(iter(params)),
+)
+def test_what_is_unsupported_is_refused_by_name(params):
+    with pytest.raises(knnstore.Error, match=rf"^{next(iter(params))}\b"):
+        ours.KNeighborsClassifier(**params).fit(POINTS, NUMBERS[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("points", "labels", "message"),
+    [
+        (sparse.csr_matrix(POINTS), NUMBERS[:, 0], "sparse"),
+        (POINTS, sparse.csr_matrix(NUMBERS), "sparse"),
+        (POINTS, NUMBERS.astype(str), "multi-output"),
+        (POINTS, POINTS[:, 0], "continuous"),
+        (POINTS, NUMBERS[:7, 0], "inconsistent numbers"),
+    ],
+)
+def test_unusable_data_is_refused(points, labels, message):
+    with pytest.raises(knnstore.Error, match=message):
+        ours.KNeighborsClassifier().fit(points, labels)
+
+
+def test_more_neighbours_than_points_are_refused_as_in_scikit_learn():
+    estimator = ours.NearestNeighbors().fit(POINTS[:5])
+    assert estimator.kneighbors(QUERIES)[1].shape == (100, 5)
+    with pytest.raises(knnstore.Error, match="n_neighbors < n_samples_fit"):
+        estimator.kneighbors()
