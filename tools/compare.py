@@ -5,11 +5,9 @@ with the goal itself as its `recall` argument ("as asked"). Peers' indexes and s
 made here if missing. knnstore's store is built afresh. tools.report turns the JSON results into tables and plots.
 """
 
-import dataclasses
 import functools
 import json
 import math
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,14 +22,6 @@ from tools.peers.tuning import Setting, answer, best_setting, try_setting
 ROWS = (*CASES, "cores", "curve")
 AS_ASKED = " as asked"
 CURVE_GOALS = (0.8, 0.9, 0.95, 0.975, 0.99, 0.996)
-WARM_UP_ROWS = 30_000
-
-
-def compile_kernels(entry: Entry) -> None:
-    """Build a small store, so that the timed build does not wait for the compiler."""
-    sample = dataclasses.replace(entry.data, base=entry.data.base[:WARM_UP_ROWS])
-    with tempfile.TemporaryDirectory() as folder:
-        entry.system_type(sample, Path(folder)).build()
 
 
 def time_settings(entries: dict[str, Entry], settings: dict, data: DataSet, batch: int | None, rounds: int) -> dict:
@@ -117,14 +107,13 @@ def run_cores(entry: Entry, data: DataSet, rounds: int) -> dict:
 
 def parse_arguments():
     parser = measure.command_line(__doc__)
-    parser.add_argument("set", help="a set's name, or a .npy or HDF5 file")
+    datasets.add_set_arguments(parser)
     kinds = sorted({system.kind for system in SYSTEMS.values()})
     parser.add_argument("--systems", nargs="+", choices=[*SYSTEMS, *kinds], default=kinds, help="names or kinds")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--built-only", action="store_true", help="leave out the peers that have no index yet")
     parser.add_argument("--reuse", action="store_true", help="search the knnstore store of the last run")
     parser.add_argument("--rounds", type=int, default=3, help="the best of this many turns counts")
-    parser.add_argument("--points", type=int, help="use only the set's first rows")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     return parser.parse_args()
 
@@ -138,12 +127,10 @@ def ready_entries(arguments, data: DataSet) -> dict[str, Entry]:
     entries = {}
     for name in (name for name in SYSTEMS if name in chosen & needed):
         entry = Entry(arguments.folder, data, SYSTEMS[name])
-        if SYSTEMS[name].kind == "ours" and not (arguments.reuse and entry.is_built):
-            compile_kernels(entry)
-            entry.build()
-        elif not entry.is_built:
-            if arguments.built_only:
-                continue
+        is_ours = SYSTEMS[name].kind == "ours"
+        if arguments.built_only and not (is_ours or entry.is_built):
+            continue
+        if not entry.is_built or (is_ours and not arguments.reuse):
             entry.build()
         entry.system  # noqa: B018 - its thread pools must be loaded before they can be limited
         entries[name] = entry

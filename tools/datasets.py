@@ -5,6 +5,7 @@ A set is three files, NAME.{base,query,truth}.npy. Building needs apt-get (after
 queries are held out, or of an ann-benchmarks HDF5 file.
 """
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,6 +100,12 @@ def fashion_mnist(folder: Path | str) -> tuple[np.ndarray, np.ndarray, np.ndarra
         test.astype(np.float32),
         test_labels.astype(np.int64),
     )
+
+
+def add_set_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of a tool that works on one set."""
+    parser.add_argument("set", help="a set's name, or a .npy or HDF5 file")
+    parser.add_argument("--points", type=int, help="use only the set's first rows")
 
 
 def main() -> None:

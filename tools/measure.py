@@ -3,14 +3,16 @@
 import argparse
 import contextlib
 import math
+import multiprocessing
 import os
 import platform
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -39,6 +41,12 @@ def in_turns(works: Mapping[Key, Callable[[], object]], rounds: int = 3) -> dict
         for key, work in works.items():
             shortest[key] = min(shortest[key], seconds(work))
     return shortest
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a module-level function in a new interpreter, whose memory and mappings owe nothing to this one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def recall(found: Iterable[Sequence[int]], truth: np.ndarray) -> float:
@@ -138,13 +146,17 @@ def machine() -> str:
     return f"{processor} ({vector_units}), {os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
 
 
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "-" if value is None else str(value)
+
+
+def markdown_row(cells: Sequence[object]) -> str:
+    """Floats get three significant digits, and None a dash."""
+    return "| " + " | ".join(map(_cell, cells)) + " |"
+
+
 def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """A table for the terminal and the docs. Floats get three significant digits, and None a dash."""
-
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-        return "-" if value is None else str(value)
-
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(cell, line)) + " |" for line in lines)
+    """A table for the terminal and the docs."""
+    return "\n".join(map(markdown_row, [header, ["---"] * len(header), *rows]))

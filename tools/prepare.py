@@ -11,10 +11,9 @@ from tools.peers.cases import CASES
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    parser.add_argument("set", help="a set's name, or a .npy or HDF5 file")
+    datasets.add_set_arguments(parser)
     parser.add_argument("peers", nargs="*", help=f"default: all of {' '.join(SYSTEMS)}")
     parser.add_argument("--retime", action="store_true", help="build again for the time alone; keep the cached index")
-    parser.add_argument("--points", type=int, help="use only the set's first rows")
     arguments = parser.parse_args()
     if unknown := set(arguments.peers) - set(SYSTEMS):
         parser.error(f"no such peer: {', '.join(sorted(unknown))}")

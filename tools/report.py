@@ -90,7 +90,7 @@ def tables(sets: dict[str, dict]) -> Iterator[str]:
         built = [(run["systems"].get(name), 4 * run["shape"][0] * run["shape"][1]) for run in runs]
         times[system.label] = [notes and build_time(notes) for notes, _ in built]
         sizes[system.label] = [notes and f"{notes['bytes'] / raw:.2f}x" for notes, raw in built]
-        versions |= {system.package: notes["version"] for notes, _ in built if notes}
+        versions.update((system.package, notes["version"]) for notes, _ in built if notes)
     yield by_set("Seconds to build, on all cores", sets, times)
     yield "A build that shared the machine with other work is given in brackets, as processor seconds."
     yield by_set("Disk, against raw float32 vectors", sets, sizes)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tools import measure
 from tools.datasets import DataSet
+from tools.peers.ours import Knnstore
 from tools.peers.system import System
 from tools.peers.tuning import Setting, best_setting
 
@@ -38,6 +39,7 @@ class Entry:
         shutil.rmtree(files, ignore_errors=True)
         files.mkdir(parents=True)
         system = self.system_type(self.data, files)
+        system.warm_up()
         own, everyone = time.process_time(), measure.machine_cpu_seconds()
         elapsed = measure.seconds(system.build)
         own, everyone = time.process_time() - own, measure.machine_cpu_seconds() - everyone
@@ -70,3 +72,11 @@ class Entry:
         unfinished = self._notes_file.with_suffix(".part")
         unfinished.write_text(json.dumps(self.notes, indent=1))
         unfinished.replace(self._notes_file)
+
+
+def default_store(folder: Path, data: DataSet, reuse: bool) -> Path:
+    """The path of a knnstore store of `data` at default settings; with `reuse`, that of the last run if any."""
+    entry = Entry(folder, data, Knnstore)
+    if not (reuse and entry.is_built):
+        entry.build()
+    return entry.place / "files" / "index"

@@ -5,13 +5,30 @@ import numpy as np
 import knnstore
 from tools.peers.system import Calls, System
 
+WARM_UP_ROWS = 50_000
+
+
+def compile_kernels(base: np.ndarray, **settings) -> None:
+    """Index and search a sample, so that what is timed next does not wait for the compiler."""
+    with knnstore.temporary(**settings) as store:
+        store.add(base[:WARM_UP_ROWS])
+        store.search(base[0])
+        store.search(base[:100])
+
 
 class Knnstore(System):
     name, label, package, kind = "knnstore", "knnstore", "knnstore", "ours"
     hash = "voronoi"
 
+    @property
+    def settings(self):
+        return {"metric": "cosine" if self.cosine else "euclidean", "hash": self.hash}
+
+    def warm_up(self):
+        compile_kernels(self.base, **self.settings)
+
     def build(self):
-        with knnstore.open(self.file, "x", metric="cosine" if self.cosine else "euclidean", hash=self.hash) as store:
+        with knnstore.open(self.file, "x", **self.settings) as store:
             store.add(self.base)
 
     def open(self):

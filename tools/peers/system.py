@@ -39,6 +39,9 @@ class System(ABC):
         self.cosine = data.metric == "cosine"
         self.file = str(folder / "index")
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Pay once-only costs, such as compiling, that the build's time should not hold."""
+
     @abstractmethod
     def build(self) -> None:
         """Index `base` on every core. This is timed, so a persistent library writes its files here."""
