@@ -1,0 +1,126 @@
+"""Learns the buckets' centres by k-means, and assigns points to them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from knnstore.index import tiles
+from knnstore.index.flat import padded
+from knnstore.index.workers import in_parallel
+from knnstore.kernels import routing
+from knnstore.kernels.lanes import LANES
+from knnstore.kernels.memory import aligned, aligned_copy
+from knnstore.kernels.sketches import Doubt, Probe
+
+GROUP_SIZE = 256
+_GROUPING_ROUNDS = 6
+TUNE = {"rounds": 5, "breadth": 1024, "learn_breadth": 512}
+
+
+class Assignment(NamedTuple):
+    homes: np.ndarray
+    gaps: np.ndarray  # squared
+    seconds: np.ndarray
+    second_costs: np.ndarray
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Centres, numbered group by group. A centre's number is its bucket's code."""
+
+    rank: int
+    points: np.ndarray
+    group_points: np.ndarray
+    group_starts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.group_points)), np.diff(self.group_starts))
+
+    @cached_property
+    def _sketches(self) -> tuple[np.ndarray, np.ndarray]:
+        nothing_dropped = np.zeros((len(self), 2), np.float32)
+        return tiles.sketch(
+            self.points, nothing_dropped, self.group_points, self.rank, np.arange(len(self)), self.groups
+        )
+
+    @property
+    def group_offsets(self) -> np.ndarray:
+        """How far each centre is from its group's."""
+        return self._sketches[1]
+
+    @cached_property
+    def centres(self) -> routing.Centres:
+        packed, starts = tiles.pack(self._sketches[0], np.arange(len(self)), np.diff(self.group_starts))
+        return routing.Centres(
+            rank=self.rank,
+            width=self.points.shape[1],
+            count=len(self),
+            points=aligned_copy(self.points),
+            group_count=len(self.group_points),
+            group_points=aligned_copy(self.group_points),
+            group_starts=self.group_starts.astype(np.int32),
+            group_tiles=starts.astype(np.int32),
+            tiles=packed,
+        )
+
+    def new_route(self) -> routing.Route:
+        groups, centres = len(self.group_points), self.centres
+        return routing.Route(
+            probe=Probe(code=aligned(centres.width, np.uint8)),
+            doubt=Doubt(),
+            group_gaps=aligned(groups, np.float32),
+            unopened=aligned(padded(groups), np.float32),
+            group_scores=aligned(groups, np.int32),
+            scores=aligned(len(centres.tiles) * LANES, np.float32),
+            first_buckets=aligned(len(centres.tiles), np.int32),
+        )
+
+    def assign(self, points: np.ndarray, runners_up: int = 0, breadth: int = 0) -> Assignment:
+        count = len(points)
+        result = Assignment(*(np.empty(count, kind) for kind in (np.int64, np.float32, np.int64, np.float32)))
+        routing.assign(self.centres, self.new_route(), breadth or TUNE["breadth"], runners_up, points, count, *result)
+        return result
+
+
+def learn_codebook(
+    points: np.ndarray, rank: int, count: int, random: np.random.Generator, threads: int | None
+) -> Codebook:
+    """Lloyd's algorithm from random points, which makes buckets of about equal size. Empty ones are dropped."""
+    centres = points[random.choice(len(points), min(count, len(points)), replace=False)]
+    for _ in range(TUNE["rounds"]):
+        codebook = _grouped(centres, rank, random)
+        centres = _means(points, _homes(codebook, points, threads), len(codebook))
+    return _grouped(centres, rank, random)
+
+
+def _homes(codebook: Codebook, points: np.ndarray, threads: int | None) -> np.ndarray:
+    _ = codebook.centres  # made once, before the threads would each make it
+
+    def assign(span: slice) -> np.ndarray:
+        return codebook.assign(points[span], breadth=TUNE["learn_breadth"]).homes
+
+    return np.concatenate(in_parallel(assign, len(points), threads, 1024, 16384))
+
+
+def _means(points: np.ndarray, homes: np.ndarray, count: int) -> np.ndarray:
+    sums, sizes = np.zeros((count, points.shape[1])), np.bincount(homes, minlength=count)
+    routing.add_to_homes(points, points.shape[1], homes, len(points), sums)
+    return (sums[sizes > 0] / sizes[sizes > 0, None]).astype(np.float32)
+
+
+def _grouped(centres: np.ndarray, rank: int, random: np.random.Generator) -> Codebook:
+    """Group the centres by k-means of their own, under a codebook with a single group."""
+    middle = centres.mean(0, keepdims=True)
+    leaders = centres[random.choice(len(centres), -(-len(centres) // GROUP_SIZE), replace=False)]
+    for _ in range(_GROUPING_ROUNDS):
+        homes = Codebook(rank, leaders, middle, np.array([0, len(leaders)])).assign(centres).homes
+        leaders = _means(centres, homes, len(leaders))
+    sizes = np.bincount(homes)
+    starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])])
+    return Codebook(rank, centres[np.argsort(homes, kind="stable")], leaders, starts)

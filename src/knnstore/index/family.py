@@ -1,0 +1,91 @@
+"""What the two hash families have in common.
+
+A family *encodes* rows into a matrix of fixed-width records. The log holds such matrices as they are;
+`blocks` sorts one into LMDB values keyed by bucket code.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from knnstore.errors import DamagedError
+from knnstore.index import codec
+from knnstore.kernels.distances import Rows
+
+if TYPE_CHECKING:
+    from knnstore.storage import Reading
+
+
+class Effort(NamedTuple):
+    """How hard an approximate search tries, in the family's own units. Calibration interpolates both linearly."""
+
+    reach: float  # how many buckets are read
+    depth: float  # how many rows are measured
+
+
+class Family(Protocol):
+    """A learned hash function."""
+
+    name: str
+    tables: int
+    record_dtype: np.dtype
+    record_width: int
+
+    def fields(self) -> dict[str, Any]:
+        """All that the family's `from_fields` needs."""
+
+    def codes(self, rows: Rows, listed: np.ndarray) -> np.ndarray:
+        """Shape (len(listed), tables), uint64."""
+
+    def encode(self, rows: Rows, listed: np.ndarray) -> np.ndarray: ...
+
+    def blocks(self, encoded: np.ndarray) -> tuple[Iterable[tuple[bytes, bytes]], dict[str, Any]]:
+        """The keys and values in key order, and a summary that `open` checks them against."""
+
+    def block_rows(self, block: bytes) -> np.ndarray:
+        """The rows whose code is the block's key."""
+
+    def logged_codes(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of an encoded matrix, and their codes."""
+
+
+class Engine(Protocol):
+    """A family's blocks, ready to be searched within one index commit."""
+
+    def batch_size(self, k: int) -> int:
+        """The most queries that one call should take."""
+
+    def search(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+        """Fill `found` and `distances`, and return a search kernel's outcome."""
+
+    def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
+        """`search` for calibration. Returns the modelled cost of all the queries, in nanoseconds."""
+
+    def effort(self, k: int, level: float, missed: float) -> Effort:
+        """An effort that grows with `level` from 0, deep enough for a search that misses this share."""
+
+
+class Located(NamedTuple):
+    tables: np.ndarray
+    codes: np.ndarray
+    addresses: np.ndarray
+    lengths: np.ndarray
+
+
+def locate(reading: "Reading", family: Family) -> Located:
+    keys, addresses, lengths = reading.index_locate(family.name)
+    if len(keys) != len(addresses) * codec.BUCKET_KEY.itemsize:
+        raise DamagedError(f"the index has a malformed {family.name} key")
+    parsed = np.frombuffer(keys, codec.BUCKET_KEY)
+    return Located(parsed["table"].astype(np.int64), parsed["code"].astype(np.uint64), addresses, lengths)
+
+
+def stored_buckets(reading: "Reading", family: Family) -> Iterator[tuple[int, int, bytes]]:
+    for key, block in reading.index_items(family.name):
+        yield *np.frombuffer(key, codec.BUCKET_KEY).item(), block
+
+
+def measuring_cost(rows: Rows) -> float:
+    """Modelled nanoseconds for one true distance in a flat scan. Plans use models, so that they repeat."""
+    return 8 + 0.1 * rows.dim

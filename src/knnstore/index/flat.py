@@ -1,0 +1,67 @@
+"""The stored vectors as kernels see them, and exact search by measuring every eligible row."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from knnstore.kernels.distances import Rows, Target
+from knnstore.kernels.lanes import LANES
+from knnstore.kernels.memory import aligned
+from knnstore.kernels.nearest import Nearest, scan_flat
+from knnstore.metrics import METRICS
+
+if TYPE_CHECKING:
+    from knnstore.storage import Records
+
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+def padded(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def rows_of(records: "Records", mask: np.ndarray | None = None, eligible: int = 0, in_order: bool = False) -> Rows:
+    """The live rows, or the `eligible` ones of `mask`. `in_order` reads ahead, for a pass over most of them."""
+    settings, vectors = records.settings, records.vectors_in_order if in_order else records.vectors
+    dim, item_bytes = vectors.shape[1], vectors.itemsize
+    if mask is None:
+        mask, eligible = records.alive, records.live
+    return Rows(
+        vectors=vectors,
+        count=records.rows,
+        dim=dim,
+        item_bytes=item_bytes,
+        row_bytes=dim * item_bytes,
+        metric=METRICS.index(settings.metric),
+        scaled=settings.scale is not None,
+        scale=0 if settings.scale is None else np.concatenate([settings.scale, np.zeros(LANES)]),
+        serials=records.serials,
+        serial_stride=records.serials.strides[0],
+        mask=0 if mask is None else mask,
+        mask_length=0 if mask is None else len(mask),
+        eligible=eligible,
+    )
+
+
+def new_target(dim: int) -> Target:
+    return Target(values=aligned(padded(dim), np.float64))
+
+
+@lru_cache(maxsize=16)
+def _spare_scratch(dim: int) -> list[tuple[Target, Nearest]]:
+    return []
+
+
+def search_flat(
+    rows: Rows, listed: np.ndarray | None, radius: float, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
+) -> int:
+    spare = _spare_scratch(rows.dim)
+    try:
+        target, nearest = scratch = spare.pop()
+    except IndexError:
+        target, nearest = scratch = new_target(rows.dim), Nearest()
+    listed, (count, k) = _NO_ROWS if listed is None else listed, found.shape
+    outcome = scan_flat(rows, target, nearest, listed, len(listed), radius, k, queries, count, found, distances)
+    spare.append(scratch)
+    return outcome

@@ -1,0 +1,152 @@
+"""Chooses how to answer a search, and runs it: a flat scan, hard bounds, or a calibrated approximate search."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from knnstore import inputs
+from knnstore.errors import DamagedError, InputError
+from knnstore.index.calibration import Plan
+from knnstore.index.family import Effort, measuring_cost
+from knnstore.index.flat import rows_of, search_flat
+from knnstore.index.opened import Opened
+from knnstore.index.voronoi_engine import EXACTLY
+from knnstore.index.workers import in_parallel
+from knnstore.kernels.nearest import COMPLETE, NO_ROW, SHORT
+
+if TYPE_CHECKING:
+    from knnstore.storage import Records, Selection
+
+_THREAD_WORTH = 150_000  # nanoseconds of work that pay for waking another thread
+_PIECE_COST = 500_000_000  # Ctrl-C waits for one piece
+_FIRST_GUESS = 32  # of how many points lie within a radius
+_RESULTS_PER_ROUND = 1 << 22
+_MOST_METHODS = 64
+
+
+class Method(NamedTuple):
+    run: Callable[[np.ndarray, np.ndarray, np.ndarray], int]  # (queries, found, distances) -> outcome
+    cost: float  # modelled, for one query
+    batch_size: int
+
+
+class Planner:
+    """For one snapshot of the records, one commit of the index, and one set of eligible rows."""
+
+    def __init__(
+        self, records: "Records", opened: Opened | None, selection: "Selection | None", threads: int | None
+    ) -> None:
+        self.selection, self._settings, self._opened = selection, records.settings, opened
+        self._records, self._threads = records, threads
+        self._rows = rows_of(records) if selection is None else rows_of(records, selection.mask, len(selection.rows))
+        self._methods: dict[tuple[int, float, float], Method] = {}
+
+    def nearest(self, queries: np.ndarray, k: int, recall: float, rho: float) -> tuple[np.ndarray, np.ndarray]:
+        k = min(k, self._rows.eligible)
+        shape = len(queries), k
+        found, distances = np.empty(shape, np.int64), np.empty(shape)
+        if k == 0:
+            self._refuse_bad(queries)
+            return found, distances
+        method = self._methods.get((k, recall, rho))
+        if method is None:
+            if len(self._methods) >= _MOST_METHODS:
+                self._methods.clear()
+            method = self._methods[k, recall, rho] = self._approximate(k, recall) or self._exact(k, rho, math.inf)
+        is_whole = shape[0] == 1 and method.run(queries, found, distances) == COMPLETE
+        if not is_whole and self._run(method, queries, found, distances) == SHORT:
+            raise DamagedError("the store is damaged: a search found too few points; verify() names the damage")
+        return found, distances
+
+    def within(self, queries: np.ndarray, radius: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A search for the k nearest within the radius, with a larger k for each query that fills it."""
+        results = [(np.zeros(0, np.int64), np.zeros(0))] * len(queries)
+        unfinished, k = np.arange(len(queries)), min(_FIRST_GUESS, self._rows.eligible)
+        self._refuse_bad(queries)
+        while k and len(unfinished):
+            method, filled = self._exact(k, 1.0, radius), []
+            for some in np.array_split(unfinished, len(unfinished) * k // _RESULTS_PER_ROUND + 1):
+                found, distances = np.empty((len(some), k), np.int64), np.empty((len(some), k))
+                self._run(method, queries[some], found, distances)
+                counts = (found != NO_ROW).sum(1)
+                for place, (query, count) in enumerate(zip(some.tolist(), counts.tolist(), strict=True)):
+                    if count == k < self._rows.eligible:
+                        filled.append(query)
+                    else:
+                        results[query] = found[place, :count].copy(), distances[place, :count].copy()
+            unfinished, k = np.array(filled, np.int64), min(16 * k, self._rows.eligible)
+        return results
+
+    def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+        least, most = int(_THREAD_WORTH / method.cost) + 1, min(method.batch_size, int(_PIECE_COST / method.cost) + 64)
+
+        def run(span: slice) -> int:
+            return method.run(queries[span], found[span], distances[span])
+
+        outcomes = in_parallel(run, len(queries), self._threads, least, most)
+        if max(outcomes, default=COMPLETE) >= 0:
+            self._refuse_bad(queries)
+            raise InputError("a query holds values that are too large or too small to search for")
+        return min(outcomes, default=COMPLETE)
+
+    def _refuse_bad(self, queries: np.ndarray) -> None:
+        inputs.checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
+
+    def _flat_cost(self) -> float:
+        return 200 + self._rows.eligible * measuring_cost(self._rows) * (1.0 if self.selection is None else 1.3)
+
+    def _exact(self, k: int, rho: float, radius: float) -> Method:
+        rows, opened = self._rows, self._opened
+        if opened is not None and (engine := opened.sketches) is not None:
+            scanning = opened.calibration.exact_cost if opened.calibration else engine.scanning_cost(rows.count)
+            # The fewer rows are eligible, the farther the k-th of them, and the less the bounds skip.
+            scanning = min(scanning * rows.count / rows.eligible, max(scanning, engine.scanning_cost(rows.count)))
+            cost = 3000 + scanning + 8 * k * measuring_cost(rows)
+            if cost < self._flat_cost():
+                rho_squared = rho * rho if self._settings.metric == "euclidean" else rho
+                run = partial(engine.search, rows, EXACTLY, rho_squared=rho_squared, radius=radius)
+                return Method(run, cost, engine.batch_size(k))
+        listed = None if self.selection is None else self.selection.rows
+        if listed is None or 8 * len(listed) > rows.count:
+            rows = rows.replaced(vectors=self._records.vectors_in_order)
+        return Method(partial(search_flat, rows, listed, radius), self._flat_cost(), 1 << 20)
+
+    def _approximate(self, k: int, recall: float) -> Method | None:
+        opened, rows = self._opened, self._rows
+        if recall >= 1 or opened is None or opened.calibration is None or opened.sketches is None:
+            return None
+        plan = opened.calibration.plan(k, recall)
+        if self.selection is not None and plan is not None:
+            # The k-th matching row is about as far as this one among all rows.
+            wider = None if opened.tables else opened.calibration.plan(k * self._records.live / rows.eligible, recall)
+            plan = wider and Plan(Effort(max(plan.effort.reach, wider.effort.reach), plan.effort.depth), *wider[1:])
+        if plan is None or plan.cost >= self._flat_cost():
+            return None
+        if opened.tables is None:
+            return Method(partial(opened.sketches.search, rows, plan.effort), plan.cost, opened.sketches.batch_size(k))
+        probe = partial(opened.tables.search, rows, plan.effort)
+        run = partial(_probe_then_settle, probe, plan.familiar_distance, self._exact(k, 1.0, math.inf))
+        return Method(run, plan.cost, opened.tables.batch_size(k))
+
+
+def _probe_then_settle(
+    probe: Callable[[np.ndarray, np.ndarray, np.ndarray], int],
+    familiar_distance: float,
+    exact: Method,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+) -> int:
+    """Hyperplanes find distant neighbours less often, so a query with only distant ones is answered exactly."""
+    if (outcome := probe(queries, found, distances)) >= 0:
+        return outcome
+    strange = np.flatnonzero(distances[:, -1] > familiar_distance)
+    if not len(strange):
+        return outcome
+    again = found[strange], distances[strange]
+    outcome = exact.run(queries[strange], *again)
+    found[strange], distances[strange] = again
+    return outcome

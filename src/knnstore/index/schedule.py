@@ -1,0 +1,63 @@
+"""When the index needs which upkeep. Each step is tied to a share of the store, so its cost per row is bounded."""
+
+import enum
+from typing import TYPE_CHECKING
+
+from knnstore.index.head import Progress, UnusableIndexError, read_progress
+
+if TYPE_CHECKING:
+    from knnstore.storage import Reading, Records
+
+LEARN_FROM = 4096  # live rows; a flat scan of fewer is as quick as any index
+_MERGE_SHARE = 1 / 8
+_RECALIBRATE_SHARE = 1 / 2
+_MOST_LOG_BYTES = 32 << 20  # every reader holds the log in private memory
+_LEAST_TAIL = 64
+_TAIL_PER_LOG_BYTE = 1 / 32768  # readers regroup the whole log whenever it grows
+
+
+class Step(enum.Enum):
+    LOG = enum.auto()  # hash the tail, and append it to the log
+    MERGE = enum.auto()  # write new blocks from the old ones and the log
+    LEARN = enum.auto()  # start again from the vectors
+
+
+def changes_of(records: "Records") -> int:
+    return 2 * records.rows - records.live
+
+
+def families_for(records: "Records") -> list[str]:
+    """A hyperplane store has voronoi blocks too, since exact search needs their bounds."""
+    settings = records.settings
+    hashed = settings.hash == "hyperplane" and settings.dim is not None
+    sketched = records.live >= LEARN_FROM and settings.metric != "manhattan"
+    return ["hyperplane"] * hashed + ["voronoi"] * sketched
+
+
+def needs_calibration(records: "Records", progress: Progress) -> bool:
+    return changes_of(records) - progress.calibrated_changes >= _RECALIBRATE_SHARE * progress.learned_live
+
+
+def next_step(reading: "Reading") -> Step | None:
+    records = reading.records
+    try:
+        progress = read_progress(reading)
+    except UnusableIndexError:
+        return Step.LEARN
+    families = set(progress.families if progress else ())
+    if families < set(families_for(records)):
+        return Step.LEARN
+    if progress is None or not families:
+        return None
+    added = records.rows - progress.learned_rows
+    if added >= max(progress.learned_live, 1) or 2 * records.live < progress.learned_live:
+        return Step.LEARN
+    changes = changes_of(records) - progress.merged_changes
+    if changes > _MERGE_SHARE * records.live or progress.log_bytes > _MOST_LOG_BYTES:
+        return Step.MERGE
+    tail = records.rows - progress.indexed
+    return Step.LOG if tail >= max(_LEAST_TAIL, progress.log_bytes * _TAIL_PER_LOG_BYTE) else None
+
+
+def is_due(reading: "Reading") -> bool:
+    return next_step(reading) is not None

@@ -1,0 +1,183 @@
+"""Searches a voronoi family's blocks where they lie in LMDB's map, approximately or by hard bounds."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knnstore.errors import DamagedError
+from knnstore.index import tiles
+from knnstore.index.family import Effort, locate, measuring_cost
+from knnstore.index.flat import new_target, padded
+from knnstore.index.voronoi import BLOCK_HEADER, Voronoi
+from knnstore.kernels import scanning
+from knnstore.kernels.candidates import Query, Shortlists
+from knnstore.kernels.distances import Rows
+from knnstore.kernels.lanes import LANES
+from knnstore.kernels.memory import aligned, aligned_copy
+from knnstore.kernels.nearest import Nearest
+from knnstore.kernels.projecting import TOGETHER
+from knnstore.kernels.sketches import Doubt, Probe
+from knnstore.kernels.voronoi import EXACT, PROJECTED_TOGETHER, Search, search_buckets
+
+if TYPE_CHECKING:
+    from knnstore.storage import Reading
+
+EXACTLY = Effort(0.0, EXACT)
+ANY_QUERY = (math.inf, math.inf)
+LARGEST_APPROXIMATE_K = 1000
+
+_SCRATCH_BYTES = 16 << 20  # for one thread's queries
+_MOST_VISITS = 1 << 20
+TUNE = np.array([1024, 4, 0.3, 0.05, 32, 1.0, 0.5])
+
+
+def _list_capacity(k: int) -> int:
+    return padded(4 * min(k, LARGEST_APPROXIMATE_K) + 88)
+
+
+class VoronoiEngine:
+    """`familiar` holds the limits on the two traits of a query that is searched approximately."""
+
+    def __init__(
+        self,
+        reading: "Reading",
+        family: Voronoi,
+        summary: dict[str, Any],
+        recent: np.ndarray,
+        indexed: int,
+        familiar: tuple[float, float],
+    ) -> None:
+        self.family, self._indexed, self._familiar = family, indexed, familiar
+        self._dim, codebook = reading.records.vectors.shape[1], family.codebook
+        order, logged = family.grouped(recent)
+        self._recent_tiles, starts = tiles.pack(recent[:, : family.words], order, logged["sizes"])
+        directory = np.zeros((len(codebook), scanning.BLOCKS_PER_BUCKET, scanning.BLOCK_COLUMNS), np.int64)
+        tile_bytes = 4 * LANES * family.words
+        directory[:, 0, scanning.ADDRESS] = _addresses(reading, family, summary["sizes"], tile_bytes)
+        directory[:, 1, scanning.ADDRESS] = self._recent_tiles.ctypes.data + starts[:-1] * tile_bytes
+        for part, counts in enumerate((summary, logged)):
+            directory[:, part, scanning.OWN], directory[:, part, scanning.ENTRIES] = counts["own"], counts["sizes"]
+        radii = np.maximum(summary["radii"], logged["radii"])
+        self._buckets = scanning.Buckets(
+            centres=codebook.centres,
+            directory=directory,
+            radii=aligned_copy(radii),
+            group_radii=np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1]),
+        )
+        self._spare: list[tuple[int, int, Search]] = []
+
+    def batch_size(self, k: int) -> int:
+        return _SCRATCH_BYTES // (4 * self._buckets.centres.width + 9 * _list_capacity(k) + 256)
+
+    def search(
+        self,
+        rows: Rows,
+        effort: Effort,
+        queries: np.ndarray,
+        found: np.ndarray,
+        distances: np.ndarray,
+        rho_squared: float = 1.0,
+        radius: float = math.inf,
+    ) -> int:
+        count, k = found.shape
+        scratch = self._scratch(count, k)
+        outcome = search_buckets(scratch[2], rows, *effort, rho_squared, radius, k, queries, count, found, distances)
+        self._spare.append(scratch)
+        return outcome
+
+    def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
+        return self._traced(rows, effort, queries, found, distances)[0]
+
+    def traits(self, rows: Rows, queries: np.ndarray, k: int) -> np.ndarray:
+        """Shape (n, 2): the squared distance to the nearest centre, and its ratio to that of the k-th neighbour."""
+        found, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+        return self._traced(rows, self.effort(k, 0.0, 1.0), queries, found, distances)[1]
+
+    def effort(self, k: int, level: float, missed: float) -> Effort:
+        return Effort(0.06 * level - 0.05, TUNE[5] - TUNE[6] * math.log10(missed))
+
+    def _traced(
+        self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        (count, k), rank = found.shape, self._buckets.centres.rank
+        _, _, search = scratch = self._scratch(count, k)
+        search_buckets(search, rows, *effort, 1.0, math.inf, k, queries, count, found, distances)
+        self.last = (
+            search.scan.current("scanned"),
+            search.scan.current("visited"),
+            search.scan.lists.current("measured"),
+        )
+        cost = self.scanning_cost(search.scan.current("scanned")) + search.scan.current("visited") * (40 + 0.2 * rank)
+        cost += search.scan.lists.current("measured") * 3 * measuring_cost(rows) + count * (2000 + 20 * rank)
+        traits = search.traits[:count].copy()
+        self._spare.append(scratch)
+        return cost, traits
+
+    def scanning_cost(self, entries: float) -> float:
+        return entries * (self._buckets.centres.rank + 32) * 0.008
+
+    def _scratch(self, count: int, k: int) -> tuple[int, int, Search]:
+        try:
+            scratch = self._spare.pop()
+            if scratch[0] >= count and scratch[1] == k:
+                return scratch
+        except IndexError:
+            pass
+        return count, k, self._new_search(count, k)
+
+    def _new_search(self, count: int, k: int) -> Search:
+        projection, centres, capacity = self.family.projection, self._buckets.centres, _list_capacity(k)
+        space, uppers_stride = projection.space, padded(min(k, LARGEST_APPROXIMATE_K)) + 1
+        visits = min(count * centres.count, _MOST_VISITS) + centres.count + 1
+        lists = Shortlists(
+            target=new_target(self._dim),
+            nearest=Nearest(),
+            capacity=capacity,
+            bounds=aligned((scanning.PROBES_TOGETHER + 1) * LANES, np.float32),
+            indexed=self._indexed,
+        )
+        scan = scanning.Scan(
+            buckets=self._buckets,
+            lists=lists,
+            queries=Query.array(count),
+            probes=Probe.array(scanning.MOST_PROBES),
+            probe_codes=aligned((scanning.MOST_PROBES, space.width), np.uint8),
+            visitors=np.empty(scanning.MOST_PROBES, np.int32),
+            visits=np.empty((visits, 2), np.int32),
+            sorted_visits=np.empty((visits, 2), np.int32),
+            visit_capacity=visits,
+            bucket_starts=np.empty(centres.count + 1, np.int32),
+        )
+        return Search(
+            space=space,
+            dropped_agreement=projection.dropped_agreement,
+            dropped_deviation=projection.dropped_deviation,
+            familiar_gap=self._familiar[0],
+            familiar_ratio=self._familiar[1],
+            tune=TUNE,
+            scan=scan,
+            route=self.family.codebook.new_route(),
+            certain=Doubt(),
+            confident=Doubt(),
+            centred=aligned((min(count + TOGETHER, PROJECTED_TOGETHER), space.stride), np.float32),
+            lengths_squared=np.empty(PROJECTED_TOGETHER),
+            points=aligned((count + TOGETHER, space.width), np.float32),
+            listed_rows=aligned((count, capacity), np.int32),
+            listed_bounds=aligned((count, capacity), np.float32),
+            uppers=aligned((count, uppers_stride), np.float32),
+            uppers_stride=uppers_stride,
+            lead_visit=np.empty(2, np.int32),
+            traits=np.zeros((count, 2), np.float32),
+        )
+
+
+def _addresses(reading: "Reading", family: Voronoi, sizes: np.ndarray, tile_bytes: int) -> np.ndarray:
+    """Where each bucket's tiles start. Kernels trust these, so they must agree with the checksummed sizes."""
+    located, filled = locate(reading, family), np.flatnonzero(sizes)
+    lengths = BLOCK_HEADER.size + -(-sizes[filled] // LANES) * tile_bytes
+    if not (np.array_equal(located.codes, filled) and np.array_equal(located.lengths, lengths)):
+        raise DamagedError("the index's voronoi buckets are not those that it lists")
+    addresses = np.zeros(len(sizes), np.int64)
+    addresses[filled] = located.addresses + BLOCK_HEADER.size
+    return addresses

@@ -1,0 +1,198 @@
+"""One query's candidates: rows whose sketches say they may be among its nearest, waiting to be measured.
+
+An exact query keeps every row that could beat its k-th true distance. An approximate one keeps every row whose
+likely lower bound is under the k-th smallest likely upper bound, and reads no vector until the scan is over.
+"""
+
+import math
+
+from knnstore.kernels.compiler import inline, routine
+from knnstore.kernels.distances import Rows, Target, is_eligible, set_target, vector_of
+from knnstore.kernels.lanes import LANES, equal, first_set, load, maximum, minimum, store
+from knnstore.kernels.memory import Bytes, Doubles, Float, Floats, Ints, Longs, Struct, prefetch_span, same_address
+from knnstore.kernels.nearest import Nearest, offer
+from knnstore.kernels.routing import FAR
+from knnstore.kernels.sketches import ROW, Doubt, Probe, slacks
+from knnstore.metrics import EUCLIDEAN
+
+# An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
+_INTERVAL = 1.3
+_BYTES_AHEAD = 8192
+
+
+class Query(Struct):
+    """Squared distances in sketch space are `gain * distance + offset`; a Euclidean distance is squared first."""
+
+    limit: Float  # entries with a greater lower bound are of no interest
+    exact: bool
+    doubt: Doubt
+    point: Floats
+    reach_squared: float
+    dropped_energy: float
+    dropped_length: float
+    listed_rows: Ints
+    listed_bounds: Floats
+    listed: int
+    uppers: Floats  # the k smallest upper bounds, ascending; uppers[-1] is minus infinity
+    vector: Bytes
+    gain: float
+    offset: float
+    fuzz: float  # how far rounding can have moved things in sketch space
+    found: Longs
+    distances: Doubles
+    may_repeat: bool
+
+
+class Shortlists(Struct):
+    """What all the queries of one call share."""
+
+    rows: Rows
+    target: Target
+    nearest: Nearest
+    capacity: int  # of each query's list
+    bounds: Floats  # scratch for five vectors
+    k: int
+    indexed: int
+    rho_squared: float
+    rounding: float
+    dropped_spread: float
+    targeted: Bytes  # the vector that `target` holds
+    measured: int
+
+
+@routine
+def focus(lists: Shortlists, query: Query) -> None:
+    """Point `target` and `nearest` at this query."""
+    if not same_address(lists.targeted, query.vector):
+        set_target(lists.rows, lists.target, query.vector)
+        lists.targeted = query.vector
+    nearest = lists.nearest
+    nearest.rows, nearest.distances, nearest.k, nearest.may_repeat = (
+        query.found,
+        query.distances,
+        lists.k,
+        query.may_repeat,
+    )
+
+
+@inline
+def _in_sketch_space(lists: Shortlists, query: Query, distance: float) -> float:
+    return query.gain * (distance * distance if lists.rows.metric == EUCLIDEAN else distance) + query.offset
+
+
+@routine
+def tighten(lists: Shortlists, query: Query) -> None:
+    """Set an exact query's limit from its k-th true distance."""
+    reach = math.sqrt(max(_in_sketch_space(lists, query, query.distances[0]), 0.0) / lists.rho_squared)
+    reach = reach * (1.0 + lists.rounding) + query.fuzz
+    query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
+
+
+@routine
+def _sort_list(query: Query) -> None:
+    """Drop what the limit has overtaken, and put the most promising rows first."""
+    rows, bounds, kept, place = query.listed_rows, query.listed_bounds, 0, 0
+    while place < query.listed:
+        row, bound = rows[place], bounds[place]
+        rows[kept], bounds[kept] = row, bound
+        kept += bound <= query.limit
+        place += 1
+    query.listed, gap = kept, 1
+    while gap < kept // 9:
+        gap = 3 * gap + 1
+    while gap > 0:
+        place = gap
+        while place < kept:
+            row, bound, hole = rows[place], bounds[place], place
+            while hole >= gap and bounds[hole - gap] > bound:
+                rows[hole], bounds[hole] = rows[hole - gap], bounds[hole - gap]
+                hole -= gap
+            rows[hole], bounds[hole] = row, bound
+            place += 1
+        gap //= 3
+
+
+@routine
+def measure(lists: Shortlists, query: Query) -> None:
+    """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
+    _sort_list(query)
+    rows, count = lists.rows, query.listed
+    ahead, place, fetched, overshoot = _BYTES_AHEAD // rows.row_bytes + 1, 0, 0, 0.0
+    query.listed = 0
+    while place < count:
+        while fetched < min(place + ahead, count):
+            prefetch_span(vector_of(rows, query.listed_rows[fetched]), rows.row_bytes)
+            fetched += 1
+        if place == 0:
+            focus(lists, query)
+        bound = query.listed_bounds[place]
+        if query.exact:
+            if bound > query.limit:
+                break
+            offer(rows, lists.target, lists.nearest, query.listed_rows[place])
+            tighten(lists, query)
+        else:
+            if bound > _in_sketch_space(lists, query, query.distances[0]) + overshoot:
+                break
+            distance = offer(rows, lists.target, lists.nearest, query.listed_rows[place])
+            # Near-duplicates agree in their dropped parts too, which makes all their bounds too high alike.
+            overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(lists, query, distance)))
+        place += 1
+    lists.measured += place
+
+
+@inline
+def _position_in_list(query: Query, row: int) -> int:
+    """`query.listed` or more if the row is not listed."""
+    start = 0
+    while start < query.listed:
+        mask = equal(load(query.listed_rows + start), row)
+        if mask:
+            return start + first_set(mask)
+        start += LANES
+    return start
+
+
+@inline
+def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
+    start = (k - 1) // LANES * LANES
+    while start >= 0 and uppers[start + LANES - 1] > upper:
+        store(uppers + start, minimum(load(uppers + start), maximum(load(uppers + (start - 1)), upper)))
+        start -= LANES
+
+
+@routine
+def _make_room(lists: Shortlists, query: Query) -> None:
+    if not query.exact:
+        _sort_list(query)
+        if 2 * query.listed <= lists.capacity:
+            return
+        query.may_repeat = True
+    measure(lists, query)
+
+
+@routine
+def admit(lists: Shortlists, query: Query, probe: Probe, trailer: Ints, bounds: Floats, lanes: int) -> None:
+    """List the entries in the mask `lanes`, whose lower bounds passed the limit."""
+    spreads = lists.bounds + 4 * LANES
+    store(spreads, slacks(trailer, probe, lists.dropped_spread * query.dropped_length))
+    while lanes:
+        lane = first_set(lanes)
+        lanes &= lanes - 1
+        row, bound = trailer[ROW * LANES + lane], bounds[lane]
+        # The range check also keeps a damaged block from sending us outside the vectors.
+        if bound > query.limit or not 0 <= row < lists.indexed or not is_eligible(lists.rows, row):
+            continue
+        if not query.exact:
+            position = _position_in_list(query, row)
+            if position < query.listed:
+                query.listed_bounds[position] = min(query.listed_bounds[position], bound)
+                continue
+            upper = bound + _INTERVAL * spreads[lane] + query.fuzz
+            if upper < query.limit:
+                _insert_upper(query.uppers, lists.k, upper)
+                query.limit = query.uppers[lists.k - 1]
+        query.listed_rows[query.listed], query.listed_bounds[query.listed] = row, bound
+        query.listed += 1
+        if query.listed == lists.capacity:
+            _make_room(lists, query)
