@@ -8,13 +8,15 @@ from knnstore.errors import DamagedError
 from knnstore.storage import disk
 
 HUGE_PAGE_BYTES = 2 << 20
-LEAST_SPARE_BYTES = 16 << 10
 MOST_SPARE_BYTES = 8 << 20
+SMALL_WRITE_BYTES = 16 << 10
+SMALL_WRITES_AHEAD = 128
 
 
-def _with_spare(length: int) -> int:
-    """Small adds land in zeros written ahead: their sync then changes no file size, and readers keep their map."""
-    return length + min(max(length // 32, LEAST_SPARE_BYTES), MOST_SPARE_BYTES)
+def _spare_bytes(length: int, last_write: int) -> int:
+    """Later adds land in zeros written ahead: their sync then changes no file size, and readers keep their map."""
+    for_small_writes = SMALL_WRITES_AHEAD * last_write if last_write <= SMALL_WRITE_BYTES else 0
+    return min(max(length // 32, min(for_small_writes, length)), MOST_SPARE_BYTES)
 
 
 class ArrayFile:
@@ -52,7 +54,7 @@ class ArrayFile:
 
     def trim(self, length: int) -> None:
         """Give back what an unfinished write left. No reader touches bytes past the committed length."""
-        if self.checked_size(length) > _with_spare(length):
+        if self.checked_size(length) > length + _spare_bytes(length, SMALL_WRITE_BYTES):
             with suppress(OSError):  # Windows refuses while the file is mapped
                 os.ftruncate(self.descriptor, length)
 
@@ -87,14 +89,21 @@ class Appender:
         held, self._held = self._held, bytearray()
         self._write(held)
 
-    def finish(self, durable: bool) -> None:
+    def finish(self) -> None:
         self.flush()
-        if self._written == self._start:
-            return
-        if self._file.checked_size(self._written) == self._written:
+        descriptor, appended = self._file.descriptor, self._written - self._start
+        if appended and self._file.checked_size(self._written) == self._written:
             with suppress(OSError):  # the spare is a luxury on a full disk
-                disk.write_at(self._file.descriptor, bytes(_with_spare(self._written) - self._written), self._written)
-        if durable:
+                disk.write_at(descriptor, bytes(_spare_bytes(self._written, appended)), self._written)
+
+    def start_sync(self) -> None:
+        """Set a small write on its way, so that the files of one commit travel to the disk together."""
+        if 0 < self._written - self._start < mmap.PAGESIZE and hasattr(os, "posix_fadvise"):
+            # This starts the writeback. It would also drop whole pages from the cache, but the range holds none.
+            os.posix_fadvise(self._file.descriptor, self._start, self._written - self._start, os.POSIX_FADV_DONTNEED)
+
+    def sync(self) -> None:
+        if self._written > self._start:
             disk.sync_file(self._file.descriptor)
 
     def _write(self, data: bytearray | memoryview) -> None:

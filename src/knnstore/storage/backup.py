@@ -93,4 +93,5 @@ def _copy_arrays(records: Records, copy: Generation) -> None:
     for source, target, length in zip(records.files, copy.files, lengths, strict=True):
         appender = Appender(target, 0)
         appender.append(memoryview(source.mapped(length))[:length])
-        appender.finish(durable=True)
+        appender.finish()
+        appender.sync()

@@ -4,31 +4,34 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import lmdb
 
-from knnstore.errors import Error, StorageError
+from knnstore.errors import DamagedError, Error, StorageError
 
 BINARY = getattr(os, "O_BINARY", 0)
 
 
-@contextmanager
-def reported(path: str) -> Iterator[None]:
-    """Turn a failure of the system or of LMDB into a StorageError that names the store."""
-    try:
-        yield
-    except Error:
-        raise
-    except OSError as error:
-        failure = StorageError(f"cannot use {path}: {error.strerror or error}")
-        failure.errno = error.errno
-        raise failure from error
-    except lmdb.Error as error:
-        # LMDB reports a short write as a plain I/O error.
-        hint = "; the disk may be full" if os.strerror(errno.EIO) in str(error) else ""
-        raise StorageError(f"cannot use {path}: {error}{hint}") from error
+class reported:
+    """A context that turns a failure of the system or of LMDB into a StorageError naming the path."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, Error):
+            return
+        if isinstance(error, OSError):
+            raise StorageError(f"cannot use {self._path}: {error.strerror or error}") from error
+        if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
+            raise DamagedError(f"{self._path} is damaged: {error}") from error
+        if isinstance(error, lmdb.Error):
+            # LMDB reports a short write as a plain I/O error.
+            hint = "; the disk may be full" if os.strerror(errno.EIO) in str(error) else ""
+            raise StorageError(f"cannot use {self._path}: {error}{hint}") from error
 
 
 def write_at(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> None:

@@ -9,7 +9,8 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import nullcontext
+from typing import Any
 
 import lmdb
 
@@ -17,8 +18,6 @@ from knnstore.errors import DamagedError, StorageError
 from knnstore.storage import disk, gate, pages
 from knnstore.storage.locks import FileLock
 from knnstore.storage.snapshot import Change, Snapshot
-
-T = TypeVar("T")
 
 # Address space only, except on Windows, where the file is as long as its map.
 MAP_BYTES = 1 << 24 if sys.platform == "win32" else 1 << 36
@@ -93,18 +92,16 @@ class Environment:
                 with disk.reported(self.path):
                     raise
 
-    def write(self, edit: Callable[[Change], T]) -> T:
+    def write(self, edit: Callable[[Change], None]) -> None:
         """Commit what `edit` does. It runs again from the start if the map had to grow."""
-        with disk.reported(self.path):
-            while True:
-                try:
-                    with Change(self, write=True) as change:
-                        self.handle.reader_check()
-                        result = edit(change)
-                        change.commit()
-                        return result
-                except (lmdb.MapFullError, lmdb.MapResizedError):
-                    self._grow()
+
+        def attempt() -> None:
+            with Change(self, write=True, commits=True) as change:
+                self.handle.reader_check()
+                edit(change)
+                change.commit()
+
+        self._retrying(attempt)
 
     def settle(self) -> None:
         """Bring to light a commit whose writer died between writing it and announcing it to readers.
@@ -112,7 +109,7 @@ class Environment:
         LMDB does so when its write mutex is next taken. Whoever is about to overwrite or remove files on the
         strength of what is committed calls this first.
         """
-        self.write(lambda change: None)
+        self._retrying(lambda: Change(self, write=True, commits=False).close())
 
     def sync(self) -> None:
         self.handle.sync(True)
@@ -127,11 +124,15 @@ class Environment:
             return None
 
     def is_in_place(self) -> bool:
-        return os.path.exists(self.data_path) and _identity(self.data_path) == self.identity
+        try:
+            return _identity(self.data_path) == self.identity
+        except FileNotFoundError:
+            return False
 
     def structure_problems(self) -> list[str]:
         """Walk the whole file without mapping it."""
-        return self._holding_still(pages.structure_problems)
+        with self.commit_lock(shared=True) or nullcontext():
+            return pages.structure_problems(self.data_path)
 
     def close(self) -> None:
         """Close at once. Only for an environment that nobody else can have opened."""
@@ -139,13 +140,13 @@ class Environment:
             _environments.pop(self.identity, None)
             self.handle.close()
 
-    def _holding_still(self, inspect: Callable[[str], T]) -> T:
-        lock = self.commit_lock(shared=True)
-        try:
-            return inspect(self.data_path)
-        finally:
-            if lock is not None:
-                lock.release()
+    def _retrying(self, attempt: Callable[[], None]) -> None:
+        with disk.reported(self.path):
+            while True:
+                try:
+                    return attempt()
+                except (lmdb.MapFullError, lmdb.MapResizedError):
+                    self._grow()
 
     def _check_file(self) -> None:
         # LMDB would take an empty file for a new database, and die of SIGBUS on a short one.

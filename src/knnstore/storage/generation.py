@@ -72,7 +72,7 @@ class Generation:
         """Commit what `edit` does to the environment, and the state that it changes or returns."""
 
         def edit_and_stamp(change: Change) -> None:
-            state = first_state or State.unpack(change.require(STATE_KEY))
+            state = (first_state or self._state_before(change)).copy()
             state = edit(change, state) or state
             state.commit = change.id
             change.put(STATE_KEY, state.pack())
@@ -123,6 +123,10 @@ class Generation:
         for file, length in zip(self.files, file_lengths(records.state, records.settings), strict=True):
             file.trim(length)
         return records
+
+    def _state_before(self, change: Change) -> State:
+        known = self.latest.state
+        return known if known.commit == change.id - 1 else State.unpack(change.require(STATE_KEY))
 
     def _load(self, snapshot: Snapshot, known: Records | None) -> Records:
         state = State.unpack(snapshot.require(STATE_KEY))

@@ -32,14 +32,14 @@ class Snapshot:
 
     __slots__ = ("__weakref__", "_commit_lock", "_ticket", "_transaction", "environment", "id")
 
-    def __init__(self, environment: "Environment", write: bool = False) -> None:
+    def __init__(self, environment: "Environment", write: bool = False, commits: bool = False) -> None:
         self.environment = environment
         self._transaction: Any = None
         self._commit_lock: FileLock | None = None
         self._ticket: Any = gate.enter(self, environment.number)
         try:
-            if write or environment.unregistered:
-                self._commit_lock = environment.commit_lock(shared=not write)
+            if commits or environment.unregistered:
+                self._commit_lock = environment.commit_lock(shared=not commits)
             self._transaction = environment.handle.begin(None, None, write)
             self.id: int = self._transaction.id()
         except BaseException:

@@ -79,7 +79,7 @@ class State:
     successor: int = 0
 
     def copy(self) -> "State":
-        return State(**vars(self))
+        return State(*vars(self).values())
 
     def pack(self) -> bytes:
         return msgpack.packb(vars(self))

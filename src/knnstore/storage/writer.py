@@ -133,7 +133,12 @@ class Writer:
         if self.state == self.base.state and self._new_attributes is None:
             return
         for appender in self._appenders:
-            appender.finish(self.generation.durable)
+            appender.finish()
+        if self.generation.durable:
+            for appender in self._appenders:
+                appender.start_sync()
+            for appender in self._appenders:
+                appender.sync()
         self.generation.commit(self._publish)
 
     def _publish(self, change: Change, stored: State) -> State:
