@@ -1,0 +1,155 @@
+"""Data to standard output, and everything else to standard error."""
+
+import csv
+import io
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import click
+
+from knnstore.tables.adding import Progress
+from knnstore.tables.exports import spreadsheet_text, to_json
+
+# Control characters, and those that reorder text: a terminal would obey them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST_CELL = 60
+_ROWS_ALIGNED_TOGETHER = 1000
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Terminal(io.TextIOBase):
+    """A terminal's stream that shows control characters, except line ends, as escapes."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write("\n".join(map(printable, text.replace("\r\n", "\n").split("\n"))))
+        return len(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def isatty(self) -> bool:
+        return True
+
+
+def safe_stdout() -> Any:
+    if sys.stdout.isatty():
+        return _Terminal(sys.stdout)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    return sys.stdout
+
+
+def note(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(line), err=True)
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value, indent=2))
+
+
+def for_people(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(for_people, value))}]"
+    if isinstance(value, dict | bytes):
+        return to_json(value, ensure_ascii=False)
+    return "" if value is None else str(value)
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def print_facts(facts: Sequence[tuple[str, str]]) -> None:
+    width = max(len(name) for name, _ in facts)
+    for name, value in facts:
+        print(f"{name:<{width}}  {printable(value)}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Aligned columns, with numbers to the right and long cells cut short."""
+    rows = iter(rows)
+    while block := list(islice(rows, _ROWS_ALIGNED_TOGETHER)):
+        cells = [[_shortened(printable(for_people(value))) for value in row] for row in (header, *block)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        sides = [">" if isinstance(value, int | float) else "<" for value in block[0]]
+        for row in cells:
+            print(
+                "  ".join(
+                    f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
+                ).rstrip()
+            )
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    rows = iter(rows)
+    # The first row comes before the header is printed, so that a refusal prints nothing.
+    first = list(islice(rows, 1))
+    line = io.StringIO()
+    # The writer quotes a carriage return only if its line end has one.
+    writer = csv.writer(line, lineterminator="\r\n")
+    for row in chain([header], first, rows):
+        writer.writerow(
+            to_json(cell) if isinstance(cell, list | dict | bytes) else spreadsheet_text(cell) for cell in row
+        )
+        print(line.getvalue()[:-2])
+        line.seek(0)
+        line.truncate()
+
+
+def print_json_array(items: Iterable[Any]) -> None:
+    """One item on each line, as they come."""
+    opening = "["
+    for item in items:
+        sys.stdout.write(f"{opening}\n{to_json(item)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A table on a terminal, and CSV anywhere else."""
+    (print_table if sys.stdout.isatty() else print_csv)(header, rows)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """One line on a terminal's standard error, which is wiped at the end."""
+    stage, done, drawn_at = "", 0, 0.0
+    is_shown = sys.stderr.isatty()
+
+    def advance(new_stage: str, rows: int, total: int | None) -> None:
+        nonlocal stage, done, drawn_at
+        if new_stage != stage:
+            stage, done, drawn_at = new_stage, 0, 0.0
+        done += rows
+        if is_shown and time.monotonic() - drawn_at > 0.1:
+            drawn_at = time.monotonic()
+            bar = f" [{'#' * min(30, 30 * done // total):-<30}]" if total else ""
+            click.echo(f"\r\x1b[K{stage}{bar} {f'{done:,} rows' if done else '...'}", err=True, nl=False)
+
+    try:
+        yield advance
+    finally:
+        if is_shown and stage:
+            click.echo("\r\x1b[K", err=True, nl=False)

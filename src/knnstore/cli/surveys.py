@@ -1,0 +1,152 @@
+"""What the inspecting commands and the report say about a store, as plain data."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import knnstore
+from knnstore.cli.output import byte_size, for_people
+from knnstore.errors import StateError
+from knnstore.tables import schema_of
+from knnstore.tables.table import counted, listed
+
+USUAL_RECALLS = (0.8, 0.9, 0.95, 0.99)
+_MOST_CLASSES_LISTED = 100
+_INDEX_STATES = {
+    "ready": "ready",
+    "young": "young: the store is small enough to scan exactly",
+    "outdated": "outdated: queries scan exactly until you run rebuild",
+    "damaged": "damaged: queries scan exactly until you run rebuild",
+}
+
+
+def summary(store: knnstore.Store) -> dict[str, Any]:
+    """`Store.info`, with the distinct targets and the remembered columns."""
+    info, schema = store.info(), schema_of(store)
+    info["columns"] = schema and schema.as_attribute()
+    info["distinct_targets"] = info["classes"] = None
+    if info["targets"] in ("str", "bool", "int"):
+        classes = store.classes()
+        info["distinct_targets"] = len(classes)
+        info["classes"] = classes.tolist() if len(classes) <= _MOST_CLASSES_LISTED else None
+    return info
+
+
+def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
+    """A summary as names and values, for people."""
+    index, sizes, columns = info["index"], info["bytes"], info["columns"] or {}
+    scaling = [name for name, key in (("standardized", "standardize"), ("weighted", "feature_weights")) if info[key]]
+    targets = info["targets"] or "none"
+    if info["distinct_targets"] is not None:
+        targets += f", {info['distinct_targets']:,} distinct"
+    family = index["hash"]
+    if family == "hyperplane" and index["bits"]:
+        family += f", {counted(index['tables'], 'table')} of {counted(index['bits'], 'bit')}"
+    if index["buckets"]:
+        family += f", {counted(index['buckets'], 'bucket')} with {counted(index['indexed'], 'row')}"
+
+    def source(role: str) -> str:
+        return f", from the column {columns[role]!r}" if columns.get(role) else ""
+
+    lines = [
+        ("Store", f"{info['path']} (format {info['format']})"),
+        ("Points", f"{info['count']:,}" + (f" ({info['deleted']:,} deleted or replaced)" if info["deleted"] else "")),
+        ("Vectors", f"{info['dim']:,} x {info['dtype']}" if info["dim"] else "none yet"),
+        ("Metric", ", ".join([info["metric"], *scaling])),
+        ("IDs", (info["ids"] or "none yet") + source("id")),
+        ("Targets", targets + source("target")),
+        ("Classes", listed(info["classes"] or [], 20)),
+        ("Metadata", listed(list(columns.get("metadata", ())))),
+        ("Index", family),
+        ("Index state", _INDEX_STATES.get(index["state"], index["state"])),
+        (
+            "Size",
+            byte_size(sizes["total"])
+            + f" ({', '.join(f'{part} {byte_size(sizes[part])}' for part in ('vectors', 'records', 'index'))})",
+        ),
+    ]
+    return [(name, value) for name, value in lines if value]
+
+
+def feature_rules(info: dict[str, Any]) -> list[list[str]]:
+    """Each remembered feature column, its kind, and how its cells become coordinates."""
+    rules = []
+    for feature in (info["columns"] or {}).get("features", ()):
+        if feature["kind"] == "number":
+            rule = f"empty cells become the mean, {for_people(feature['fill'])}"
+        elif feature["kind"] == "category":
+            rule = f"one-hot of {feature['width']}: " + ", ".join(name or "(empty)" for name in feature["categories"])
+        else:
+            rule = counted(feature["width"], "number")
+        rules.append([feature["name"], feature["kind"], rule])
+    return rules
+
+
+def bucket_balance(store: knnstore.Store, top: int = 10) -> dict[str, Any]:
+    """Bucket sizes as a histogram with doubling bins, and the largest buckets."""
+    tables, codes, sizes = store.buckets()
+    counts = np.bincount(np.log2(sizes).astype(np.int64)).tolist()
+    histogram = [{"from": 2**power, "to": 2 ** (power + 1) - 1, "buckets": count} for power, count in enumerate(counts)]
+    largest = np.argsort(-sizes.astype(np.int64), kind="stable")[:top]
+    return {
+        "buckets": len(sizes),
+        "mean": float(sizes.mean()) if len(sizes) else 0.0,
+        "histogram": [entry for entry in histogram if entry["to"] >= sizes.min()],
+        "largest": [{"table": int(tables[at]), "code": int(codes[at]), "size": int(sizes[at])} for at in largest],
+    }
+
+
+def size_range(entry: dict[str, int]) -> str:
+    return f"{entry['from']:,}" + (f"-{entry['to']:,}" if entry["to"] > 1 else "")
+
+
+def sampled_ids(store: knnstore.Store, count: int) -> np.ndarray:
+    ids = store.ids()
+    return ids[np.sort(np.random.default_rng(0).choice(len(ids), min(count, len(ids)), replace=False))]
+
+
+def measured_recall(
+    store: knnstore.Store, queries: np.ndarray | None, sample: int, k: int, targets: Sequence[float]
+) -> dict[str, Any]:
+    """Recall and speed at each target, against exact search. Without queries, stored points stand in for them."""
+    if len(store) < (2 if queries is None else 1):
+        raise StateError(f"{store.path} has too few points to measure recall on")
+    batch = sampled_ids(store, sample) if queries is None else queries[:sample]
+    search = store.neighbors_of if queries is None else store.search
+
+    def timed(target: float) -> tuple[np.ndarray, float]:
+        # The first call loads the kernels.
+        search(batch[:16], k, recall=target)
+        seconds: list[float] = []
+        while len(seconds) < 5 and sum(seconds) < 0.3:
+            start = time.perf_counter()
+            distances = search(batch, k, recall=target).distances
+            seconds.append(time.perf_counter() - start)
+        return distances, len(batch) / min(seconds)
+
+    runs = {target: timed(target) for target in sorted({*targets, 1.0})}
+    exact, exact_speed = runs[1.0]
+    # By distance, so that either of two equally near points counts.
+    farthest = exact[:, -1:] + 1e-9 * np.abs(exact[:, -1:])
+    results = [
+        {
+            "target": target,
+            "recall": float(np.mean(distances <= farthest)),
+            "queries_per_second": speed,
+            "speedup": speed / exact_speed,
+        }
+        for target, (distances, speed) in runs.items()
+    ]
+    return {"k": exact.shape[1], "queries": len(batch), "results": results}
+
+
+RECALL_HEADER = ("target", "recall", "queries/s", "speedup")
+
+
+def recall_rows(measured: dict[str, Any]) -> list[list[Any]]:
+    return [
+        [run["target"], round(run["recall"], 4), round(run["queries_per_second"]), round(run["speedup"], 1)]
+        for run in measured["results"]
+    ]

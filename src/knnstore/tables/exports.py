@@ -1,0 +1,187 @@
+"""Writing a store to Parquet, JSON Lines, CSV or .npy, with what it takes to make the same store again."""
+
+import base64
+import csv
+import gzip
+import json
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.tables.readers.frames import parquet_module
+from knnstore.tables.readers.opening import format_of_name
+from knnstore.tables.table import CHUNK_BYTES, VECTOR
+
+if TYPE_CHECKING:
+    from knnstore import Points, Store
+
+EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")
+MANIFEST_KEY = b"knnstore"
+MANIFEST_SUFFIX = ".knnstore.json"
+RECORDS_SUFFIX = ".records.jsonl"
+MANIFEST_VERSION = 1
+BYTES_KEY = "$bytes"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
+
+
+def spreadsheet_text(value: Any) -> Any:
+    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def to_json(value: Any, **options: Any) -> str:
+    def encode(item: Any) -> Any:
+        return {BYTES_KEY: base64.b64encode(item).decode()} if isinstance(item, bytes) else item.tolist()
+
+    return json.dumps(value, default=encode, **options)
+
+
+def fingerprint(vectors: np.ndarray) -> int:
+    """Ties a .npy file to its companions, which a later numpy.save to the same name would leave behind."""
+    return zlib.crc32(vectors[:16].tobytes())
+
+
+def export(
+    store: "Store",
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    on_rows: Callable[[int], None] = lambda count: None,
+) -> list[Path]:
+    """Write every point to `path` ("-" for standard output), and return the files written.
+
+    The format is "parquet", "jsonl", "csv" or "npy", by default from the name. `add_table` makes the same store again.
+    """
+    name = os.fspath(path)
+    form = format or ("jsonl" if name == "-" else format_of_name(name))
+    if form not in EXPORT_FORMATS:
+        raise InputError(f"cannot export to {name}: end the name in .parquet, .jsonl, .csv or .npy, or pass --format")
+    if form in ("npy", "parquet") and (name == "-" or name.endswith(".gz")):
+        raise InputError(f"{form} can be written only to a plain file")
+    info = store.info()
+    manifest = _manifest(store, info)
+    columns = ["id", VECTOR, *(["target"] if info["targets"] else []), "metadata"]
+
+    def batches() -> Iterator["Points"]:
+        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1):
+            yield points
+            on_rows(len(points.ids))
+
+    if name == "-":
+        _write_text(sys.stdout, form, columns, batches())
+        return []
+    with _new_files() as new_file:
+        if form == "parquet":
+            _write_parquet(new_file(name), columns, batches(), manifest)
+        else:
+            if form == "npy":
+                manifest["npy"] = _write_npy(new_file(name), new_file(name + RECORDS_SUFFIX), columns, batches(), info)
+            else:
+                opener: Any = gzip.open if name.endswith(".gz") else open
+                with opener(new_file(name), "wt", encoding="utf-8", newline="") as stream:
+                    _write_text(stream, form, columns, batches())
+            new_file(name + MANIFEST_SUFFIX).write_text(to_json(manifest) + "\n", encoding="utf-8")
+    suffixes = {"parquet": [""], "npy": ["", RECORDS_SUFFIX, MANIFEST_SUFFIX]}.get(form, ["", MANIFEST_SUFFIX])
+    return [Path(name + suffix) for suffix in suffixes]
+
+
+def _manifest(store: "Store", info: dict[str, Any]) -> dict[str, Any]:
+    settings = {name: info[name] for name in ("metric", "dim", "dtype", "feature_weights")}
+    settings |= {name: info["index"][name] for name in ("hash", "seed")}
+    if settings["hash"] == "hyperplane":
+        settings |= {name: info["index"][name] for name in ("tables", "bits")}
+    if info["standardize"] and store.scale is not None:
+        weights = np.broadcast_to(1.0 if info["feature_weights"] is None else info["feature_weights"], info["dim"])
+        settings["standardize"] = np.divide(weights, store.scale, out=np.ones(info["dim"]), where=store.scale != 0)
+    kinds = {name: info[name] for name in ("ids", "targets")}
+    return {"version": MANIFEST_VERSION, "settings": settings, **kinds, "attributes": dict(store.attributes)}
+
+
+@contextmanager
+def _new_files() -> Iterator[Callable[[str], Path]]:
+    """Gives temporary names, which become the real ones only if all goes well."""
+    pending: dict[Path, Path] = {}
+
+    def new_file(name: str) -> Path:
+        final = Path(name).resolve()
+        if not final.parent.is_dir() or (final.exists() and not final.is_file()):
+            raise InputError(f"cannot write {name}: it must be a file in a folder that exists")
+        pending[final] = final.with_name(f".{final.name}.{os.getpid()}.partial")
+        cleanup.callback(pending[final].unlink, missing_ok=True)
+        return pending[final]
+
+    with ExitStack() as cleanup:
+        yield new_file
+        for final, partial in pending.items():
+            partial.replace(final)
+
+
+def point_records(points: "Points", columns: list[str]) -> Iterator[dict[str, Any]]:
+    arrays = {"id": points.ids, VECTOR: points.vectors, "target": points.targets}
+    values = [points.metadata if name == "metadata" else np.asarray(arrays[name]).tolist() for name in columns]
+    return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
+
+
+def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable["Points"]) -> None:
+    records = (record for points in batches for record in point_records(points, columns))
+    if form == "jsonl":
+        stream.writelines(to_json(record) + "\n" for record in records)
+        return
+    writer = csv.writer(stream)
+    writer.writerow(columns)
+    for record in records:
+        writer.writerow(
+            to_json(cell) if isinstance(cell, list | dict) else spreadsheet_text(cell) for cell in record.values()
+        )
+
+
+def _write_npy(
+    path: Path, records_path: Path, columns: list[str], batches: Iterable["Points"], info: dict[str, Any]
+) -> dict[str, int]:
+    dtype = np.dtype(info["dtype"] or np.float32)
+    rows, first_rows = 0, np.empty((0, info["dim"] or 0), dtype)
+    with path.open("wb") as stream, records_path.open("w", encoding="utf-8") as records:
+
+        def write_header() -> None:
+            shape = rows, first_rows.shape[1]
+            np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+
+        write_header()
+        for points in batches:
+            stream.write(np.ascontiguousarray(points.vectors).data)
+            _write_text(records, "jsonl", [name for name in columns if name != VECTOR], [points])
+            first_rows = np.concatenate([first_rows, points.vectors[:16]])[:16]
+            rows += len(points.ids)
+        # The count is known only now. NumPy pads the header so that it can grow in place.
+        stream.seek(0)
+        write_header()
+    return {"rows": rows, "fingerprint": fingerprint(first_rows)}
+
+
+def _write_parquet(path: Path, columns: list[str], batches: Iterable["Points"], manifest: dict[str, Any]) -> None:
+    parquet = parquet_module()
+    import pyarrow
+
+    def column(values: np.ndarray) -> Any:
+        if values.ndim == 2:
+            return pyarrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        return pyarrow.array(values)
+
+    metadata = {MANIFEST_KEY: to_json(manifest)}
+    with ExitStack() as cleanup:
+        writer = None
+        for points in batches:
+            texts = np.array([to_json(row) for row in points.metadata], dtype=object)
+            arrays = {"id": points.ids, VECTOR: points.vectors, "target": points.targets, "metadata": texts}
+            table = pyarrow.table({name: column(np.asarray(arrays[name])) for name in columns}, metadata=metadata)
+            writer = writer or cleanup.enter_context(parquet.ParquetWriter(path, table.schema, use_dictionary=False))
+            writer.write_table(table)
+        if writer is None:
+            parquet.write_table(pyarrow.table({name: [] for name in columns}, metadata=metadata), path)

@@ -1,0 +1,98 @@
+"""Rows of text cells as a table: what CSV files and worksheets share."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from knnstore.errors import InputError
+from knnstore.tables.cells import is_number
+from knnstore.tables.readers.layout import Row, find_decimal, find_layout
+from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, counted, numbered, quoted
+
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
+_MOST_CHUNK_ROWS = 8192
+_CELL_BYTES = 60
+
+
+def batches(rows: Iterable[Row], most_rows: int = _MOST_CHUNK_ROWS) -> Iterator[list[Row]]:
+    """The rows that are not blank, in lists of bounded size."""
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        if text := "".join(row[1]).strip():
+            batch.append(row)
+            size += len(text) + _CELL_BYTES * len(row[1])
+            if size >= CHUNK_BYTES or len(batch) >= most_rows:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class GridTable(Table):
+    is_text = True
+    unit = "line"
+
+    def __init__(
+        self, label: str, rows: Callable[[], Iterator[Row]], separator: str, reading: Reading, expected: Sequence[str]
+    ) -> None:
+        self._rows, self._reading = rows, reading
+        sample = next(batches(rows(), 1000), None)
+        if not sample:
+            raise InputError(f"{label} has no rows of data")
+        layout = find_layout(label, sample, reading, expected)
+        self._last_line_above = sample[layout.rows_above_data - 1][0] if layout.rows_above_data else 0
+        self.has_header = layout.header is not None
+        self.decimal = reading.decimal or find_decimal(label, sample[layout.rows_above_data :], separator)
+
+        # Spreadsheets leave empty columns at the edges. They stay out of the numbering on the right only.
+        header = layout.header or [""] * layout.width
+        used = max(
+            max((at + 1 for at, cell in enumerate(cells[: layout.width]) if cell.strip()), default=0)
+            for _, cells in sample[layout.titles : layout.titles + 1 if self.has_header else None]
+        )
+        if any("".join(cells[used : layout.width]).strip() for _, cells in sample[layout.titles :]):
+            used = layout.width
+        unnamed = [f"column {number}" for number in numbered(used)] if self.has_header else numbered(used)
+        super().__init__(label, [name or default for name, default in zip(header, unnamed, strict=False)])
+        if layout.titles:
+            title = quoted(next(filter(str.strip, sample[0][1])))
+            self.notes.append(f"Skipped {counted(layout.titles, 'title row')} above the table, starting {title}.")
+        if not self.has_header and reading.header is None:
+            self.notes.append("Found no header, so columns go by number.")
+        if self.decimal == "," and not reading.decimal:
+            self.notes.append("Read numbers with a decimal comma.")
+
+    def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
+        for batch in batches(self._data_rows()):
+            lines, rows = zip(*batch, strict=True)
+            if set(map(len, rows)) != {len(self.names)}:
+                rows = tuple(self._fitted(line, cells) for line, cells in batch)
+            yield Chunk(dict(enumerate(zip(*rows, strict=True))), lines)
+
+    def _data_rows(self) -> Iterator[Row]:
+        footer = self._reading.skip_footer
+        held: deque[Row] = deque()
+        for row in self._rows():
+            if row[0] > self._last_line_above and any(map(str.strip, row[1])):
+                held.append(row)
+                if len(held) > (1 if footer is None else footer):
+                    yield held.popleft()
+        if footer is None and held:
+            line, cells = held[0]
+            words = [cell.strip() for cell in cells if cell.strip() and not is_number(cell)]
+            if len(words) == 1 and _TOTAL.fullmatch(words[0]):
+                raise InputError(
+                    f"{self.label}, {self.unit} {line} looks like a row of totals; "
+                    "pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it"
+                )
+            yield line, cells
+
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        count = len(self.names)
+        if len(cells) < count or "".join(cells[count:]).strip():
+            raise InputError(
+                f"{self.label}, {self.unit} {line} has {counted(len(cells), 'cell')} where the table has {count}; "
+                "mend it, or see --separator, --skip and --skip-footer"
+            )
+        return cells[:count]

@@ -1,0 +1,60 @@
+"""Excel workbooks."""
+
+import datetime
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any
+
+from knnstore.errors import InputError
+from knnstore.tables.readers.files import File, optional_module
+from knnstore.tables.readers.grids import GridTable
+from knnstore.tables.readers.layout import Row
+from knnstore.tables.table import Reading, Table, listed
+
+
+def workbook_table(file: File, reading: Reading, expected: Sequence[str], cleanup: ExitStack) -> Table:
+    openpyxl = optional_module("openpyxl", "Reading .xlsx", "xlsx")
+    with file.parsed_as("xlsx"), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(cleanup.enter_context(file.path.open("rb")), read_only=True, data_only=True)
+        sheets = {sheet.title: sheet for sheet in book.worksheets}
+        for sheet in sheets.values():
+            # Some programs write a wrong size, which would cut rows off.
+            sheet.reset_dimensions()
+        sizes = {title: _first_rows_size(sheet) for title, sheet in sheets.items()}
+        title = reading.sheet or max(sizes, key=sizes.__getitem__)
+    if title not in sheets:
+        raise InputError(f"{file.label} has no sheet {title!r}; its sheets are {listed(list(sheets))}")
+
+    def rows() -> Iterator[Row]:
+        with file.parsed_as("xlsx"):
+            for number, cells in islice(enumerate(sheets[title].iter_rows(), 1), reading.skip, None):
+                texts = [_text(cell, reading.decimal or ".") for cell in cells]
+                yield number, texts + [""] * (sizes[title][1] - len(texts))
+
+    table = GridTable(file.label, rows, ",", reading, expected)
+    table.unit, table.decimal = "row", reading.decimal or "."
+    if len(sheets) > 1 and not reading.sheet:
+        table.notes.insert(0, f"Read the sheet {title!r} of {len(sheets)}; --sheet picks another.")
+    return table
+
+
+def _first_rows_size(sheet: Any) -> tuple[int, int]:
+    """The number of filled cells, and the width."""
+    rows = list(islice(sheet.iter_rows(values_only=True), 200))
+    return sum(value is not None for row in rows for value in row), max(map(len, rows), default=0)
+
+
+def _text(cell: Any, decimal: str) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    # A format such as 00000 is how a sheet shows the leading zeros of a code.
+    if type(value) is int and set(cell.number_format) == {"0"}:
+        return str(value).zfill(len(cell.number_format))
+    return str(value)

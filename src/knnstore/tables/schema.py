@@ -1,0 +1,64 @@
+"""The columns that a store was made from, which it remembers so that later files are read the same way."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from knnstore.errors import StateError
+
+if TYPE_CHECKING:
+    from knnstore import Store
+
+SCHEMA_ATTRIBUTE = "table"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column and the coordinates that it becomes."""
+
+    name: str
+    kind: Literal["number", "category", "vector"]
+    width: int = 1
+    # What an empty cell of a number column becomes.
+    fill: float | None = None
+    # One coordinate each; "" stands for an empty cell.
+    categories: list[str] = field(default_factory=list)
+
+    def coordinate_names(self) -> list[str]:
+        if self.kind == "category":
+            return [f"{self.name}={category or '(empty)'}" for category in self.categories]
+        return [self.name] if self.kind == "number" else [f"{self.name}[{index}]" for index in range(self.width)]
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: list[Feature]
+    # Every column of the first table, in order: a file without a header is matched to these by position.
+    columns: list[str]
+    has_header: bool = True
+    id: str | None = None
+    target: str | None = None
+    task: str | None = None
+    # Whether each metadata column is kept as text, or read as numbers and truth values.
+    metadata: dict[str, Literal["text", "typed"]] = field(default_factory=dict)
+
+    @property
+    def dim(self) -> int:
+        return sum(feature.width for feature in self.features)
+
+    def coordinate_names(self) -> list[str]:
+        return [name for feature in self.features for name in feature.coordinate_names()]
+
+    def as_attribute(self) -> dict[str, Any]:
+        return {"version": _VERSION, **asdict(self)}
+
+
+def schema_of(store: "Store") -> Schema | None:
+    """The columns that a store remembers, or None if it was not made from a table."""
+    stored = store.attributes.get(SCHEMA_ATTRIBUTE)
+    if stored is None:
+        return None
+    if not isinstance(stored, dict) or stored.get("version") != _VERSION:
+        raise StateError(f"the attribute {SCHEMA_ATTRIBUTE!r} of {store.path} was not written by this knnstore version")
+    fields = {name: value for name, value in stored.items() if name != "version"}
+    return Schema(**{**fields, "features": [Feature(**feature) for feature in stored["features"]]})

@@ -1,0 +1,146 @@
+"""What every reader gives: named columns that can be streamed, more than once, in chunks."""
+
+import difflib
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from knnstore.errors import InputError
+
+# A numeric array (2-D for a column of vectors), or any sequence of Python values.
+Cells = Any
+
+CHUNK_BYTES = 1 << 24
+MAX_COLUMNS = 100_000
+VECTOR = "vector"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file. Whatever is left out is worked out from the file."""
+
+    format: str | None = None
+    encoding: str = "utf-8-sig"
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip: int | None = None
+    skip_footer: int | None = None
+    sheet: str | None = None
+    dataset: str | None = None
+    missing: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows: the cells of each column by position, and each row's line or row number."""
+
+    columns: dict[int, Cells]
+    places: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+class Table(ABC):
+    """A source of rows. Columns without a name are called by their number, from 1."""
+
+    unit = "row"
+    has_header = True
+    # Whether numbers arrive as text, so that the type of a column has to be told from its spelling.
+    is_text = False
+    decimal: str | None = "."
+    missing: Sequence[str] = ()
+    row_count: int | None = None
+    # What the format itself says, if anything.
+    id_column: str | None = None
+    target_column: str | None = None
+    metric: str | None = None
+
+    def __init__(self, label: str, names: Sequence[str]) -> None:
+        self.label = label
+        self.names = list(names)
+        self.notes: list[str] = []
+        if len(names) > MAX_COLUMNS:
+            raise InputError(f"{label} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}")
+        self._positions = {name: position for position, name in enumerate(names)}
+        if len(self._positions) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise InputError(f"{label} has two columns named {repeated!r}; rename one")
+
+    @abstractmethod
+    def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
+        """Every row from the start, with at least the columns at `positions`. No chunk is empty."""
+
+    @cached_property
+    def head(self) -> Chunk:
+        """The first chunk, with every column."""
+        for chunk in self.chunks(range(len(self.names))):
+            return chunk
+        raise InputError(f"{self.label} has no rows of data")
+
+    @cached_property
+    def _loose_positions(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            found.setdefault(name_key(name), []).append(position)
+        return found
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, overlooking case, spaces and punctuation if that leaves no doubt."""
+        if name in self._positions:
+            return self._positions[name]
+        matches = self._loose_positions.get(name_key(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def select(self, wanted: Sequence[str | int]) -> list[int]:
+        """The positions of columns given by name, by number from 1, or as a range of numbers such as 3-7."""
+        return list(dict.fromkeys(position for item in wanted for position in self._select(str(item))))
+
+    def _select(self, item: str) -> Sequence[int]:
+        first, _, last = item.partition("-")
+        is_numbers = first.isdecimal() and (last.isdecimal() or first == item) and len(item) < 20
+        if (item in self._positions or not is_numbers) and (position := self.find(item)) is not None:
+            return [position]
+        if is_numbers and 1 <= int(first) <= int(last or first) <= len(self.names):
+            return range(int(first) - 1, int(last or first))
+        if "," in item:
+            return [position for part in item.split(",") for position in self._select(part.strip())]
+        if not self.has_header:
+            hint = f"it has no header, so columns go by number, 1 to {len(self.names)} (if it has one, pass --header)"
+        elif close := difflib.get_close_matches(item, self.names, 1):
+            hint = f"did you mean {close[0]!r}?"
+        else:
+            hint = f"its columns are {listed(self.names)}"
+        raise InputError(f"{self.label} has no column {item!r}; {hint}")
+
+    def place(self, chunk: Chunk, row: int, position: int | None = None) -> str:
+        """Where a row or a cell is, for a message."""
+        column = "" if position is None else f", column {self.names[position]!r}"
+        return f"{self.label}, {self.unit} {chunk.places[row]}{column}"
+
+
+def name_key(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+
+
+def numbered(count: int) -> list[str]:
+    return [str(number) for number in range(1, count + 1)]
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(quoted(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
