@@ -8,7 +8,7 @@ import pytest
 
 from knnstore.errors import InputError
 from knnstore.predict.averages import average
-from knnstore.predict.votes import class_shares, vote
+from knnstore.predict.votes import class_shares, running_votes, vote
 from knnstore.predict.weights import neighbor_weights
 
 
@@ -31,6 +31,14 @@ def test_votes_and_shares_equal_a_tally(k, weighted):
     assert vote(labels, given).tolist() == [totals.most_common(1)[0][0] for totals in tallies]
     expected = [[totals[label] / totals.total() for label in range(5)] for totals in tallies]
     np.testing.assert_allclose(class_shares(labels, given, 5), expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_running_votes_equal_one_vote_for_each_k(weighted):
+    rng = np.random.default_rng(0)
+    labels, weights = rng.integers(4, size=(2, 500, 20))
+    expected = [vote(labels[:, :k], weights[:, :k] if weighted else None) for k in range(1, 21)]
+    np.testing.assert_array_equal(list(running_votes(labels, weights if weighted else None)), expected)
 
 
 def test_voting_among_very_many_classes_takes_little_memory():

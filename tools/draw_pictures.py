@@ -41,14 +41,14 @@ def figures():
     with knnstore.temporary(tables=10, bits=8, seed=0) as store:
         store.add(points)
         yield "hyperplane-buckets", plots.buckets(store, **AXES)
-        yield "neighborhood", plots.neighborhood(store, [1.0, -0.2], tables=(1, 3, 10), **AXES)
+        yield "neighborhood", plots.neighborhood(store, [0.4, 1.5], tables=(1, 3, 10), **AXES)
 
     with knnstore.temporary(metric="cosine", tables=1, bits=8, seed=0) as store:
         store.add(points)
         yield "cosine-buckets", plots.buckets(store, **AXES)
 
     with knnstore.temporary() as store:
-        store.add(three_classes(20_000, spread=0.6)[0])
+        store.add(three_classes(5000, spread=0.6)[0])
         yield "voronoi-buckets", plots.buckets(store, **AXES)
 
 

@@ -29,7 +29,7 @@ def buckets(store: Store, *, table: int = 0, feature_names: Sequence[str] | None
     colors[borders(regions)] = 0.15
     figure, (axes,) = panels(1)
     scene.paint(axes, colors)
-    axes.scatter(*scene.vectors.T, s=scene.dot_size / 2, color="0.25", linewidths=0)
+    scene.draw_points(axes, "0.35")
     family = _counted(index["bits"], "plane") if index["hash"] == "hyperplane" else "voronoi"
     in_use = int(np.count_nonzero(store.buckets().tables == table))
     axes.set_title(f"{family}: {_counted(in_use, 'bucket')} in use")
@@ -72,8 +72,7 @@ def neighborhood(
         colors = np.where(regions[:, :, panel, None], pale(color), 1.0)
         colors[borders(regions[:, :, panel])] = color
         scene.paint(axes, colors)
-        point_colors = np.where(members[:, panel, None], color, 0.7)
-        axes.scatter(*scene.vectors.T, c=point_colors, s=scene.dot_size, linewidths=0)
+        scene.draw_points(axes, np.where(members[:, panel, None], color, 0.7))
         axes.plot(*position, marker="*", markersize=13, color="black", markeredgecolor="white")
         axes.set_title(f"{name}, {_counted(count, 'table')}: {_counted(sizes[panel], 'point')}", fontsize=11)
         axes.label_outer()

@@ -45,7 +45,7 @@ def decision_regions(
             colors[borders(scene.evaluate(lambda queries: store.search(queries, 1).ids[:, 0]))] = 0.6
         colors[borders(regions, 2)] = 0.1
         scene.paint(axes, colors)
-        axes.scatter(*scene.vectors.T, c=point_colors, s=scene.dot_size, edgecolors="white", linewidths=0.3)
+        scene.draw_points(axes, point_colors, outline=0.3)
         axes.set_title(_title(store, k))
     if len(classes) <= _MOST_LEGEND_ENTRIES:
         dots = [Line2D([], [], marker="o", linestyle="", color=color) for color in palette]

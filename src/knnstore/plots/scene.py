@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,6 +67,10 @@ class Scene:
         starts = range(0, len(queries), _QUERIES_AT_ONCE)
         values = np.concatenate([function(queries[start : start + _QUERIES_AT_ONCE]) for start in starts])
         return values.reshape(grid.shape[:-1] + values.shape[1:])
+
+    def draw_points(self, axes: Axes, colors: Any, outline: float = 0) -> None:
+        across, up = self.vectors.T
+        axes.scatter(across, up, s=self.dot_size, c=colors, edgecolors="white", linewidths=outline)
 
     def paint(self, axes: Axes, colors: np.ndarray) -> None:
         """Fill a panel with one RGB colour for each pixel of `evaluate`."""

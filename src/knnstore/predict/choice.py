@@ -1,13 +1,13 @@
 """Choosing k: every candidate is scored from one leave-one-out search."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.predict import averages
-from knnstore.predict.votes import vote
+from knnstore.predict.votes import running_votes, vote
 from knnstore.predict.weights import Weighting, neighbor_weights
 
 
@@ -49,12 +49,23 @@ def score_ks(
     if ks[-1] > distances.shape[1]:
         raise InputError(f"cannot score k = {ks[-1]}: each point has only {distances.shape[1]} others to learn from")
     scores = {}
-    for k in ks:
-        k_weights = neighbor_weights(distances[:, :k], weights)
-        if classifying:
-            scores[k] = float(np.mean(vote(neighbor_targets[:, :k], k_weights) == own_targets))
-        else:
-            errors = averages.average(neighbor_targets[:, :k], k_weights, average) - own_targets
-            scores[k] = float(np.sqrt(np.mean(errors**2)))
+    if classifying:
+        for k, winners in _votes_by_k(ks, neighbor_targets, distances, weights):
+            scores[k] = float(np.mean(winners == own_targets))
+    else:
+        for k in ks:
+            values = averages.average(neighbor_targets[:, :k], neighbor_weights(distances[:, :k], weights), average)
+            scores[k] = float(np.sqrt(np.mean((values - own_targets) ** 2)))
     best = (max if classifying else min)(ks, key=scores.__getitem__)
     return KChoice(best, scores, "accuracy" if classifying else "rmse", len(own_targets))
+
+
+def _votes_by_k(
+    ks: list[int], labels: np.ndarray, distances: np.ndarray, weights: Weighting
+) -> Iterator[tuple[int, np.ndarray]]:
+    if callable(weights):
+        # A function sees all k distances, so it may weigh the same neighbour differently for each k.
+        return ((k, vote(labels[:, :k], neighbor_weights(distances[:, :k], weights))) for k in ks)
+    wanted = set(ks)
+    every_vote = running_votes(labels, neighbor_weights(distances, weights))
+    return ((k, winners) for k, winners in enumerate(every_vote, 1) if k in wanted)

@@ -1,5 +1,7 @@
 """Classification: the neighbours vote."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 
@@ -9,18 +11,24 @@ def vote(labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return labels[np.arange(len(labels)), class_support(labels, weights).argmax(axis=1)]
 
 
+def running_votes(labels: np.ndarray, weights: np.ndarray | None) -> Iterator[np.ndarray]:
+    """`vote` among the nearest 1, 2, ... k neighbours, for about the cost of one vote."""
+    count, k = labels.shape
+    totals, nearest_ranks = np.zeros(count * k), np.full(count * k, k)
+    leading_totals, leading_ranks = np.zeros(count), np.zeros(count, dtype=np.intp)
+    for rank, groups in enumerate(np.ascontiguousarray(_class_groups(labels).T)):
+        # Only the class that gains a vote can take the lead.
+        total = totals[groups] = totals[groups] + (1 if weights is None else weights[:, rank])
+        nearest_rank = nearest_ranks[groups] = np.minimum(nearest_ranks[groups], rank)
+        leads = (total > leading_totals) | ((total == leading_totals) & (nearest_rank < leading_ranks))
+        leading_totals, leading_ranks = np.maximum(total, leading_totals), np.where(leads, nearest_rank, leading_ranks)
+        yield labels[np.arange(count), leading_ranks]
+
+
 def class_support(labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """For each neighbour (n, k), the total weight of its class. The cost does not depend on the number of classes."""
-    count, k = labels.shape
-    by_label = (labels.argsort(axis=1) + np.arange(0, count * k, k)[:, None]).ravel()
-    sorted_labels = labels.ravel()[by_label]
-    starts_group = np.empty(count * k, dtype=bool)
-    np.not_equal(sorted_labels[1:], sorted_labels[:-1], out=starts_group[1:])
-    starts_group[::k] = True
-    groups = np.empty(count * k, dtype=np.intp)
-    groups[by_label] = starts_group.cumsum()
-    totals = np.bincount(groups, None if weights is None else weights.ravel())
-    return totals[groups].reshape(count, k)
+    groups = _class_groups(labels)
+    return np.bincount(groups.ravel(), None if weights is None else weights.ravel())[groups]
 
 
 def class_shares(class_index: np.ndarray, weights: np.ndarray | None, class_count: int) -> np.ndarray:
@@ -30,3 +38,16 @@ def class_shares(class_index: np.ndarray, weights: np.ndarray | None, class_coun
     totals = np.bincount(cells.ravel(), None if weights is None else weights.ravel(), minlength=count * class_count)
     totals = totals.reshape(count, class_count)
     return totals / totals.sum(axis=1, keepdims=True)
+
+
+def _class_groups(labels: np.ndarray) -> np.ndarray:
+    """Numbers (n, k), below n * k, that are equal just for neighbours of the same query with the same label."""
+    count, k = labels.shape
+    by_label = (labels.argsort(axis=1) + np.arange(0, count * k, k)[:, None]).ravel()
+    sorted_labels = labels.ravel()[by_label]
+    starts_group = np.empty(count * k, dtype=bool)
+    np.not_equal(sorted_labels[1:], sorted_labels[:-1], out=starts_group[1:])
+    starts_group[::k] = True
+    groups = np.empty(count * k, dtype=np.intp)
+    groups[by_label] = starts_group.cumsum() - 1
+    return groups.reshape(count, k)

@@ -122,7 +122,7 @@ class StoreEstimator(BaseEstimator):
         self._check_parameters()
         self._check_metric()
         self.n_features_in_ = self.store_.dim
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if self._backing.feature_names is not None:
             self.feature_names_in_ = np.array(self._backing.feature_names, dtype=object)
         self._adopt_targets()
@@ -134,7 +134,7 @@ class StoreEstimator(BaseEstimator):
     def _nearest(self, X: Any, n_neighbors: int | None = None, include: tuple[str, ...] = ()) -> Neighbors:
         store = self.store_
         k = parameters.neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors)
-        queries = None if X is None else self._validated(X, reset=False)
+        queries = None if X is None else self._queries(X)
         if k > len(store) - (X is None):
             raise InputError(
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, "
@@ -152,6 +152,11 @@ class StoreEstimator(BaseEstimator):
         row_starts = np.concatenate([[0], row_lengths.cumsum()])
         graph = sparse.csr_matrix((values, ids, row_starts), shape=(len(row_lengths), width))
         return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
+
+    def _queries(self, X: Any) -> np.ndarray:
+        # scikit-learn's validation takes longer than a search, and has nothing to do for a plain matrix that fits.
+        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
+        return X if is_plain and not hasattr(self, "feature_names_in_") else self._validated(X, reset=False)
 
     def _validated(self, *data: Any, **options: Any) -> Any:
         if any(map(sparse.issparse, data)):

@@ -1,16 +1,15 @@
 """The estimators that return neighbours and take no targets."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from knnstore import Neighbors
 from knnstore.errors import InputError
 from knnstore.inputs import checked_radius
 from knnstore.sklearn import parameters
 from knnstore.sklearn.base import StoreEstimator, StorePath
-
-_POINTS_AT_ONCE = 4096
 
 
 class NearestNeighbors(StoreEstimator):
@@ -51,13 +50,17 @@ class NearestNeighbors(StoreEstimator):
         if sort_results and not return_distance:
             raise InputError("return_distance must be True if sort_results is True")
         store, radius = self.store_, self.radius if radius is None else radius
+
+        def within(queries: np.ndarray) -> list[Neighbors]:
+            return cast(list[Neighbors], store.within(queries, radius))
+
         if X is not None:
-            rows = [(found.distances, found.ids) for found in store.within(self._validated(X, reset=False), radius)]
+            rows = [(found.distances, found.ids) for found in within(self._queries(X))]
         else:
             rows = [
                 (found.distances[found.ids != own_id], found.ids[found.ids != own_id])
-                for batch in store.batches(_POINTS_AT_ONCE)
-                for own_id, found in zip(batch.ids, store.within(batch.vectors, radius), strict=True)
+                for batch in store.batches()
+                for own_id, found in zip(batch.ids, within(batch.vectors), strict=True)
             ]
         distances, ids = (np.fromiter((row[part] for row in rows), object, len(rows)) for part in (0, 1))
         return (distances, ids) if return_distance else ids
