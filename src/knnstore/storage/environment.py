@@ -111,6 +111,13 @@ class Environment:
         """
         self._retrying(lambda: Change(self, write=True, commits=False).close())
 
+    def settle_if_behind(self) -> None:
+        """For a reader, which should not otherwise wait for the write mutex."""
+        with self.snapshot() as snapshot:
+            is_behind = snapshot.id < self.handle.info()["last_txnid"]
+        if is_behind and not self.unregistered:
+            self.settle()
+
     def sync(self) -> None:
         self.handle.sync(True)
 

@@ -66,6 +66,7 @@ class Folder:
         with disk.reported(self.path):
             if not holds_store(self.path):
                 raise StoreNotFoundError(f'there is no store at {self.path}; mode "a" creates one')
+            self.generation().environment.settle_if_behind()
             generation = self.generation()
             if self.writable:
                 if generation.environment.unregistered:

@@ -1,0 +1,115 @@
+"""Flip a bit or cut a file short, and see that no answer changes unless `verify` or `open` says so."""
+
+import os
+import signal
+import traceback
+import warnings
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import knnstore
+from tools.stress import workload
+from tools.stress.workload import FAMILIES, require
+
+TRUNCATION_SHARE = 0.15
+OUTCOMES = ("harmless", "refused at open", "reported", "reported, and mended by rebuild")
+FIRST_OUTCOME_CODE = 10
+MOST_SECONDS = 60
+
+
+def run(folder: Path, trials: int, seed: int) -> Counter:
+    rng, tally, expected, failures = np.random.default_rng(seed), Counter(), {}, []
+    for family in FAMILIES:
+        workload.create(folder / family, family)
+        with knnstore.open(folder / family, threads=1) as store:
+            expected[family] = [question() for question in _questions(store)]
+    for trial in range(trials):
+        family = FAMILIES[trial % len(FAMILIES)]
+        path = workload.fresh_copy(folder / family, folder / "scratch")
+        files = sorted(file for file in path.rglob("*.*") if file.stat().st_size)
+        # The two LMDB files have by far the most ways to go wrong.
+        weights = np.array([4.0 if file.name == "data.mdb" else 0.3 if file.suffix != ".bin" else 1 for file in files])
+        file = files[rng.choice(len(files), p=weights / weights.sum())]
+        harm = _harm(file, rng)
+        code = workload.wait(workload.fork(partial(_exit_with_outcome, path, file, expected[family])))
+        if code < FIRST_OUTCOME_CODE:
+            failures.append(f"trial {trial}: {family} {file.relative_to(path)} {harm}: ended with {code}")
+        else:
+            tally[OUTCOMES[code - FIRST_OUTCOME_CODE]] += 1
+    require(not failures, "\n".join([*failures, str(tally)]))
+    return tally
+
+
+def _harm(file: Path, rng: np.random.Generator) -> str:
+    data = np.fromfile(file, np.uint8)
+    if rng.random() < TRUNCATION_SHARE:
+        length = int(rng.integers(len(data))) * (rng.random() < 0.9)
+        os.truncate(file, length)
+        return f"cut to {length} bytes"
+    # Most zeros are unused space, so aim near a byte that is in use. In LMDB, often aim at a page's header.
+    position = min(int(rng.choice(np.flatnonzero(data)) + rng.integers(8)), len(data) - 1)
+    if file.name == "data.mdb" and rng.random() < 0.3:
+        position = position // 4096 * 4096 + int(rng.integers(160 if position < 8192 else 32))
+    bit = int(rng.integers(8))
+    data[position] ^= 1 << bit
+    data.tofile(file)
+    return f"bit {bit} of byte {position}"
+
+
+def _questions(store: knnstore.Store) -> list:
+    queries = workload.vectors(range(0, workload.ROWS, 20), 1)
+
+    def plain(result) -> list:
+        return [part.tobytes() if getattr(part, "dtype", object) != np.dtype(object) else repr(part) for part in result]
+
+    def everything() -> list:
+        return [
+            (points.ids.tolist(), points.targets.tolist(), points.vectors.tobytes(), points.metadata)
+            for points in store.batches()
+        ]
+
+    return [
+        everything,
+        lambda: (len(store), store.attributes),
+        lambda: store.get(workload.names(range(20, workload.ROWS, 3))).vectors.tobytes(),
+        lambda: plain(store.search(queries)),
+        lambda: plain(store.search(queries[0], include=("targets", "metadata"))),
+        lambda: plain(store.search(queries, recall=1)),
+        lambda: plain(store.search(queries[:20], where={"group": 2, "version": 0})),
+        lambda: plain(store.within(queries[0], 0.8)),
+        lambda: store.classify(queries[:20]).tolist(),
+        lambda: store.candidates(queries[0]).tolist(),
+        lambda: plain(store.buckets()),
+    ]
+
+
+def _exit_with_outcome(path: Path, file: Path, expected: list) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(MOST_SECONDS)
+    warnings.simplefilter("ignore", knnstore.IndexWarning)
+    os._exit(FIRST_OUTCOME_CODE + OUTCOMES.index(_outcome(path, file, expected)))
+
+
+def _outcome(path: Path, file: Path, expected: list) -> str:
+    try:
+        store = knnstore.open(path, "r+", threads=1)
+    except knnstore.StorageError:
+        require("index" not in file.parent.name, f"a damaged index keeps the store shut\n{traceback.format_exc()}")
+        return "refused at open"
+    answers = []
+    for question in _questions(store):
+        try:
+            answers.append(question())
+        except knnstore.Error as error:
+            answers.append(error)
+    if store.verify().ok:
+        require(answers == expected, "an answer changed, and verify found nothing")
+        return "harmless"
+    if "index" not in file.parent.name:
+        return "reported"
+    store.rebuild()
+    require(store.verify().ok and _questions(store)[0]() == expected[0], "rebuild did not mend the index")
+    return "reported, and mended by rebuild"
