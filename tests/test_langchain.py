@@ -1,0 +1,151 @@
+"""The LangChain adapter: LangChain's own standard suite, then what it leaves untested."""
+
+import numpy as np
+import pytest
+from langchain_core.documents import Document
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.indexing import InMemoryRecordManager, index
+from langchain_core.vectorstores import InMemoryVectorStore
+from langchain_tests.integration_tests import VectorStoreIntegrationTests
+
+import knnstore
+from examples import note_search
+from knnstore.langchain import TEXT_FIELD, KnnVectorStore
+
+EMBEDDING = DeterministicFakeEmbedding(size=8)
+DOCUMENTS = [Document(f"text {i}", id=f"d{i}", metadata={"page": i, "tags": ["odd"] * (i % 2)}) for i in range(60)]
+
+
+class TestStandardSuite(VectorStoreIntegrationTests):
+    @pytest.fixture
+    def vectorstore(self, tmp_path):
+        with KnnVectorStore(tmp_path / "store", self.get_embeddings()) as store:
+            yield store
+
+
+@pytest.fixture
+def store(tmp_path):
+    with KnnVectorStore.from_documents(DOCUMENTS, EMBEDDING, path=tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    return InMemoryVectorStore.from_documents(DOCUMENTS, EMBEDDING)
+
+
+def test_scores_match_langchains_own_store(store, oracle):
+    documents, similarities = zip(*oracle.similarity_search_with_score("query", 60), strict=True)
+    found, distances = zip(*store.similarity_search_with_score("query", 60), strict=True)
+    assert found == documents
+    assert distances == pytest.approx(1 - np.array(similarities), abs=1e-6)
+    relevances = [score for _, score in store.similarity_search_with_relevance_scores("query", 60)]
+    assert relevances == pytest.approx(np.maximum(similarities, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("lambda_mult", [0, 0.3, 0.5, 1])
+def test_marginal_relevance_matches_langchains_own_store(store, oracle, lambda_mult):
+    for query in "abcde":
+        expected = oracle.max_marginal_relevance_search(query, 6, 25, lambda_mult)
+        assert store.max_marginal_relevance_search(query, 6, 25, lambda_mult) == expected
+
+
+def test_marginal_relevance_with_few_candidates(store):
+    assert len(store.max_marginal_relevance_search("query", k=30, fetch_k=20)) == 30
+    assert len(store.max_marginal_relevance_search("query", filter={"page": {"$lt": 2}})) == 2
+    assert store.max_marginal_relevance_search("query", filter={"page": -1}) == []
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "sqeuclidean", "manhattan", "dot"])
+def test_relevance_falls_from_one_towards_zero(tmp_path, metric):
+    with KnnVectorStore.from_documents(DOCUMENTS, EMBEDDING, path=tmp_path / "store", metric=metric) as store:
+        scores = [score for _, score in store.similarity_search_with_relevance_scores("text 3", 60)]
+    assert scores == sorted(scores, reverse=True)
+    assert scores[0] == pytest.approx(1)
+    assert 0 <= scores[-1] < 0.5
+
+
+def test_a_relevance_function_can_be_given(store):
+    with KnnVectorStore(store.store.path, EMBEDDING, relevance_score_fn=lambda distance: 0.25) as other:
+        assert other.similarity_search_with_relevance_scores("text 3", 1) == [(DOCUMENTS[3], 0.25)]
+
+
+def test_retrievers_pass_filters_and_thresholds(store, oracle):
+    where = {"tags": "odd", "page": {"$gte": 30}}
+    expected = oracle.similarity_search("query", 5, filter=lambda hit: hit in DOCUMENTS[31::2])
+    assert store.as_retriever(search_kwargs={"k": 5, "filter": where, "recall": 1}).invoke("query") == expected
+    assert len(store.as_retriever(search_type="mmr", search_kwargs={"filter": {}}).invoke("query")) == 4
+    strict = store.as_retriever(search_type="similarity_score_threshold", search_kwargs={"score_threshold": 0.999})
+    assert strict.invoke("text 7") == [DOCUMENTS[7]]
+
+
+def test_reopening_needs_no_settings(tmp_path):
+    KnnVectorStore.from_documents(DOCUMENTS, EMBEDDING, path=tmp_path / "store", metric="euclidean").close()
+    for mode in ("a", "r"):
+        with KnnVectorStore(tmp_path / "store", EMBEDDING, mode=mode) as store:
+            assert (store.store.metric, store.store.dtype) == ("euclidean", np.float32)
+            assert store.similarity_search("text 9", 1) == [DOCUMENTS[9]]
+    with pytest.raises(knnstore.Error):
+        KnnVectorStore(tmp_path / "absent", EMBEDDING, mode="r")
+    assert not (tmp_path / "absent").exists()
+
+
+def test_get_by_ids_skips_unknown_and_repeated_ids(store):
+    assert store.get_by_ids(["d5", "none", "d1", "d5"]) == [DOCUMENTS[5], DOCUMENTS[1]]
+
+
+def test_delete_by_filter(store):
+    store.delete(filter={"page": {"$gte": 2}})
+    assert {document.id for document in store.similarity_search("query", 10)} == {"d0", "d1"}
+
+
+def test_changing_a_result_changes_nothing_stored(store):
+    store.similarity_search("text 1", 1)[0].metadata["tags"].append("spoiled")
+    assert store.similarity_search("text 1", 1) == [DOCUMENTS[1]]
+
+
+def test_the_indexing_api_replaces_changed_documents(tmp_path):
+    records = InMemoryRecordManager("notes")
+    with KnnVectorStore(tmp_path / "store", EMBEDDING) as store:
+        for texts in (["old", "kept"], ["kept", "new"]):
+            index([Document(text) for text in texts], records, store, cleanup="full", key_encoder="sha256")
+        assert {document.page_content for document in store.similarity_search("query", 10)} == {"kept", "new"}
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda store: store.add_texts("one text"), "not one string"),
+        (lambda store: store.add_texts(["a", "b"], ids=["x"]), "2 texts, but 1 IDs"),
+        (lambda store: store.add_texts(["a"], ids=[1]), "must be strings"),
+        (lambda store: store.add_texts(["a", None]), "must be a string"),
+        (lambda store: store.add_texts(["a", "b"], ids=["x", "x"]), "'x'"),
+        (lambda store: store.add_texts(["a"], [{TEXT_FIELD: "b"}]), "reserved"),
+        (lambda store: store.add_texts(["a", "b"], [{}, {"when": object()}]), "row 1"),
+        (lambda store: store.delete(), "filter|where"),
+        (lambda store: store.delete(filter={}), "empty"),
+        (lambda store: store.max_marginal_relevance_search("a", lambda_mult=2), "lambda_mult"),
+        (lambda store: store.similarity_search_by_vector([1.0, 2.0]), "dimensions"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(store, call, cause):
+    with pytest.raises(knnstore.Error, match=cause):
+        call(store)
+    assert len(store.store) == len(DOCUMENTS)
+
+
+def test_the_note_search_example_follows_its_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(note_search, "load_model", lambda: EMBEDDING)
+    monkeypatch.chdir(tmp_path)
+    note = tmp_path / "notes" / "note.md"
+    note.parent.mkdir()
+    for text in ("first\n\nsecond\n", "first\r\n\r\nthird\r\n", "first\n\nthird"):
+        note.write_bytes(text.encode())
+        note_search.main(["notes.knn", "sync", "notes"])
+    note_search.main(["notes.knn", "ask", "third", "-k", "1"])
+    assert capsys.readouterr().out.splitlines() == [
+        "2 paragraphs added, 0 removed, 2 in all",
+        "1 paragraphs added, 1 removed, 2 in all",
+        "0 paragraphs added, 0 removed, 2 in all",
+        "1.00  note.md: third",
+    ]
