@@ -1,0 +1,203 @@
+"""The ShardedStore: plans appends, sends queries to every shard and merges the answers."""
+
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from distributed import Client, get_client
+
+import knnstore
+from knnstore import prediction
+from knnstore.dask import appending, tasks
+from knnstore.dask.manifest import Manifest, Shard, writer_lock
+from knnstore.dask.placement import Placement
+from knnstore.dask.sources import Paths, array_pieces, parquet_pieces
+from knnstore.errors import InputError, StateError, StoreExistsError
+from knnstore.inputs import as_queries, checked_k
+from knnstore.metrics import DEFAULT_METRIC
+from knnstore.predict import averages, votes
+from knnstore.predict.weights import Weighting, neighbor_weights
+from knnstore.settings import checked_count, checked_path, checked_timeout
+
+# Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
+_QUERY_BATCH_BYTES = 8 << 20
+MAX_SHARDS = 10_000
+
+
+class ShardedStore:
+    """The sharded store that the manifest file at `path` describes. `create` makes a new one.
+
+    A point's ID is its row number, counted over all appends. `client` defaults to the current Dask client.
+    `timeout` bounds, in seconds, the wait for a shard's host to have a worker, and for another writer.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], client: Client | None = None, *, timeout: float | None = 60
+    ) -> None:
+        self.path = Path(checked_path(path))
+        self._folder = Manifest.read(self.path).folder
+        self._client = _or_current(client)
+        self._timeout = checked_timeout(timeout)
+        self._placement = Placement(self._client, self._timeout)
+
+    @classmethod
+    def create(
+        cls,
+        path: str | os.PathLike[str],
+        client: Client | None = None,
+        *,
+        shards: int | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        timeout: float | None = 60,
+        **settings: Any,
+    ) -> Self:
+        """Write the manifest of an empty store, by default with a shard for each worker.
+
+        Each host keeps its shards under `folder` on its own disk; `~` is the worker's home. The default is the
+        manifest's path with ".shards" added. `settings` are those of `knnstore.open`.
+        """
+        path = Path(checked_path(path))
+        client, timeout = _or_current(client), checked_timeout(timeout)
+        if shards is None:
+            shards = Placement(client, timeout).workers_per_host().total()
+        folder = f"{path}.shards" if folder is None else os.fspath(folder)
+        manifest = Manifest(
+            # The random name keeps stores that share a folder apart.
+            folder=os.path.join(folder if folder.startswith("~") else os.path.abspath(folder), uuid.uuid4().hex),
+            settings=_shard_settings(settings),
+            shards=[Shard() for _ in range(checked_count(shards, "shards", MAX_SHARDS))],
+        )
+        with writer_lock(path, timeout):
+            if path.exists():
+                raise StoreExistsError(f"{path} already exists")
+            manifest.write(path)
+        return cls(path, client, timeout=timeout)
+
+    def __len__(self) -> int:
+        return Manifest.read(self.path).count
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Have the workers close the shards. A later call opens them again."""
+        if self._client.status == "running":
+            self._client.run(tasks.release, self._folder, on_error="ignore")
+
+    def info(self) -> dict[str, Any]:
+        """The count, the settings, and each shard's folder, host and rows, from the manifest alone."""
+        manifest = Manifest.read(self.path)
+        return {"count": manifest.count, "settings": manifest.settings, "shards": list(map(vars, manifest.shards))}
+
+    def add(self, X: Any, *, targets: Any = None) -> range:
+        """Append a Dask or NumPy array (n, dim) with targets (n,) or (n, width), all or nothing. Returns the IDs."""
+        return self._append(partial(array_pieces, X, targets))
+
+    def add_parquet(
+        self, paths: Paths, vectors: str | Sequence[str], *, target: str | None = None, metadata: Sequence[str] = ()
+    ) -> range:
+        """Append a Parquet file, a folder or a list of files, all or nothing. Returns the IDs.
+
+        `vectors` names a column of lists, or several columns of numbers. The workers must see the same paths.
+        """
+        return self._append(partial(parquet_pieces, paths, vectors, target, metadata))
+
+    def search(self, Q: Any, k: int = 10, **options: Any) -> knnstore.Neighbors:
+        """As `Store.search`: arrays of shape (k,) for a vector and (n, k) for a matrix, over all the shards."""
+        manifest = Manifest.read(self.path)
+        if not manifest.count:
+            with knnstore.temporary(**manifest.settings) as empty:
+                return empty.search(Q, k, **options)
+        fields, was_vector = self._nearest(manifest, Q, k, options)
+        return _as_neighbors({name: values[0] for name, values in fields.items()} if was_vector else fields)
+
+    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any) -> Any:
+        """As `Store.classify`: the label that the k nearest of all shards vote for. One label, or shape (n,)."""
+        labels, shares, was_vector = self._voters("classify", Q, k, weights, options)
+        classes, codes = np.unique(labels, return_inverse=True)
+        winners = classes[votes.vote(codes.reshape(labels.shape), shares)]
+        return winners[0] if was_vector else winners
+
+    def regress(
+        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", average: str = "mean", **options: Any
+    ) -> Any:
+        """As `Store.regress`: the mean or median target of the k nearest of all shards, shape (n,) or (n, width)."""
+        targets, shares, was_vector = self._voters("regress", Q, k, weights, options)
+        values = averages.average(targets, shares, average)
+        return values[0] if was_vector else values
+
+    def _voters(
+        self, task: str, Q: Any, k: int, weights: Weighting, options: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray | None, bool]:
+        manifest = Manifest.read(self.path)
+        metric = manifest.settings.get("metric", DEFAULT_METRIC)
+        prediction.check_targets(task, weights, metric, manifest.count, manifest.targets)
+        fields, was_vector = self._nearest(manifest, Q, k, options | {"include": ("targets",)})
+        if not fields["ids"].shape[1]:
+            raise StateError(f"cannot {task}: no point matches the filter")
+        return fields["targets"], neighbor_weights(fields["distances"], weights), was_vector
+
+    def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[tasks.Fields, bool]:
+        queries, was_vector = as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
+        k, shards = checked_k(k), manifest.filled_shards
+        self._placement.locate(shards)
+        batches = []
+        for batch in np.array_split(queries, 1 + queries.nbytes // _QUERY_BATCH_BYTES):
+            query = tasks.Query(batch, k, manifest.count, options)
+            batches.append(_nearest_of(self._placement.run([(shard, query.search) for shard in shards]), k))
+        fields = _joined(batches, axis=0)
+        if "targets" in fields and manifest.targets == "int":
+            # A failed append of fractions may have widened a shard's integers.
+            fields["targets"] = fields["targets"].astype(np.int64)
+        return fields, was_vector
+
+    def _append(self, cut: Callable[[int], list[Any]]) -> range:
+        with writer_lock(self.path, self._timeout):
+            manifest = Manifest.read(self.path)
+            return appending.append(self.path, manifest, cut(len(manifest.shards)), self._placement)
+
+
+def _or_current(client: Client | None) -> Client:
+    try:
+        return get_client() if client is None else client
+    except ValueError:
+        raise StateError("there is no Dask client; make one with distributed.Client first") from None
+
+
+def _shard_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The settings as JSON values, once a store has accepted them."""
+    knnstore.temporary(**given).close()
+    settings = {
+        name: np.dtype(value).name if name == "dtype" else np.asarray(value).tolist()
+        for name, value in given.items()
+        if value is not None
+    }
+    if settings.get("standardize") is True:
+        raise InputError("each shard would find a scale of its own; pass standardize=X.std(axis=0) instead of True")
+    if "threads" in settings:
+        raise InputError("a shard uses as many threads as its Dask worker has; set them there")
+    return settings
+
+
+def _joined(parts: list[tasks.Fields], axis: int) -> tasks.Fields:
+    return {name: np.concatenate([part[name] for part in parts], axis=axis) for name in parts[0]}
+
+
+def _nearest_of(answers: list[tasks.Fields], k: int) -> tasks.Fields:
+    """The k nearest over all shards. IDs follow insertion order, so ties fall as in a single store."""
+    fields = _joined(answers, axis=1)
+    return tasks.take(fields, np.lexsort((fields["ids"], fields["distances"]))[:, :k])
+
+
+def _as_neighbors(fields: tasks.Fields) -> knnstore.Neighbors:
+    metadata = fields["metadata"].tolist() if "metadata" in fields else None
+    return knnstore.Neighbors(
+        fields["ids"], fields["distances"], fields.get("targets"), metadata, fields.get("vectors")
+    )
