@@ -63,6 +63,13 @@ def test_labels_of_another_kind_are_refused(classifier, arguments):
     assert classifier.n_samples_fit_ == 120
 
 
+def test_partial_fit_does_not_forget_when_the_path_changes(classifier, tmp_path):
+    classifier.fit(POINTS, LABELS).set_params(path=tmp_path / "other")
+    with pytest.raises(knnstore.Error, match="fit again"):
+        classifier.partial_fit(POINTS, LABELS)
+    assert classifier.predict(QUERIES).tolist() == EXPECTED
+
+
 def test_a_failed_first_fit_leaves_the_path_free(path):
     estimator = NearestNeighbors(path=path)
     with pytest.raises(knnstore.Error, match="NaN"):
@@ -120,6 +127,7 @@ def test_fit_never_replaces_a_store_that_it_did_not_make(path):
         KNeighborsClassifier.from_store(path),
         KNeighborsClassifier(path=path).partial_fit(POINTS[60:], LABELS[60:]),
         copy.deepcopy(original),
+        copy.copy(original),
     ]
     for stranger in strangers:
         with pytest.raises(FileExistsError, match="partial_fit"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -50,11 +51,13 @@ class StoreEstimator(BaseEstimator):
         """Add X (n, features) to what was learned, or to the store that is already at `path`."""
         with self._unchanged_on_error():
             folder = self._folder()
-            if not self.__sklearn_is_fitted__() or self._backing.path != folder:
+            if not self.__sklearn_is_fitted__():
                 if folder is None or not holds_something(folder):
                     self._start(X, y)
                     return self
                 self._attach(adopt_metric=False)
+            elif self._backing.path != folder:
+                raise StateError(f"path is now {folder}, but what was learned is at {self.store_.path}; fit again")
             self._check_parameters()
             self._check_metric()
             self._backing.extend(self._lesson(X, y, reset=self.store_.dim is None))
@@ -92,6 +95,10 @@ class StoreEstimator(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         # Clones are fitted side by side, as in a grid search, so each needs a store of its own.
         return super().__sklearn_clone__().set_params(path=None)
+
+    def __copy__(self) -> Self:
+        # Two estimators on one backing would extend and replace each other's store.
+        return deepcopy(self)
 
     def _checked_data(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray | None]:
         return self._validated(X, reset=reset), None
