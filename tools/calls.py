@@ -104,7 +104,7 @@ def commands(data: datasets.DataSet, scratch: Path) -> list[list[str]]:
         ["buckets"],
         ["recall"],
         ["verify"],
-        ["plot", str(scratch / "plot.png")],
+        ["plot", str(scratch / "plot.png"), "--kind", "buckets"],
         ["report", str(scratch / "report.html")],
         ["export", str(scratch / "export.parquet")],
         ["backup", str(scratch / "backup")],

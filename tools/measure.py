@@ -92,10 +92,10 @@ def cores(count: int = 1) -> Iterator[None]:
         _pin_threads(before)
 
 
-def machine_cpu_seconds() -> float:
-    """Processor time that all processes together have used since boot."""
-    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+def others_cpu_seconds() -> float:
+    """Processor time that other processes have used since boot. The kernel's is left out: it may be writing for us."""
+    user, nice = map(int, Path("/proc/stat").read_text().split()[1:3])
+    return (user + nice) / os.sysconf("SC_CLK_TCK") - os.times().user
 
 
 def _proc_field(file: str, name: str) -> str:

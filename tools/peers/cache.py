@@ -13,8 +13,8 @@ from tools.peers.ours import Knnstore
 from tools.peers.system import System
 from tools.peers.tuning import Setting, best_setting
 
-# Other processes may use this share of the machine during a build before its time is marked as disturbed.
-QUIET_SHARE = 0.05
+# A build's time is marked as disturbed if other processes used more than this share of its own processor time.
+QUIET_SHARE = 0.08
 
 
 class Entry:
@@ -40,10 +40,10 @@ class Entry:
         files.mkdir(parents=True)
         system = self.system_type(self.data, files)
         system.warm_up()
-        own, everyone = time.process_time(), measure.machine_cpu_seconds()
+        own, others = time.process_time(), measure.others_cpu_seconds()
         elapsed = measure.seconds(system.build)
-        own, everyone = time.process_time() - own, measure.machine_cpu_seconds() - everyone
-        disturbed = everyone - own > QUIET_SHARE * everyone + 0.1
+        own, others = time.process_time() - own, measure.others_cpu_seconds() - others
+        disturbed = others > QUIET_SHARE * own + 0.2
         self.notes["build"] = {"seconds": elapsed, "cpu_seconds": own, "disturbed": disturbed}
         if keep:
             system.save()

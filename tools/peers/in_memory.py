@@ -56,7 +56,7 @@ class LoRANN(System):
         return ladder(1, self.cells // 2)
 
     def variants(self, k):
-        return [k * factor for factor in (2, 4, 8, 16, 32, 64, 128, 256)]
+        return [k * factor for factor in (2, 4, 8, 16, 32, 64, 128, 256, 512)]
 
     def calls(self, k, effort, variant):
         search = self.index.search
