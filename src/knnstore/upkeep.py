@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from knnstore import index, inputs
-from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError, StorageError
+from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError
 from knnstore.settings import awaits_scale, restandardized
 from knnstore.storage import Folder, Generation, Reading, Settings, marker
 from knnstore.storage.disk import folder_bytes
@@ -28,10 +28,11 @@ def keep_up(folder: Folder, threads: int | None) -> None:
                 return
         with folder.upkeep(wait=False) as generation, _first_batch_held_off(folder, generation, wait=False):
             index.keep_up(generation, threads)
-    except (LockTimeoutError, StateError):
+    except (LockTimeoutError, StateError):  # someone else is at it, or the store was closed
         return
-    except (StorageError, MemoryError) as error:
-        warnings.warn(f"the write is committed, but the index was not updated: {error}", IndexWarning, stacklevel=4)
+    except Exception as error:
+        # Raising would tell the caller that the write had failed.
+        warnings.warn(f"the write is committed, but the index was not updated: {error!r}", IndexWarning, stacklevel=4)
 
 
 def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import weakref
 from contextlib import suppress
 
 from knnstore.errors import DamagedError
@@ -20,8 +21,6 @@ def _spare_bytes(length: int, last_write: int) -> int:
 
 
 class ArrayFile:
-    descriptor = -1
-
     def __init__(self, path: str, writable: bool, create: bool = False) -> None:
         self.path = path
         flags = (os.O_RDWR if writable else os.O_RDONLY) | (os.O_CREAT if create else 0) | disk.BINARY
@@ -29,11 +28,13 @@ class ArrayFile:
             self.descriptor = os.open(path, flags, 0o666)
         except FileNotFoundError:
             raise DamagedError(f"{path} is missing") from None
+        self._close = weakref.finalize(self, os.close, self.descriptor)
+        self._close.atexit = False  # other exit handlers may still write
         self._maps: dict[bool, mmap.mmap | bytes] = {False: b"", True: b""}
 
-    def __del__(self, close: object = os.close) -> None:
-        if self.descriptor >= 0:
-            close(self.descriptor)  # type: ignore[operator]
+    def close(self) -> None:
+        self._close()
+        self._maps = {False: b"", True: b""}
 
     def checked_size(self, length: int) -> int:
         size = os.fstat(self.descriptor).st_size

@@ -13,9 +13,11 @@ from contextlib import nullcontext
 from typing import Any
 
 import lmdb
+import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
 from knnstore.storage import disk, gate, pages
+from knnstore.storage.arrays import ArrayFile
 from knnstore.storage.locks import FileLock
 from knnstore.storage.snapshot import Change, Snapshot
 
@@ -70,6 +72,10 @@ class Environment:
         self.handle: Any = self._open(durable, len(tables))
         try:
             self.identity = _identity(self.data_path)
+            # Kept open, so that the file can still be mapped after a newer one has replaced it.
+            self._file = ArrayFile(self.data_path, writable=False)
+            self.page_bytes: int = self.handle.stat()["psize"]
+            self.unwalked: set[str | None] = set() if create else {None, *tables}
             self.tables: dict[str | None, Any] = {None: self.handle.open_db()}
             for table in tables:
                 self.tables[table] = self.handle.open_db(table.encode(), create=create)
@@ -130,6 +136,10 @@ class Environment:
         except FileNotFoundError:  # replaced and removed, so it will never change again
             return None
 
+    def pages(self, scattered: bool = True) -> np.ndarray:
+        """The bytes of the file, on a map of our own that LMDB never moves."""
+        return np.frombuffer(self._file.mapped(self._file.checked_size(0), scattered), np.uint8)
+
     def is_in_place(self) -> bool:
         try:
             return _identity(self.data_path) == self.identity
@@ -146,6 +156,7 @@ class Environment:
         with _opening:
             _environments.pop(self.identity, None)
             self.handle.close()
+            self._file.close()
 
     def _retrying(self, attempt: Callable[[], None]) -> None:
         with disk.reported(self.path):

@@ -1,12 +1,14 @@
 """Metadata by field: the stored segments, and the columns and selections that filters make of them."""
 
 import threading
+from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
 
 from knnstore.columns import Column, encode_segment
+from knnstore.errors import DamagedError
 from knnstore.filters import Filter
 from knnstore.storage.records import Records
 from knnstore.storage.snapshot import Change, Snapshot
@@ -29,7 +31,7 @@ def catalogue_fields(change: Change, records: Records) -> None:
         return
     for rows in records.chunks(np.arange(records.state.catalogued, records.rows)):
         first_row = int(rows[0])
-        for field, segment in encode_segment(first_row, records.metadata(rows)).items():
+        for field, segment in encode_segment(first_row, _metadata(records, rows)).items():
             change.put(numbered(_field_prefix(field), int(rows[-1])), numbered(b"", first_row) + segment)
 
 
@@ -65,11 +67,11 @@ class Fields:
 
     def _column(self, snapshot: Snapshot, records: Records, field: str) -> Column:
         # Out of the cache while it grows, so that an interrupted load is not kept.
-        column, loaded = self._columns.pop(field, None) or (Column(field), 0)
+        column, loaded = self._columns.pop(field) if field in self._columns else (Column(field), 0)
         if loaded < records.state.catalogued:
             for key, payload in snapshot.items(None, _field_prefix(field), numbered(b"", loaded)):
                 if key_number(payload[:4]) >= loaded:
-                    column.extend(payload[4:], records.metadata)
+                    column.extend(payload[4:], partial(_only_field, field, records))
                 else:
                     _extend_from_heap(column, records, loaded, key_number(key) + 1)
             loaded = records.state.catalogued
@@ -81,7 +83,20 @@ class Fields:
 def _extend_from_heap(column: Column, records: Records, start: int, stop: int) -> None:
     if records.state.has_metadata and start < stop:
         for rows in records.chunks(np.arange(start, stop)):
-            column.extend_from(int(rows[0]), records.metadata(rows))
+            column.extend_from(int(rows[0]), _metadata(records, rows))
+
+
+def _metadata(records: Records, rows: np.ndarray) -> list[dict]:
+    """Damage to a dead row stops nothing, so that deleting a damaged point is a cure."""
+    try:
+        return records.metadata(rows)
+    except DamagedError:
+        readable = iter(records.metadata(rows[records.are_alive(rows)]))
+        return [next(readable) if is_alive else {} for is_alive in records.are_alive(rows)]
+
+
+def _only_field(field: str, records: Records, rows: np.ndarray) -> list[dict]:
+    return [{field: fields.get(field)} for fields in _metadata(records, rows)]
 
 
 def _field_prefix(field: str) -> bytes:

@@ -15,7 +15,7 @@ from knnstore.errors import (
 )
 from knnstore.storage import disk, marker
 from knnstore.storage.generation import Generation
-from knnstore.storage.locks import FileLock
+from knnstore.storage.locks import FileLock, is_held_by_this_thread
 from knnstore.storage.reading import Reading
 from knnstore.storage.state import Settings
 from knnstore.storage.writer import Writer
@@ -60,6 +60,7 @@ class Folder:
         self.path, self.writable, self.durable, self.timeout = path, writable, durable, timeout
         self.closed = False
         self._generation: Generation | None = None
+        self._lock_paths = {name: os.path.join(path, name) for name in (WRITER_LOCK, UPKEEP_LOCK)}
         _folders.add(self)
 
     def open(self) -> None:
@@ -113,8 +114,10 @@ class Folder:
             raise self._closed_error()
         if not self.writable:
             raise StateError(f'{self.path} is open for reading only; mode "r+" or "a" allows writing')
+        if wait and is_held_by_this_thread(self._lock_paths[WRITER_LOCK]):
+            raise StateError("this thread has a transaction open on the store; write through it, or end it first")
         with disk.reported(self.path):
-            return FileLock(os.path.join(self.path, name), self.timeout if wait else 0)
+            return FileLock(self._lock_paths[name], self.timeout if wait else 0)
 
     def writer(self) -> Writer:
         """A writer on the current generation. Needs the writer lock."""

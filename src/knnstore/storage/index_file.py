@@ -7,8 +7,7 @@ from operator import methodcaller
 import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.storage import disk, pages
-from knnstore.storage.arrays import ArrayFile
+from knnstore.storage import disk
 from knnstore.storage.environment import Environment, open_environment
 from knnstore.storage.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
@@ -37,10 +36,6 @@ class IndexFile:
     def __init__(self, number: int = 0, environment: Environment | None = None, problem: str | None = None) -> None:
         self.number, self.environment, self.problem = number, environment, problem
         self.stamp = Stamp(-1)
-        if environment is not None:
-            # Kept open, so that a reading can still map the file after a newer index has replaced it.
-            self._file = ArrayFile(environment.data_path, writable=False)
-            self._page_bytes = environment.handle.stat()["psize"]
 
     @classmethod
     def open(cls, generation_path: str, number: int, durable: bool) -> "IndexFile":
@@ -75,9 +70,8 @@ class IndexFile:
         self.environment.write(put_all)
 
     def locate(self, snapshot: Snapshot, stamp: Stamp, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
-        file = np.frombuffer(self._file.mapped(self._file.checked_size(0)), np.uint8)
-        entry = snapshot.get_unchecked(table.encode()) or b""
-        keys, offsets, lengths = pages.locate_values(file, self._page_bytes, entry)
+        keys, offsets, lengths = snapshot.locate(table)
+        file = snapshot.environment.pages(scattered=False)
         if (lengths < CHECKSUM_BYTES).any():
             raise DamagedError("the index is damaged: a value is shorter than its checksum")
         stamp.maps.append(file)

@@ -6,7 +6,7 @@ import time
 from threading import get_ident
 from typing import Self
 
-from knnstore.errors import LockTimeoutError, StateError
+from knnstore.errors import LockTimeoutError
 
 if sys.platform == "win32":
     import msvcrt
@@ -27,17 +27,13 @@ class FileLock:
     _descriptor: int | None = None
 
     def __init__(self, path: str, timeout: float | None, *, shared: bool = False, create: bool = True) -> None:
-        self._holder: tuple[int, int, int] | None = None
+        self._holder: tuple[str, int] | None = None
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
         _open_locks.add(self)
         try:
-            status = os.fstat(self._descriptor)
-            holder = status.st_dev, status.st_ino, get_ident()
             if not _take(self._descriptor, shared, wait=False):
-                if timeout != 0 and any(lock._holder == holder for lock in list(_open_locks)):
-                    raise StateError("this thread has a transaction open on the store; write through it, or end it")
                 _wait(self._descriptor, path, shared, timeout)
-            self._holder = holder
+            self._holder = path, get_ident()
         except BaseException:
             self.release()
             raise
@@ -58,6 +54,10 @@ class FileLock:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+
+def is_held_by_this_thread(path: str) -> bool:
+    return any(lock._holder == (path, get_ident()) for lock in _open_locks.copy())
 
 
 def _take(descriptor: int, shared: bool, wait: bool) -> bool:

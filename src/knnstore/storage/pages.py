@@ -11,18 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knnstore.errors import DamagedError
-
 PAGE_HEADER_BYTES = 16
 NODE_HEADER_BYTES = 8
 BRANCH_PAGE, LEAF_PAGE = 1, 2
-BIG_VALUE = 1
+BIG_VALUE, NAMED_TABLE = 1, 2
 MAGIC = 0xBEEFC0DE
 
 # magic, page size, last page, commit number
 _META = struct.Struct("=16xI20xI92xQQ")
 # depth, entries, root page
 _TABLE = struct.Struct("=6xH24xQQ")
+_UNNAMED_TABLE_OFFSET = 88
 
 
 class Meta(NamedTuple):
@@ -68,28 +67,36 @@ def structure_problems(path: str) -> list[str]:
         return [str(error)]
 
 
-def locate_values(file: np.ndarray, page_bytes: int, table: bytes) -> tuple[bytes, np.ndarray, np.ndarray]:
-    """The joined keys of a table, and the offset and length of each value, all checked to lie within `file`.
+def unnamed_table(file: np.ndarray, page_bytes: int, commit: int) -> bytes | None:
+    """The description of the unnamed database, or None if a later commit may be overwriting it."""
+    table = file[commit % 2 * page_bytes + _UNNAMED_TABLE_OFFSET :][: _TABLE.size].tobytes()
+    other = Meta(*_META.unpack(file[(commit + 1) % 2 * page_bytes :][: _META.size].tobytes()))
+    return table if other.commit < commit else None
 
-    `table` is the table's entry in the unnamed database. py-lmdb would fault in every page of every value.
+
+def locate_values(file: np.ndarray, page_bytes: int, table: bytes) -> tuple[bytes, np.ndarray, np.ndarray] | None:
+    """The joined keys of a table, and the offset and length of each value; None unless all lie within `file`.
+
+    `table` is LMDB's description of it. py-lmdb would fault in every page of every value.
     """
     try:
         depth, entries, root = _TABLE.unpack(table)
-        if entries == 0:
+        if entries == 0 and depth == 0:
             return b"", np.empty(0, np.int64), np.empty(0, np.int64)
         level = np.array([root], np.int64)
         for _ in range(depth - 1):
-            level = _integers(file, _nodes(file, level, page_bytes, BRANCH_PAGE), 6)
-        nodes = _nodes(file, level, page_bytes, LEAF_PAGE)
-        lengths, key_lengths = _integers(file, nodes, 4), _integers(file, nodes + 6, 2)
-        offsets = nodes + NODE_HEADER_BYTES + key_lengths
-        big = _integers(file, nodes + 4, 2) == BIG_VALUE
-        offsets[big] = _integers(file, offsets[big], 6) * page_bytes + PAGE_HEADER_BYTES
-        if len(nodes) != entries or key_lengths.max() > 511 or (offsets + lengths).max() > len(file):
-            raise IndexError
+            level = _integers(file, _nodes(file, level, page_bytes, BRANCH_PAGE)[0], 6)
+        nodes, headers = _nodes(file, level, page_bytes, LEAF_PAGE)
+        lengths, flags, key_lengths = headers & 0xFFFFFFFF, headers >> 32 & 0xFFFF, headers >> 48
+        offsets, big = nodes + NODE_HEADER_BYTES + key_lengths, flags == BIG_VALUE
+        offsets[big] = _integers(file, offsets[big], 8) * page_bytes + PAGE_HEADER_BYTES
+        if len(nodes) != entries or flags.max() > NAMED_TABLE:
+            return None
+        if offsets.min() < 0 or offsets.max() > len(file) or (offsets + lengths).max() > len(file):
+            return None
         return file[spans(nodes + NODE_HEADER_BYTES, key_lengths)].tobytes(), offsets, lengths
     except (IndexError, OverflowError, struct.error):
-        raise DamagedError("the index is damaged: its pages do not form a tree within the file") from None
+        return None
 
 
 def spans(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
@@ -98,7 +105,8 @@ def spans(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
     return np.repeat(starts - step * before, counts) + step * np.arange(counts.sum())
 
 
-def _nodes(file: np.ndarray, page_numbers: np.ndarray, page_bytes: int, kind: int) -> np.ndarray:
+def _nodes(file: np.ndarray, page_numbers: np.ndarray, page_bytes: int, kind: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each node of these pages starts, and its header."""
     starts = page_numbers * page_bytes
     counts = (_integers(file, starts + 12, 2) - PAGE_HEADER_BYTES) // 2
     if (
@@ -106,12 +114,18 @@ def _nodes(file: np.ndarray, page_numbers: np.ndarray, page_bytes: int, kind: in
         or (_integers(file, starts, 6) != page_numbers).any()
         or (_integers(file, starts + 10, 2) != kind).any()
         or (counts < 1).any()
+        or (counts > page_bytes // NODE_HEADER_BYTES).any()
     ):
         raise IndexError
-    return np.repeat(starts, counts) + _integers(file, spans(starts + PAGE_HEADER_BYTES, counts, 2), 2)
+    within = _integers(file, spans(starts + PAGE_HEADER_BYTES, counts, 2), 2)
+    nodes = np.repeat(starts, counts) + within
+    headers = _integers(file, nodes, NODE_HEADER_BYTES)
+    if (within + NODE_HEADER_BYTES + (headers >> 48 & 0xFFFF)).max() > page_bytes:
+        raise IndexError
+    return nodes, headers
 
 
 def _integers(file: np.ndarray, offsets: np.ndarray, width: int) -> np.ndarray:
-    padded = np.zeros((len(offsets), 8), np.uint8)
-    padded[:, :width] = file[offsets[:, None] + np.arange(width)]
-    return padded.view("<i8")[:, 0]
+    """Unaligned integers of `width` bytes. Each is read as the end of 8 bytes, so as not to pass the file's end."""
+    words: np.ndarray = np.ndarray(len(file) - 7, "<u8", file, strides=1)
+    return (words[offsets + (width - 8)] >> np.uint64(64 - 8 * width)).view(np.int64)

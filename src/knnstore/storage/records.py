@@ -114,7 +114,7 @@ class Records:
         if self.int_ids is None:
             packed = [entry[metadata_start(entry) :] for entry in packed]
         try:
-            unpacked = [metadata.unpack(item) if item else {} for item in packed]
+            unpacked: list[Any] = [metadata.unpack(item) if item else {} for item in packed]
         except (ValueError, TypeError, OverflowError):
             raise self._damaged("a row's metadata cannot be read") from None
         if not set(map(type, unpacked)) <= {dict}:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
 
 import lmdb
+import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.storage import gate
+from knnstore.storage import gate, pages
 from knnstore.storage.locks import FileLock
 
 if TYPE_CHECKING:
@@ -62,12 +63,12 @@ class Snapshot:
         self.close()
 
     def get(self, key: bytes, table: str | None = None) -> bytes | None:
-        value = self.get_unchecked(key, table)
+        value = self._value(key, table)
         return None if value is None else self._payload(key, value, table)
 
-    def get_unchecked(self, key: bytes, table: str | None = None) -> bytes | None:
+    def _value(self, key: bytes, table: str | None = None) -> bytes | None:
         try:
-            return self._transaction.get(key, db=self.environment.tables[table])
+            return self._transaction.get(key, db=self._walked(table))
         except lmdb.Error as error:
             raise self._damaged(str(error)) from None
 
@@ -81,7 +82,7 @@ class Snapshot:
         """The entries whose keys begin with `prefix`, in order, from `prefix + start` on."""
         previous = b""
         try:
-            cursor = self._transaction.cursor(self.environment.tables[table])
+            cursor = self._transaction.cursor(self._walked(table))
             if not (cursor.set_range(prefix + start) if prefix or start else cursor.first()):
                 return
             for key, value in cursor:
@@ -93,6 +94,27 @@ class Snapshot:
                 yield key, self._payload(key, value, table)
         except lmdb.Error as error:
             raise self._damaged(str(error)) from None
+
+    def locate(self, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
+        """The joined keys of a named table, and the offset in the file and the length of each value."""
+        return self._walk(table, self._value(table.encode()) or b"")
+
+    def _walked(self, table: str | None) -> Any:
+        """LMDB's handle of a table. It would follow a damaged size past the file's end, so a first use looks ahead."""
+        environment = self.environment
+        if table in environment.unwalked and not isinstance(self, Change):
+            if table is not None:
+                self.locate(table)
+            elif described := pages.unnamed_table(environment.pages(), environment.page_bytes, self.id):
+                self._walk(None, described)
+        return environment.tables[table]
+
+    def _walk(self, table: str | None, described: bytes) -> tuple[bytes, np.ndarray, np.ndarray]:
+        located = pages.locate_values(self.environment.pages(), self.environment.page_bytes, described)
+        if located is None:
+            raise self._damaged("its pages do not form a tree within the file")
+        self.environment.unwalked.discard(table)
+        return located
 
     def _payload(self, key: bytes, value: bytes, table: str | None) -> bytes:
         payload = value[:-CHECKSUM_BYTES]

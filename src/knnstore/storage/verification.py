@@ -76,7 +76,8 @@ def _entry_problems(reading: Reading) -> list[str]:
 
 
 def _row_problems(records: Records) -> list[str]:
-    problems, count = [], 0
+    problems: list[str] = []
+    count = 0
     for rows in records.chunks(records.live_rows()):
         damaged = rows[~records.inspect(rows).intact]
         count += len(damaged)

@@ -98,7 +98,7 @@ class Writer:
         else:
             table["heap_end"] = state.heap_bytes
         table["checksum"] = checksums(range(state.rows, state.rows + count), table, vectors, entries if heap else None)
-        parts = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
+        parts: tuple[bytes | memoryview, ...] = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
         for appender, part in zip(self._appenders, parts, strict=True):
             appender.append(part)
         state.rows += count
