@@ -104,7 +104,7 @@ def commands(data: datasets.DataSet, scratch: Path) -> list[list[str]]:
         ["buckets"],
         ["recall"],
         ["verify"],
-        ["plot", str(scratch / "plot.png"), "--kind", "buckets"],
+        ["plot", str(scratch / "plot.png"), "--kind", "scores"],
         ["report", str(scratch / "report.html")],
         ["export", str(scratch / "export.parquet")],
         ["backup", str(scratch / "backup")],
@@ -117,7 +117,13 @@ def commands(data: datasets.DataSet, scratch: Path) -> list[list[str]]:
 
 def time_command(path: Path, verb: str, *rest: str) -> list[float | None]:
     command = [sys.executable, "-m", "knnstore", verb, str(path), *rest]
-    return [1000 * measure.seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)), None]
+
+    def run() -> None:
+        finished = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        if finished.returncode:
+            raise SystemExit(f"knnstore {verb} failed: {finished.stderr}")
+
+    return [1000 * measure.seconds(run), None]
 
 
 def time_all(data: datasets.DataSet, count: int, folder: Path, only: str | None) -> dict[str, list]:
