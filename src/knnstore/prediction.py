@@ -13,10 +13,14 @@ _classes: "weakref.WeakKeyDictionary[Records, tuple[np.ndarray, np.ndarray]]" = 
 
 
 def check_task(records: Records, task: str, weights: Any) -> None:
-    kind = records.state.targets
-    if checked_weighting(weights) == "distance" and records.settings.metric == "dot":
+    check_targets(task, weights, records.settings.metric, records.live, records.state.targets)
+
+
+def check_targets(task: str, weights: Any, metric: str, count: int, kind: str | None) -> None:
+    """Refuse a prediction that `count` points with this kind of target cannot give."""
+    if checked_weighting(weights) == "distance" and metric == "dot":
         raise InputError('weights="distance" has no meaning under the dot metric, whose distances can be negative')
-    if not records.live:
+    if not count:
         raise StateError(f"cannot {task}: the store is empty")
     if kind is None:
         raise StateError(f"cannot {task}: the store's points have no targets")
