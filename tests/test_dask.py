@@ -98,7 +98,8 @@ def test_search_equals_a_single_store_after_appends_and_reopening(empty, client,
     monkeypatch.setattr(sources, "PIECE_BYTES", 2000)
     monkeypatch.setattr("knnstore.dask.sharded._QUERY_BATCH_BYTES", 200)
     assert empty.add(X[:1], targets=Y[:1]) == range(1)
-    assert empty.add(da.from_array(X[1:], chunks=90), targets=da.from_array(Y[1:], chunks=41)) == range(1, 600)
+    rest = da.from_array(X[1:], chunks=90).persist()
+    assert empty.add(rest, targets=da.from_array(Y[1:], chunks=41)) == range(1, 600)
     reopened = ShardedStore(empty.path, client)
     assert_is_exact(reopened, X)
     with knnstore.temporary() as single:
@@ -150,6 +151,17 @@ def test_parquet_files_with_vectors_targets_and_metadata(empty, tmp_path):
     assert sorted(found.ids) == list(range(450, 600, 2))
     assert found.metadata == [{"note": "even", "year": 2021}] * 75
     np.testing.assert_array_equal(found.targets, Y[found.ids])
+
+
+def test_parquet_parts_go_in_numeric_order_and_widen_to_a_common_type(empty, tmp_path):
+    (tmp_path / "data").mkdir()
+    for part, values in ((2, [1, 2]), (10, [3.5])):
+        labels = pa.array([f"part {part}"] * len(values)).dictionary_encode()
+        pq.write_table(pa.table({"x": values, "label": labels}), tmp_path / f"data/part.{part}.parquet")
+    empty.add_parquet(tmp_path / "data", "x", target="label")
+    found = empty.search([0], include=("targets",))
+    assert (found.ids.tolist(), found.distances.tolist()) == ([0, 1, 2], [1, 2, 3.5])
+    assert found.targets.tolist() == ["part 2", "part 2", "part 10"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Shards commit their pieces one by one, but readers ignore IDs beyond the manifes
 replaced last. What a failed append left behind is deleted at once if possible, and otherwise by the next one.
 """
 
+import secrets
 from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
@@ -41,15 +42,15 @@ def _begin(path: Path, manifest: Manifest, placement: Placement) -> tasks.Append
     placement.run([(shard, tasks.discard) for shard in empty.values() if shard.host in workers])
 
     manifest.attempts += 1
+    attempt = tasks.Append(manifest.count, manifest.attempts, secrets.token_hex(4), manifest.settings)
     load = Counter(shard.host for shard in manifest.filled_shards)
     for number, shard in empty.items():
         shard.host = min(workers, key=lambda host: (load[host] / workers[host], host))
         # A late task of an earlier attempt cannot reach a folder of another name.
-        shard.folder = f"{manifest.folder}/shard-{number:04}-{manifest.attempts}"
+        shard.folder = f"{manifest.folder}/shard-{number:04}-{attempt.token}"
         load[shard.host] += 1
     manifest.write(path)
 
-    attempt = tasks.Append(manifest.count, manifest.attempts, manifest.settings)
     placement.run([(shard, attempt.begin) for shard in manifest.filled_shards])
     return attempt
 

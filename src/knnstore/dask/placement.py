@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures as threads
 from typing import Any
 
+import dask
 from distributed import Client, Future, KilledWorker
 from distributed.comm import get_address_host
 
@@ -47,7 +48,8 @@ class Placement:
 
     def compute(self, delayed: list[Any]) -> list[Future]:
         """Start computing inputs for `run`, wherever Dask sees fit."""
-        return self._client.compute(delayed)
+        # Optimising drops the rest of the input's graph, which the client would otherwise send with every round.
+        return self._client.compute(list(dask.optimize(*delayed)))
 
     def run(self, calls: Sequence[tuple[Shard, Callable[..., Any], *tuple[Any, ...]]]) -> list[Any]:
         """For each (shard, function, *inputs), the result of function(shard, *inputs) on the shard's host."""

@@ -13,8 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
+from dask.utils import natural_sort_key
 
 from knnstore.errors import InputError
+from knnstore.inputs import as_matrix, as_targets
 
 # Bounds a worker's memory, whatever the size of the input.
 PIECE_BYTES = 256 << 20
@@ -39,13 +41,14 @@ class Piece:
 
 def array_pieces(X: Any, targets: Any, shard_count: int) -> list[Piece]:
     """Pieces of an (n, dim) array and its n targets, small enough for every shard to get one."""
-    X = _as_dask_array(X, "X")
-    if X.ndim != 2 or not X.shape[1]:
+    X = _checked_dask_array(X, "X") if dask.is_dask_collection(X) else as_matrix(X, None)
+    if X.ndim != 2:
         raise InputError(f"X must be a matrix with a row per point, not of shape {X.shape}")
-    if targets is not None:
-        targets = _as_dask_array(targets, "targets")
-        if targets.shape[:1] != X.shape[:1]:
+    if dask.is_dask_collection(targets):
+        if _checked_dask_array(targets, "targets").shape[:1] != X.shape[:1]:
             raise InputError(f"X has {len(X)} rows, but targets has shape {targets.shape}")
+    elif targets is not None:
+        targets = as_targets(targets, len(X)).values
     if not len(X):
         return []
     size = _piece_rows(len(X), X.nbytes, shard_count)
@@ -62,13 +65,13 @@ def parquet_pieces(
 ) -> list[Piece]:
     """Pieces of Parquet files. Only their footers are read here; the workers read the rows."""
     columns = _Columns(_names(vectors), target, _names(metadata))
+    source = os.fspath(paths) if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
     try:
-        dataset = ds.dataset(
-            os.fspath(paths) if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths],
-            format="parquet",
-            partitioning="hive",
-        )
+        dataset = ds.dataset(source, format="parquet", partitioning="hive")
         files = list(dataset.get_fragments())
+        if isinstance(source, str):
+            # IDs are row numbers, so part.2 must come before part.10.
+            files.sort(key=lambda file: natural_sort_key(file.path))
         # Left to itself, Arrow would narrow every file to the types of the first.
         schemas = [dataset.schema, *(file.physical_schema for file in files)]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
@@ -77,10 +80,11 @@ def parquet_pieces(
     if not files:
         raise InputError(f"there are no Parquet files in {paths}")
     columns.check(schema)
-    groups = [group for file in files for group in file.row_groups]
-    if not (rows := sum(group.num_rows for group in groups)):
+    groups = [group for file in files for group in file.row_groups if group.num_rows]
+    if not groups:
         return []
-    size = _piece_rows(rows, sum(group.total_byte_size for group in groups), shard_count)
+    rows = sum(group.num_rows for group in groups)
+    size = _piece_rows(rows, rows * _row_bytes(groups[0].metadata), shard_count)
     spans = [
         _Span(file, schema, columns, start, min(start + size, file.metadata.num_rows))
         for file in files
@@ -162,14 +166,7 @@ def _names(columns: str | Sequence[str]) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns)
 
 
-def _as_dask_array(values: Any, name: str) -> da.Array:
-    if not dask.is_dask_collection(values):
-        # NumPy would turn a list of mixed labels into strings without a word.
-        is_text = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values)
-        try:
-            return da.from_array(np.asarray(values, dtype=object if is_text else None), chunks=-1, name=False)
-        except ValueError as error:
-            raise InputError(f"{name} is not an array: {error}") from error
+def _checked_dask_array(values: Any, name: str) -> da.Array:
     if not isinstance(values, da.Array):
         raise InputError(f"{name} must be an array; convert a Dask data frame with to_dask_array(lengths=True)")
     if math.isnan(values.size):
@@ -183,5 +180,13 @@ def _piece_rows(rows: int, size_in_bytes: int, shard_count: int) -> int:
     return math.ceil(rows / (rounds * shard_count))
 
 
-def _row_blocks(array: da.Array, size: int) -> list[Any]:
-    return list(array.rechunk((size, *array.shape[1:])).to_delayed().ravel())
+def _row_bytes(group: Any) -> int:
+    """Roughly what a row of a Parquet row group takes in memory. Its encoded size can be far less."""
+    values = sum(group.column(column).num_values for column in range(group.num_columns))
+    return max(4 * values, group.total_byte_size) // group.num_rows
+
+
+def _row_blocks(array: Any, size: int) -> list[Any]:
+    if isinstance(array, da.Array):
+        return list(array.rechunk((size, *array.shape[1:])).to_delayed().ravel())
+    return [dask.delayed(array[start : start + size], traverse=False) for start in range(0, len(array), size)]

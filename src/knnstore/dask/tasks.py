@@ -41,11 +41,13 @@ class Append:
 
     count: int
     attempt: int
+    # Random, as an old copy of the manifest would use the attempt's number again.
+    token: str
     settings: dict[str, Any]
 
     @property
-    def stamp(self) -> list[int]:
-        return [self.count, self.attempt]
+    def stamp(self) -> list[int | str]:
+        return [self.count, self.attempt, self.token]
 
     def begin(self, shard: Shard) -> None:
         """Delete what unfinished appends left in the shard, and shut their remaining tasks out."""
