@@ -83,6 +83,7 @@ _reading_options = combined(
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--skip", type=click.IntRange(0, 10**9), metavar="LINES", help="Lines to skip above the table."),
+    click.option("--skip-units", type=click.IntRange(0, 100), metavar="ROWS", help="Rows to skip below the header."),
     click.option("--skip-footer", type=click.IntRange(min=0), metavar="ROWS", help="Rows to leave out at the end."),
     click.option("--missing", multiple=True, metavar="TEXT", help="Another way that the file writes an empty cell."),
     click.option("--sheet", help="The sheet of a workbook."),

@@ -44,7 +44,7 @@ def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
     family = index["hash"]
     if family == "hyperplane" and index["bits"]:
         family += f", {counted(index['tables'], 'table')} of {counted(index['bits'], 'bit')}"
-    if index["buckets"]:
+    if index["indexed"]:
         family += f", {counted(index['buckets'], 'bucket')} with {counted(index['indexed'], 'row')}"
 
     def source(role: str) -> str:

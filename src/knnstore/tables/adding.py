@@ -1,6 +1,7 @@
 """Adding a table to a store, new or not, as one transaction."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from knnstore.tables import encoding
 from knnstore.tables.learning import Choices, Column, Learner
 from knnstore.tables.matching import Match, match_columns, split_if_chosen
 from knnstore.tables.readers import Source, open_table
+from knnstore.tables.readers.arrays import ArrayTable
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.restoring import Batch, find_manifest, restored_batches
 from knnstore.tables.schema import SCHEMA_ATTRIBUTE, schema_of
@@ -91,6 +93,10 @@ def add_table(
         schema = None if store is None else schema_of(store)
         expected = choices.names() + (schema.columns if schema and schema.has_header else [])
         table = cleanup.enter_context(open_table(source, reading, expected=expected))
+        if isinstance(table, ArrayTable) and len(table.shape) == 1:
+            raise InputError(
+                f"{table.label} is 1-D; use reshape(1, -1) for one point, or reshape(-1, 1) for one feature"
+            )
         split_if_chosen(table, choices)
         for side, name in ((targets_from, "target"), (ids_from, "id")):
             if side is not None:
@@ -122,8 +128,7 @@ class _Job:
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
         if folder.exists():
             # An empty folder may be a mount point, which cannot be replaced.
-            with knnstore.open(folder, "a", **settings) as store:
-                return self.write(store, plan)
+            return self._fill_empty_folder(folder, settings, plan)
         if not folder.parent.is_dir():
             raise StorageError(f"cannot make {folder}: there is no folder {folder.parent}")
         draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -138,6 +143,17 @@ class _Job:
             shutil.rmtree(draft, ignore_errors=True)
         sync_folder(str(folder.parent))
         return added
+
+    def _fill_empty_folder(self, folder: Path, settings: dict[str, Any], plan: _Plan) -> Added:
+        with knnstore.open(folder, "x", **settings) as store:
+            try:
+                return self.write(store, plan)
+            except BaseException:
+                if not len(store):
+                    store.close()
+                    for entry in folder.iterdir():
+                        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                raise
 
     def _first_plan(self, metric: str | None, can_scale: bool = True) -> _Plan:
         table = self.table
@@ -159,7 +175,7 @@ class _Job:
         table, info, schema = self.table, store.info(), schema_of(store)
         if self.standardize not in (None, bool(info["standardize"])):
             raise InputError(f"the scaling of {store.path} was fixed when it was made; see rebuild --standardize")
-        if store.dim is None:
+        if info["ids"] is None:
             return self._first_plan(store.metric, can_scale=False)
         if manifest := self._manifest():
             theirs = manifest["attributes"].get(SCHEMA_ATTRIBUTE)
@@ -168,7 +184,7 @@ class _Job:
             return _Plan(restored_batches(table, self.source, manifest))
         if self.choices.categorical or self.choices.task not in (None, schema and schema.task):
             table.notes.append("--categorical and --task count only when a store is made.")
-        match = match_columns(table, schema, store.dim, self.choices)
+        match = match_columns(table, schema, info["dim"], self.choices)
         needed = {
             "--target": info["targets"] and match.target is None,
             "--id": schema and schema.id and match.id is None,
@@ -199,7 +215,7 @@ class _Job:
                 targets = encoding.read_targets(table, chunk, match.target, target_kind)
             ids = None if match.id is None else encoding.read_ids(table, chunk, match.id, id_kind or "str")
             metadata = encoding.read_metadata(table, chunk, match.metadata) if match.metadata else None
-            yield Batch(match.encoder.vectors(chunk), ids, targets, metadata, table.place(chunk, 0))
+            yield Batch(match.encoder.vectors(chunk), ids, targets, metadata, chunk.places)
         table.notes += match.encoder.notes()
         if skipped:
             table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
@@ -216,13 +232,26 @@ class _Job:
                 try:
                     put(batch.vectors, batch.ids, targets=batch.targets, metadata=batch.metadata)
                 except InputError as error:
-                    raise InputError(f"{error} (row 0 is {batch.place})") from error
+                    raise InputError(_in_file_terms(str(error), self.table, batch)) from error
                 rows += len(batch.vectors)
                 self.progress("Adding", len(batch.vectors), self.table.row_count)
             if not rows:
                 raise InputError(f"{self.table.label} has no rows to add")
             self.progress("Indexing", 0, None)
         return Added(rows, len(store), self.table.notes)
+
+
+def _in_file_terms(message: str, table: Table, batch: Batch) -> str:
+    """The store counts rows from 0 within a batch. Quoted text, such as an ID, is left alone."""
+
+    def renumbered(match: re.Match[str]) -> str:
+        if not match["rows"]:
+            return match[0]
+        numbers = re.sub(r"[0-9]+", lambda row: str(batch.places[int(row[0])]), match["rows"])
+        return f"{table.unit}{match['plural']} {numbers}"
+
+    pattern = r"""(?<!\w)('.*?'|".*?")|\brow(?P<plural>s?) (?P<rows>[0-9]+(?: and [0-9]+)?)"""
+    return f"{table.label}: {re.sub(pattern, renumbered, message)}"
 
 
 def labelled_rows(table: Table, chunk: Chunk, position: int, kind: str, may_skip: bool) -> Chunk:

@@ -120,7 +120,7 @@ class CellReader:
             return math.inf if value is None else value
         if isinstance(cell, bool) or not isinstance(cell, int | float | Decimal | np.number):
             return math.inf
-        return float(cell) if abs(cell) < 1e308 else math.inf
+        return math.inf if isinstance(cell, int) and cell.bit_length() > 1000 else float(cell)
 
     def numbers(self, cells: Cells) -> np.ndarray:
         """`number` for a whole column. A numeric array keeps its type."""

@@ -11,9 +11,9 @@ from knnstore.errors import InputError
 from knnstore.tables.cells import as_list, vector_of
 from knnstore.tables.encoding import vector_block
 from knnstore.tables.profiles import Moments, profile_columns
-from knnstore.tables.roles import Role, is_numeric, role_of
+from knnstore.tables.roles import Role, is_numeric, refuse_units, role_of
 from knnstore.tables.schema import Feature, Schema
-from knnstore.tables.table import VECTOR, Table, counted, listed, name_key
+from knnstore.tables.table import VECTOR, Table, counted, listed, name_key, quoted
 
 Column = str | int
 EXPORTED_COLUMNS = ("id", VECTOR, "target", "metadata")
@@ -172,11 +172,18 @@ class Learner:
             return "bool"
         first = as_list(self._table.head.columns[self._target][:1])[0]
         is_stored_as_text = isinstance(first, str) and not self._table.is_text and self._choices.task != "regress"
-        is_code = profile.is_zero_padded and profile.is_whole
+        is_code = profile.is_zero_padded and profile.is_whole and self._choices.task != "regress"
         is_mixed_labels = profile.texts and self._choices.task == "classify"
+        if self._choices.task == "regress" and profile.first_text:
+            place, cell = profile.first_text
+            raise InputError(f"{place}: --task regress needs numbers, not {quoted(cell)}")
         if is_stored_as_text or is_code or is_mixed_labels or self._target in self._categorical:
             return "str"
         if not is_numeric(profile, "pass --task classify"):
+            if self._choices.task != "classify":
+                refuse_units(profile)
+            if twins := profile.twin_spellings():
+                self._table.notes.append(f"These are separate classes, although they look alike: {listed(twins)}.")
             return "str"
         is_exact = max(-profile.lowest, profile.highest) < 2**63
         return "int" if profile.is_whole and is_exact else "float"
@@ -224,7 +231,7 @@ class Learner:
         widest, middle = varying[-1], varying[(len(varying) - 1) // 2]
         if spreads[widest] > _SWAMPING_RATIO * spreads[middle]:
             return f"{self._table.names[widest]!r} would swamp the rest"
-        return "they are mixed with other kinds" if len(spreads) < len(self._features) else None
+        return "they stand beside categories or vectors" if len(spreads) < len(self._features) else None
 
     def _warn_of_uneven_vectors(self) -> None:
         for position, feature in self._features.items():

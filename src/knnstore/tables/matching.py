@@ -49,7 +49,7 @@ def match_columns(table: Table, schema: Schema | None, dim: int, choices: Choice
     id_ = position_of(choices.id, "--id", schema.id if schema else None, table.id_column)
     target = position_of(choices.target, "--target", schema.target if schema else None, table.target_column)
     kinds = schema.metadata if schema else {}
-    metadata = {found[name]: (name, kind) for name, kind in kinds.items() if name in found}
+    metadata: dict[int, tuple[str, str]] = {found[name]: (name, kind) for name, kind in kinds.items() if name in found}
     for position in table.select(choices.metadata):
         metadata.setdefault(position, (table.names[position], _kind_from_head(table, position)))
     ignored = set(table.select(choices.ignore))
@@ -125,5 +125,5 @@ def _holds_numbers(table: Table, position: int) -> bool:
 
 
 def _kind_from_head(table: Table, position: int) -> str:
-    numbers = CellReader(table.decimal, table.missing).numbers(table.head.columns[position]) if table.is_text else []
-    return "text" if np.isinf(numbers).any() else "typed"
+    reader = CellReader(table.decimal, table.missing)
+    return "typed" if table.is_text and not np.isinf(reader.numbers(table.head.columns[position])).any() else "text"

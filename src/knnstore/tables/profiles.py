@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.tables.cells import BOOLEANS, ZERO_PADDED, CellReader, as_list, is_numeric_array
+from knnstore.tables.cells import BOOLEANS, ZERO_PADDED, CellReader, as_list, folded, is_numeric_array
 from knnstore.tables.table import Cells, Chunk, Table
 
 MAX_CATEGORIES = 1000
@@ -50,6 +50,7 @@ class Profile:
         self.first_text: tuple[str, Any] | None = None
         self.is_zero_padded = False
         self.has_structures = False
+        self.first_categories: set[str] = set()
         # None once there are too many.
         self._spellings: set[Any] | None = set()
 
@@ -86,6 +87,8 @@ class Profile:
             self.has_structures, self._spellings = True, None
             return
         self.is_zero_padded |= any(isinstance(cell, str) and ZERO_PADDED.fullmatch(cell.strip()) for cell in new)
+        if self.texts and not self.first_categories:
+            self.first_categories = set(self._reader.categories(cells[:200]))
         self._spellings |= new
         is_measurement = not (self.texts or self.is_whole or self._is_categorical)
         if is_measurement or len(self._spellings) > 2 * MAX_CATEGORIES:
@@ -104,6 +107,14 @@ class Profile:
         if self.filled < self.rows:
             found.add("")
         return sorted(found) if len(found) <= MAX_CATEGORIES else None
+
+    def twin_spellings(self) -> list[str]:
+        """Two texts that differ only in case or inner spaces, if there are any."""
+        seen: dict[str, str] = {}
+        for text in sorted({cell.strip() for cell in self._spellings or () if isinstance(cell, str)}):
+            if (other := seen.setdefault(folded(text), text)) != text:
+                return [other, text]
+        return []
 
     @property
     def is_boolean(self) -> bool:

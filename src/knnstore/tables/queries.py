@@ -13,6 +13,7 @@ from knnstore.tables.adding import Columns, as_columns, open_side_table
 from knnstore.tables.learning import Choices
 from knnstore.tables.matching import Match, match_columns, split_if_chosen
 from knnstore.tables.readers import Source, open_table
+from knnstore.tables.readers.arrays import ArrayTable
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.schema import schema_of
 from knnstore.tables.table import Reading, Table
@@ -33,6 +34,8 @@ def open_queries(
     expected = choices.names() + (schema.columns if schema and schema.has_header else [])
     with ExitStack() as cleanup:
         table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=True))
+        if isinstance(table, ArrayTable) and table.shape == (store.dim,):
+            table.take_as_one_row()
         split_if_chosen(table, choices)
         if targets_from is not None:
             table = JoinedTable(table, cleanup.enter_context(open_side_table(targets_from)), "target")

@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,13 @@ from knnstore.tables.table import VECTOR, Chunk, Reading, Table
 
 
 class Batch(NamedTuple):
-    """Rows ready for the store, and where the first is in the file."""
+    """Rows ready for the store, and the line or row number of each."""
 
     vectors: Any
     ids: Any
     targets: Any
     metadata: Any
-    place: str
+    places: Sequence[int]
 
 
 def _with_bytes(value: Any) -> Any:
@@ -82,7 +82,7 @@ def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> 
             raise InputError(
                 f"{table.label} is no longer as export wrote it: {error or 'records are missing'}"
             ) from error
-        yield Batch(vectors, columns["id"], columns.get("target"), metadata, table.place(chunk, 0))
+        yield Batch(vectors, columns["id"], columns.get("target"), metadata, chunk.places)
 
 
 def _named_columns(table: Table, chunk: Chunk) -> dict[str, list[Any]]:

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.tables.cells import is_number
 from knnstore.tables.profiles import MAX_CATEGORIES, Profile
 from knnstore.tables.table import Table, name_key, quoted
 
@@ -36,11 +37,8 @@ def role_of(table: Table, position: int, profile: Profile, *, is_chosen: bool, i
             is_code = profile.is_zero_padded and profile.is_whole
             if not is_code or (is_chosen and categories is None):
                 return "number"
-        elif unit := _shared_unit(categories):
-            raise InputError(
-                f"{table.label}: column {name!r} holds numbers with the unit {unit!r}; "
-                "remove the unit, or name the column in --categorical or --metadata"
-            )
+        else:
+            refuse_units(profile)
     if is_chosen or is_categorical:
         if categories is None:
             raise InputError(f"{table.label}: column {name!r} has over {MAX_CATEGORIES:,} values, too many to encode")
@@ -53,7 +51,7 @@ def is_numeric(profile: Profile, remedy: str) -> bool:
     """Whether a column holds numbers. A few words among numbers are refused: they are likelier slips than classes."""
     if profile.first_text is None:
         return profile.numbers.count > 0
-    if profile.numbers.count <= profile.texts:
+    if profile.numbers.count <= profile.texts or _is_mixed_by_nature(profile):
         return False
     place, cell = profile.first_text
     raise InputError(
@@ -62,10 +60,23 @@ def is_numeric(profile: Profile, remedy: str) -> bool:
     )
 
 
-def _shared_unit(categories: list[str] | None) -> str | None:
-    matches = [_NUMBER_WITH_UNIT.fullmatch(category) for category in categories or () if category]
+def _is_mixed_by_nature(profile: Profile) -> bool:
+    """Codes such as 1601 and "PC 17599", or grades such as 2, 3 and "4+"."""
+    if profile.texts < max(10, profile.rows // 20):
+        return False
+    words = [category for category in profile.first_categories if not is_number(category)]
+    return len(words) >= 10 or 0 < len(profile.categories or ()) <= 10
+
+
+def refuse_units(profile: Profile) -> None:
+    """Measurements such as "12 mm" would else pass for text."""
+    matches = [_NUMBER_WITH_UNIT.fullmatch(category) for category in profile.first_categories if category]
     units = {match[1] if match else None for match in matches}
-    return units.pop() if len(units) == 1 and len(matches) > 5 else None
+    if len(units) == 1 and None not in units and len(matches) > 5 and profile.first_text:
+        raise InputError(
+            f"{profile.first_text[0]} holds numbers with the unit {units.pop()!r}; "
+            "remove the unit, or name the column in --categorical or --metadata"
+        )
 
 
 def _is_identifier(table: Table, position: int, profile: Profile) -> bool:

@@ -29,6 +29,7 @@ class Reading:
     decimal: str | None = None
     header: bool | None = None
     skip: int | None = None
+    skip_units: int | None = None
     skip_footer: int | None = None
     sheet: str | None = None
     dataset: str | None = None

@@ -28,6 +28,10 @@ class ArrayTable(Table):
         self._array, self._file, self._is_split = array, file, False
         self.shape, self.row_count = array.shape, len(array)
 
+    def take_as_one_row(self) -> None:
+        self._array = np.asarray(self._array)[None]
+        self.shape, self.row_count = self._array.shape, 1
+
     def split(self) -> None:
         """Give each coordinate a column of its own, so that it can be picked by number."""
         if len(self.shape) == 2:

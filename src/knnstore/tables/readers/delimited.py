@@ -2,9 +2,7 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -15,7 +13,8 @@ from knnstore.tables.readers.layout import Row
 from knnstore.tables.table import Reading, Table
 
 # Where two split the rows equally well, the earlier wins: "1,5;2,5" has decimal commas.
-_SEPARATORS = "\t;|,"
+_SEPARATORS = "\t;|, "
+_QUOTED = re.compile(r'"[^"]*"')
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.DOTALL)
 _SPACES_AFTER_LAST_QUOTE = re.compile(r'(?<=[^"]") +(?=[\r\n]*\Z)')
 
@@ -40,7 +39,7 @@ def delimited_table(file: File, reading: Reading, expected: Sequence[str]) -> Ta
     lines = first_lines(file, reading)
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(reading.separator or "", reading.separator)
-    separator = separator or (hint[1] if hint else _best_separator(lines))
+    separator = separator or (hint[1] if hint else _sniffed_separator(file.label, lines))
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"the separator must be one character, 'tab' or 'space', not {separator!r}")
     skipped = (reading.skip or 0) + bool(hint)
@@ -58,28 +57,27 @@ def delimited_table(file: File, reading: Reading, expected: Sequence[str]) -> Ta
     return GridTable(file.label, rows, separator, reading, expected)
 
 
-def _split(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
+def _split(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":
         lines = (line.strip() for line in lines)
     else:
         lines = (_SPACES_AFTER_LAST_QUOTE.sub("", line) if '" ' in line else line for line in lines)
     # Strict, since a stray quote would otherwise swallow the rows after it.
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _best_separator(lines: list[str]) -> str:
-    """The separator that gives the most rows the same number of cells."""
-    lines = [line for line in lines if line.strip()]
-
-    def share_of_even_rows(separator: str) -> float:
-        widths: Counter[int] = Counter()
-        with suppress(csv.Error):
-            widths.update(map(len, _split(lines, separator, strict=False)))
-        return max((count for width, count in widths.items() if width > 1), default=0) / (widths.total() or 1)
-
-    shares = {separator: share_of_even_rows(separator) for separator in _SEPARATORS}
-    best = max(shares, key=shares.__getitem__)
-    # Spaces also split any column of phrases, so they come last.
-    if shares[best] <= 0.5 and share_of_even_rows(" ") > 0.9:
-        return " "
-    return best if shares[best] else ","
+def _sniffed_separator(label: str, lines: list[str]) -> str:
+    # The sniffer is misled by titles and by what is within quotes, so it sees neither.
+    rows = [row for row in _QUOTED.sub("_", "".join(lines)).splitlines() if row.strip()]
+    body = [row.strip(" ") for row in rows[len(rows) // 2 :][:20]]
+    present = [mark for mark in _SEPARATORS if sum(mark in row for row in body) * 2 >= len(body) > 0]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = present
+    try:
+        separator = sniffer.sniff("\n".join(body), "".join(present).strip(" ") or " ").delimiter
+    except csv.Error:
+        # One column, or uneven rows, which the reader will name.
+        return next(iter(present), ",")
+    if separator == "," and all(";" in row for row in rows):
+        raise InputError(f"{label} has commas and semicolons on every line; pass --separator ';' or --separator ,")
+    return separator

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import is_number
-from knnstore.tables.readers.layout import Row, find_decimal, find_layout
+from knnstore.tables.readers.layout import Row, find_decimal, find_layout, looks_like_units
 from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, counted, numbered, quoted
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
@@ -41,9 +41,15 @@ class GridTable(Table):
         if not sample:
             raise InputError(f"{label} has no rows of data")
         layout = find_layout(label, sample, reading, expected)
-        self._last_line_above = sample[layout.rows_above_data - 1][0] if layout.rows_above_data else 0
+        above = min(layout.rows_above_data + (reading.skip_units or 0), len(sample))
+        self._last_line_above = sample[above - 1][0] if above else 0
+        if layout.header and reading.skip_units is None and looks_like_units(sample[above:]):
+            raise InputError(
+                f"{label}, line {sample[above][0]} looks like a row of units; "
+                "pass --skip-units 1 to leave it out, or --skip-units 0 to keep it"
+            )
         self.has_header = layout.header is not None
-        self.decimal = reading.decimal or find_decimal(label, sample[layout.rows_above_data :], separator)
+        self.decimal = reading.decimal or find_decimal(label, sample[above:], separator)
 
         # Spreadsheets leave empty columns at the edges. They stay out of the numbering on the right only.
         header = layout.header or [""] * layout.width
@@ -60,6 +66,9 @@ class GridTable(Table):
             self.notes.append(f"Skipped {counted(layout.titles, 'title row')} above the table, starting {title}.")
         if not self.has_header and reading.header is None:
             self.notes.append("Found no header, so columns go by number.")
+        is_sure = not any(map(is_number, header)) and any(is_number(cell) for _, cells in sample for cell in cells)
+        if self.has_header and reading.header is None and not is_sure and not set(expected) & set(header):
+            self.notes.append(f"Took {quoted(', '.join(header))} for the header (--no-header overrides).")
         if self.decimal == "," and not reading.decimal:
             self.notes.append("Read numbers with a decimal comma.")
 

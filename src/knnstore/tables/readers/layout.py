@@ -14,6 +14,7 @@ Row = tuple[int, list[str]]
 
 _MOST_TITLE_ROWS = 30
 _ROWS_TO_JUDGE_BY = 30
+_ENDS_IN_ZERO = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{2}0")
 _MARKED_DIGITS = re.compile(r"[0-9][.,]|[.,][0-9]")
 
 
@@ -46,9 +47,12 @@ def find_layout(label: str, sample: list[Row], reading: Reading, expected: Seque
     if not has_header:
         return Layout(titles, None, len(first))
     # R leaves the column of row names out of the header.
-    if len(body) > 1 and all(len(row) == len(first) + 1 and row[-1] and row[0].isdecimal() for row in body):
-        if len({row[0] for row in body}) == len(body) and not any(row[-1].isdecimal() for row in body):
-            first = ["", *first]
+    if (
+        len(body) > 1
+        and all(len(row) == len(first) + 1 and row[0] == str(n) for n, row in enumerate(body, 1))
+        and body[0][-1]
+    ):
+        first = ["", *first]
     return Layout(titles, first, len(first))
 
 
@@ -129,11 +133,26 @@ def find_decimal(label: str, sample: list[Row], separator: str) -> str | None:
             break
     if votes:
         return votes.most_common(1)[0][0]
-    if separator == ",":
-        return "."
+    doubtful = _thousands_point(sample) or (None if separator == "," else doubtful)
     if doubtful:
         raise InputError(
             f"{label}, line {doubtful[0]}: {doubtful[1]!r} could have a decimal mark or a thousands mark; "
             "pass --decimal . or --decimal ,"
         )
-    return None
+    return "." if separator == "," else None
+
+
+def _thousands_point(sample: list[Row]) -> tuple[int, str] | None:
+    """A cell such as 1.080 in a column that also has 896: no program writes decimals in both ways."""
+    has_bare_number = {at for _, cells in sample for at, cell in enumerate(cells) if len(cell) < 4 and cell.isdecimal()}
+    found = ((line, cells[at]) for line, cells in sample for at in has_bare_number if at < len(cells))
+    return next((place for place in found if _ENDS_IN_ZERO.fullmatch(place[1])), None)
+
+
+def looks_like_units(sample: list[Row]) -> bool:
+    """Whether the first of these data rows has words, and only above numbers."""
+    if len(sample) < 3:
+        return False
+    (_, first), (_, second), (_, third) = sample[:3]
+    filled = [cells for cells in zip(first, second, third, strict=False) if cells[0].strip()]
+    return bool(filled) and all(_is_word(unit) and is_number(a) and is_number(b) for unit, a, b in filled)

@@ -4,13 +4,14 @@ import datetime
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from knnstore.errors import InputError
 from knnstore.tables.readers.files import File, optional_module
 from knnstore.tables.readers.grids import GridTable
-from knnstore.tables.readers.layout import Row
+from knnstore.tables.readers.layout import Row, find_decimal
 from knnstore.tables.table import Reading, Table, listed
 
 
@@ -22,28 +23,28 @@ def workbook_table(file: File, reading: Reading, expected: Sequence[str], cleanu
         for sheet in sheets.values():
             # Some programs write a wrong size, which would cut rows off.
             sheet.reset_dimensions()
-        sizes = {title: _first_rows_size(sheet) for title, sheet in sheets.items()}
+        heads = {title: list(islice(sheet.iter_rows(values_only=True), 200)) for title, sheet in sheets.items()}
+        sizes = {title: sum(value is not None for row in head for value in row) for title, head in heads.items()}
         title = reading.sheet or max(sizes, key=sizes.__getitem__)
     if title not in sheets:
         raise InputError(f"{file.label} has no sheet {title!r}; its sheets are {listed(list(sheets))}")
 
+    # Numbers stored as text have a decimal mark of their own, and the true numbers are written to match.
+    texts = [(number, [v for v in row if isinstance(v, str)]) for number, row in enumerate(heads[title], 1)]
+    decimal = reading.decimal or find_decimal(file.label, texts, ";") or "."
+    width = max(map(len, heads[title]), default=0)
+
     def rows() -> Iterator[Row]:
         with file.parsed_as("xlsx"):
             for number, cells in islice(enumerate(sheets[title].iter_rows(), 1), reading.skip, None):
-                texts = [_text(cell, reading.decimal or ".") for cell in cells]
-                yield number, texts + [""] * (sizes[title][1] - len(texts))
+                texts = [_text(cell, decimal) for cell in cells]
+                yield number, texts + [""] * (width - len(texts))
 
-    table = GridTable(file.label, rows, ",", reading, expected)
-    table.unit, table.decimal = "row", reading.decimal or "."
+    table = GridTable(file.label, rows, ",", replace(reading, decimal=decimal), expected)
+    table.unit = "row"
     if len(sheets) > 1 and not reading.sheet:
         table.notes.insert(0, f"Read the sheet {title!r} of {len(sheets)}; --sheet picks another.")
     return table
-
-
-def _first_rows_size(sheet: Any) -> tuple[int, int]:
-    """The number of filled cells, and the width."""
-    rows = list(islice(sheet.iter_rows(values_only=True), 200))
-    return sum(value is not None for row in rows for value in row), max(map(len, rows), default=0)
 
 
 def _text(cell: Any, decimal: str) -> str:

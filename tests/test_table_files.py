@@ -1,0 +1,212 @@
+"""Files as people save them give the same store as a clean one, or a refusal that names the cure."""
+
+import gzip
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import knnstore
+from knnstore.errors import InputError, MissingExtraError
+from knnstore.tables import Reading, add_table, encode_table
+
+X = np.array([[1.5, 2000.25], [-3.25, 4100.0], [5.0, 1250.5], [7.75, 980.0]])
+LABELS = ["café", "b", "café", "b"]
+CLEAN = "x,y,kind\n1.5,2000.25,café\n-3.25,4100,b\n5,1250.5,café\n7.75,980,b\n"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def added(tmp_path, name, content=None, **options):
+    if content is not None:
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    notes = add_table(tmp_path / "store", tmp_path / name, **options).notes
+    with knnstore.open(tmp_path / "store") as store:
+        return store.get(store.ids()), " ".join(notes)
+
+
+SAME_AS_CLEAN = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "aligned with spaces": CLEAN.replace(",", "   "),
+    "decimal commas": EUROPEAN,
+    "decimal commas, no header": EUROPEAN.split("\n", 1)[1],
+    "no header": BODY,
+    "thousands points": EUROPEAN.replace("2000,25", "2.000,25").replace("4100", "4.100"),
+    "thousands commas and currency": CLEAN.replace("2000.25", '"$2,000.25"').replace("4100", '"$4,100"'),
+    "accountant's minus": CLEAN.replace("-3.25", "(3.25)"),
+    "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "title": "Measurements, spring\n\n" + CLEAN,
+    "padded title": "Measurements,,\n,,\n" + CLEAN,
+    "excel hint": "sep=;\n" + EUROPEAN,
+    "blank rows": CLEAN.replace("b\n", "b\n\n,,\n  \n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "all quoted": "".join('"' + line.replace(",", '","') + '" \n' for line in CLEAN.splitlines()),
+    "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
+    "numbers as column names": "0,1,kind\n" + BODY,
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("variant", SAME_AS_CLEAN)
+def test_csv_variant_reads_like_the_clean_file(tmp_path, variant):
+    target = "kind" if variant == "numbers as column names" else 3
+    points, _ = added(tmp_path, "data.csv", SAME_AS_CLEAN[variant], target=target)
+    np.testing.assert_array_equal(points.vectors, X)
+    assert points.targets.tolist() == LABELS
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "cure"),
+    [
+        (CLEAN.encode("cp1252"), "--encoding", Reading(encoding="cp1252")),
+        (CLEAN.encode("utf-16"), "--encoding", Reading(encoding="utf-16")),
+        (CLEAN.encode("utf-16-le"), "--encoding", Reading(encoding="utf-16-le")),
+        (CLEAN + "11,8330.75,Total\n", "line 6 .* --skip-footer", Reading(skip_footer=1)),
+        (CLEAN + "printed on Monday\n", "line 6 has 1 cell.*--skip-footer", Reading(skip_footer=1)),
+        (f"{HEADER}\nmm,kg,\n{BODY}", "line 2 .* --skip-units", Reading(skip_units=1)),
+    ],
+)
+def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
+    with pytest.raises(InputError, match=cause):
+        added(tmp_path, "data.csv", content, target=3)
+    assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
+    points, _ = added(tmp_path, "data.csv", target=3, reading=cure)
+    np.testing.assert_array_equal(points.vectors, X)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "x,y\n", "no rows"),
+        ("a.csv", "x,y,z\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 2 has 2 cells"),
+        ("a.csv", "x,y\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells"),
+        ("a.csv", "x,y\n1,2\n#3,4\n5,6\n", "line 3, column 'x': '#3'"),
+        ("a.csv", "x,y\n1,2\n3,inf\n5,6\n", "line 3, column 'y'"),
+        ("a.csv", 'x,y\n1,"a\n3,b\n5,c\n', "line 2 has a quote"),
+        ("a.csv", "x,x\n1,2\n", "two columns named 'x'"),
+        ("a.csv", "x;y\n1.234;5\n2.345;6\n", "--decimal"),
+        ("a.tsv", "x\ty\n1.080\t5\n896\t6\n", "--decimal"),
+        ("a.csv", "name,2019,2020\na,1.5,2.5\nb,3.5,4.5\nc,1,2\n".replace("name", "a"), "--header or --no-header"),
+        ("a.csv", "x,y\n" + "".join(f"{n} mm,0.{n}\n" for n in range(9)), "the unit 'mm'"),
+        ("a.csv", 'v,n\n"[1, 2]",a\n"[1, 2, 3]",b\n', "line 3, column 'v'"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "gzip"),
+        ("a.jsonl", '{"x": 1}\n{"x": \n', "line 2 is not valid JSON"),
+        ("a.txt", "the 1 2 3\nof 4 5 6\nand 7 8\n", "line 3 is not a word followed by 3"),
+        ("a.vec", "3 2\nthe 1 2\nof 4 5\n", "announces 3 words but holds 2"),
+        ("a.xls", "anything", "save it as .xlsx"),
+        *((f"a.{form}", "not really", "not a readable") for form in ("npy", "parquet", "xlsx", "hdf5", "fvecs")),
+    ],
+)
+def test_bad_file_is_refused_with_its_cause(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        added(tmp_path, name, content)
+    assert not (tmp_path / "store").exists()
+
+
+def test_pickled_array_is_never_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}]], dtype=object))
+    with pytest.raises(InputError, match="Python objects"):
+        added(tmp_path, "a.npy")
+
+
+def write_vecs(path, values):
+    path.write_bytes(b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in values))
+
+
+def write_hdf5(path, values):
+    with h5py.File(path, "w") as file:
+        file["train"], file["test"], file.attrs["distance"] = values, values[:2], "angular"
+
+
+def word_lines(values):
+    return "".join(f"w{n} {' '.join(map(str, row))}\n" for n, row in enumerate(values))
+
+
+VECTOR_WRITERS = {
+    "a.npy": np.save,
+    "fortran.npy": lambda path, values: np.save(path, np.asfortranarray(values).astype(">f4")),
+    "a.fvecs": write_vecs,
+    "a.bvecs": lambda path, values: write_vecs(path, values.astype(np.uint8)),
+    "a.hdf5": write_hdf5,
+    "lists.parquet": lambda path, values: pq.write_table(pa.table({"v": list(values)}), path, row_group_size=3),
+    "columns.parquet": lambda path, values: pd.DataFrame(values, columns=list("abc")).to_parquet(path),
+    "a.jsonl": lambda path, values: path.write_text("".join(json.dumps({"v": row}) + "\n" for row in values.tolist())),
+    "a.json": lambda path, values: path.write_text(json.dumps([{"v": row} for row in values.tolist()], indent=1)),
+    "lists.csv": lambda path, values: pd.DataFrame({"embedding": values.tolist()}).to_csv(path),
+    "printed_arrays.csv": lambda path, values: pd.DataFrame({"embedding": list(values)}).to_csv(path),
+    "pandas.csv": lambda path, values: pd.DataFrame(values).to_csv(path),
+    "savetxt.txt": np.savetxt,
+    "glove.txt": lambda path, values: path.write_text(word_lines(values)),
+    "word2vec.txt": lambda path, values: path.write_text("7 3\n" + word_lines(values)),
+}
+
+
+@pytest.mark.parametrize("name", VECTOR_WRITERS)
+def test_each_vector_format(tmp_path, name):
+    values = np.random.default_rng(0).integers(1, 200, (7, 3)).astype(np.float32)
+    VECTOR_WRITERS[name](tmp_path / name, values)
+    np.testing.assert_array_equal(added(tmp_path, name)[0].vectors, values)
+    with knnstore.open(tmp_path / "store") as store:
+        is_benchmark = name == "a.hdf5"
+        assert store.metric == ("cosine" if is_benchmark else "euclidean")
+        np.testing.assert_array_equal(encode_table(store, tmp_path / name), values[:2] if is_benchmark else values)
+
+
+def test_words_that_look_like_syntax_are_ids(tmp_path):
+    words = ["the", ",", '"', "NA", "007", ". . ."]
+    points, _ = added(tmp_path, "glove.txt", "".join(f"{word} 0.5 {n}\n" for n, word in enumerate(words)))
+    assert points.ids.tolist() == words
+
+
+def test_workbook_with_a_notes_sheet_a_title_and_formatted_codes(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in [["Measurements"], [], ["code", "x", "y"], *([n, *row] for n, row in enumerate(X.tolist()))]:
+        sheet.append(row)
+    for (cell,) in sheet["A4:A7"]:
+        cell.number_format = "000"
+    book.save(tmp_path / "a.xlsx")
+    points, notes = added(tmp_path, "a.xlsx", id="code")
+    np.testing.assert_array_equal(points.vectors, X)
+    assert points.ids.tolist() == ["000", "001", "002", "003"]
+    assert "sheet 'Data'" in notes
+
+
+def test_targets_and_ids_from_their_own_files(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "y.npy", [3, 1, 3, 1])
+    (tmp_path / "ids.txt").write_text("a, b\n007\nc\n")
+    sides = {"targets_from": tmp_path / "y.npy", "ids_from": tmp_path / "ids.txt"}
+    with pytest.raises(InputError, match="fewer rows"):
+        added(tmp_path, "x.npy", **sides)
+    (tmp_path / "ids.txt").write_text("a, b\n007\nc\nd\n")
+    points, _ = added(tmp_path, "x.npy", **sides)
+    assert (points.ids.tolist(), points.targets.tolist()) == (["a, b", "007", "c", "d"], [3, 1, 3, 1])
+
+
+def test_missing_extra_names_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(MissingExtraError, match=r'pip install ".\[parquet\]"'):
+        added(tmp_path, "a.parquet", "x")
+
+
+def test_csv_needs_no_extra(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN, encoding="utf-8")
+    program = "import sys, knnstore.tables as t; t.add_table('s', 'a.csv'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    assert not {"pandas", "pyarrow", "openpyxl", "h5py"} & set(loaded)
