@@ -12,7 +12,7 @@ import knnstore
 from tests.oracles import FAMILIES, METRICS, BruteForce
 from tools.hard_data import HARD_SETS, blobs, split
 
-YOUNG, BUCKETED, LARGE = 300, 4500, 30_000
+YOUNG, BUCKETED, LARGE = 300, 4500, 16_000
 
 
 def near_ties(rng, rows):

@@ -125,9 +125,12 @@ def test_random_filters_agree_with_the_oracle_through_writes(tmp_path, seed):
         check(store)
 
 
-def test_a_column_answers_for_earlier_row_counts():
+@pytest.mark.parametrize("regular_rows", [0, 50, 60])
+def test_a_column_answers_for_earlier_row_counts(regular_rows):
+    """A field with one value of one kind in every row takes a shorter path."""
     rng = random.Random(0)
-    rows = random_rows(rng, 60)
+    rows = [{"a": rng.choice(NUMBERS), "b": rng.choice(TEXTS), "a.b": 1, "": True} for _ in range(regular_rows)]
+    rows += random_rows(rng, 60 - regular_rows)
     by_field = {field: columns.Column(field) for field in FIELDS}
     for field, segment in columns.encode_segment(0, rows[:40]).items():
         by_field[field].extend(segment, lambda wanted: [rows[row] for row in wanted])

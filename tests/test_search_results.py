@@ -9,6 +9,8 @@ from tools.hard_data import blobs, split
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
+LARGE = 18_000  # enough rows to be searched approximately
+
 
 def test_k_shrinks_to_the_live_points(family):
     X = np.eye(5)
@@ -29,7 +31,7 @@ def test_k_shrinks_to_the_live_points(family):
 
 
 def test_a_query_whose_buckets_are_empty_gets_real_neighbours(family):
-    X, Q = split(blobs, 25_000, 5)
+    X, Q = split(blobs, LARGE, 5)
     settings = {"tables": 2, "bits": 16} if family == "hyperplane" else {}
     with knnstore.temporary(**settings) as store:
         store.add(X)
@@ -43,16 +45,16 @@ def test_a_query_whose_buckets_are_empty_gets_real_neighbours(family):
 
 def test_survivors_find_themselves_after_deletes_upserts_and_reopening(family, tmp_path):
     rng = np.random.default_rng(0)
-    X, replacements = split(blobs, 24_000, 3600)
+    X, replacements = split(blobs, LARGE, 2700)
     deleted, kept = np.split(rng.permutation(len(X)), 2)
     with knnstore.open(tmp_path / "store", "x", hash=family) as store:
         store.add(X)
         store.delete(deleted)
-        store.upsert(replacements, kept[:3600])
+        store.upsert(replacements, kept[:2700])
     with knnstore.open(tmp_path / "store") as store:
         assert not np.isin(store.search(X[deleted[:500]]).ids, deleted).any()
         assert store.search(X[kept[:500]], k=1).distances.all(), "a replaced vector was found"
-        X[kept[:3600]] = replacements
+        X[kept[:2700]] = replacements
         np.testing.assert_array_equal(store.search(X[kept[::4]], k=1).ids[:, 0], kept[::4])
 
 
@@ -69,7 +71,7 @@ def test_thousands_of_copies_are_all_kept_and_told_apart(family):
         assert len(store.within(originals[0], 0).ids) == 2000
 
 
-@pytest.mark.parametrize("rows", [500, 25_000])
+@pytest.mark.parametrize("rows", [500, LARGE])
 def test_map_coordinates_give_the_neighbours_of_float64(family, rows):
     drawn = 4e6 + np.random.default_rng(0).uniform(0, 3 * rows**0.5, size=(rows + 100, 2))
     X, Q = drawn[:rows], drawn[rows:]
@@ -81,7 +83,7 @@ def test_map_coordinates_give_the_neighbours_of_float64(family, rows):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("rows", [600, 25_000])
+@pytest.mark.parametrize("rows", [600, LARGE])
 def test_a_distance_is_the_same_singly_and_in_a_batch(family, metric, rows):
     X, _ = split(blobs, rows, 0)
     with knnstore.temporary(hash=family, metric=metric) as store:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain, compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -69,7 +69,7 @@ class Column:
 
     Each scalar, and each element of a list, is one entry. A number is kept as its nearest float and an
     integer remainder, which is exact for 64-bit integers. Anything else is a symbol, kept as a code.
-    Every query returns the matching rows below `rows`, in no order and maybe repeated.
+    Every query returns a new mask over the first `rows` rows.
     """
 
     def __init__(self, field: str) -> None:
@@ -99,39 +99,43 @@ class Column:
         self._append(rows, [dicts[row - first_row][field] for row in rows])
 
     def present(self, rows: int) -> np.ndarray:
-        self._settle()
-        return np.concatenate([self._numbers.below(rows)[0], self._symbols.below(rows)[0]])
+        numbers, symbols = self._entries(rows)
+        return numbers.mask(np.ones(len(numbers.owners), bool)) | symbols.mask(np.ones(len(symbols.owners), bool))
 
-    def equal_to_symbols(self, symbols: Collection, rows: int) -> np.ndarray:
-        self._settle()
-        owners, codes = self._symbols.below(rows)
-        return owners[_is_in(codes, [self._codes[symbol] for symbol in symbols if symbol in self._codes])]
+    def equal_to_symbols(self, wanted: Collection, rows: int) -> np.ndarray:
+        symbols = self._entries(rows)[1]
+        (codes,) = symbols.parts
+        return symbols.mask(_is_in(codes, [self._codes[symbol] for symbol in wanted if symbol in self._codes]))
 
-    def equal_to_numbers(self, numbers: Collection[float], rows: int) -> np.ndarray:
-        self._settle()
-        owners, nearest, remainders = self._numbers.below(rows)
-        wanted = [_split(number) for number in numbers]
-        close = _is_in(nearest, [rounded for rounded, _ in wanted])
-        if any(abs(rounded) >= _EXACT_IN_FLOAT for rounded, _ in wanted):
+    def equal_to_numbers(self, wanted: Collection[float], rows: int) -> np.ndarray:
+        numbers = self._entries(rows)[0]
+        nearest, remainders = numbers.parts
+        pairs = [_split(number) for number in wanted]
+        passed = _is_in(nearest, [rounded for rounded, _ in pairs])
+        if any(abs(rounded) >= _EXACT_IN_FLOAT for rounded, _ in pairs):
             # As complex numbers, both parts are matched in one pass.
-            close = close[np.isin(nearest[close] + 1j * remainders[close], [complex(*parts) for parts in wanted])]
-        return owners[close]
+            passed[passed] = np.isin(nearest[passed] + 1j * remainders[passed], [complex(*pair) for pair in pairs])
+        return numbers.mask(passed)
 
     def compared_to_number(self, compare: Comparison, bound: float, rows: int) -> np.ndarray:
-        self._settle()
-        owners, nearest, remainders = self._numbers.below(rows)
+        numbers = self._entries(rows)[0]
+        nearest, remainders = numbers.parts
         rounded, remainder = _split(bound)
         passed = compare(nearest, rounded)
         if abs(rounded) >= _EXACT_IN_FLOAT:
             passed = np.where(nearest == rounded, compare(remainders, remainder), passed)
-        return owners[np.flatnonzero(passed)]
+        return numbers.mask(passed)
 
     def compared_to_text(self, compare: Comparison, bound: str, rows: int) -> np.ndarray:
-        self._settle()
-        owners, codes = self._symbols.below(rows)
+        symbols = self._entries(rows)[1]
+        (codes,) = symbols.parts
         with self._lock:
             passed = np.array([type(symbol) is str and compare(symbol, bound) for symbol in self._codes], dtype=bool)
-        return owners[np.flatnonzero(passed[codes])]
+        return symbols.mask(passed.take(codes))
+
+    def _entries(self, rows: int) -> tuple["_View", "_View"]:
+        self._settle()
+        return self._numbers.below(rows), self._symbols.below(rows)
 
     def _append(self, rows: Iterable[int], values: list) -> None:
         with self._lock:
@@ -170,26 +174,43 @@ class Column:
         self._symbols.append(rows, [codes.setdefault(symbol, len(codes)) for symbol in symbols])
 
 
+class _View(NamedTuple):
+    """The entries of the first `rows` rows. `owners` holds each entry's row, ascending."""
+
+    rows: int
+    is_one_per_row: bool
+    owners: np.ndarray
+    parts: list[np.ndarray]
+
+    def mask(self, passed: np.ndarray) -> np.ndarray:
+        """Which rows have an entry that passed."""
+        if self.is_one_per_row:
+            return passed
+        mask = np.zeros(self.rows, dtype=bool)
+        mask.put(self.owners.compress(passed), True)
+        return mask
+
+
 class _Entries:
-    """Parallel arrays that grow by doubling. The first holds each entry's row, ascending."""
+    """Parallel arrays that grow by doubling. The first holds each entry's row."""
 
     def __init__(self, *dtypes: type) -> None:
         # Replaced as a whole, so that a reader never sees a count without its entries.
-        self._state: tuple[int, list[np.ndarray]] = 0, [np.empty(0, dtype) for dtype in (np.int32, *dtypes)]
+        self._state: tuple[int, bool, list[np.ndarray]] = 0, True, [np.empty(0, dtype) for dtype in (np.int32, *dtypes)]
 
     def append(self, *parts: list | np.ndarray) -> None:
-        count, arrays = self._state
+        count, is_one_per_row, arrays = self._state
         end = count + len(parts[0])
         if end > len(arrays[0]):
             arrays = [np.concatenate([array[:count], np.empty(2 * end - count, array.dtype)]) for array in arrays]
         for array, part in zip(arrays, parts, strict=True):
             array[count:end] = part
-        self._state = end, arrays
+        self._state = end, is_one_per_row and bool((arrays[0][count:end] == np.arange(count, end)).all()), arrays
 
-    def below(self, rows: int) -> list[np.ndarray]:
-        count, arrays = self._state
-        end = arrays[0][:count].searchsorted(np.int32(rows))
-        return [array[:end] for array in arrays]
+    def below(self, rows: int) -> _View:
+        count, is_one_per_row, (owners, *parts) = self._state
+        end = min(count, rows) if is_one_per_row else int(owners[:count].searchsorted(np.int32(rows)))
+        return _View(rows, is_one_per_row and end == rows, owners[:end], [part[:end] for part in parts])
 
 
 def _flattened(rows: list[int], values: list) -> tuple[list[int], list]:
@@ -211,5 +232,4 @@ def _split(number: float) -> tuple[float, int]:
 
 
 def _is_in(values: np.ndarray, wanted: list) -> np.ndarray:
-    """The positions of the values that are wanted."""
-    return np.flatnonzero(values == wanted[0] if len(wanted) == 1 else np.isin(values, wanted))
+    return values == wanted[0] if len(wanted) == 1 else np.isin(values, wanted)

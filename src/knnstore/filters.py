@@ -140,20 +140,18 @@ def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> np.ndarr
         for part in rest:
             combine(mask, _evaluate(part, columns, rows), out=mask)
         return mask
-    mask = np.zeros(rows, dtype=bool)
     column = columns.get(first)
     if column is None:
-        return mask
+        return np.zeros(rows, dtype=bool)
     if name == "$exists":
-        mask[column.present(rows)] = True
-    elif name == "$in":
+        return column.present(rows)
+    if name == "$in":
         numbers, symbols = rest
-        if numbers:
-            mask[column.equal_to_numbers(numbers, rows)] = True
-        if symbols:
-            mask[column.equal_to_symbols(symbols, rows)] = True
-    elif isinstance(bound := rest[0], str):
-        mask[column.compared_to_text(_COMPARISONS[name], bound, rows)] = True
-    else:
-        mask[column.compared_to_number(_COMPARISONS[name], bound, rows)] = True
-    return mask
+        if not numbers:
+            return column.equal_to_symbols(symbols, rows)
+        mask = column.equal_to_numbers(numbers, rows)
+        return mask | column.equal_to_symbols(symbols, rows) if symbols else mask
+    (bound,) = rest
+    if isinstance(bound, str):
+        return column.compared_to_text(_COMPARISONS[name], bound, rows)
+    return column.compared_to_number(_COMPARISONS[name], bound, rows)

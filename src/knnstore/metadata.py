@@ -12,7 +12,6 @@ from knnstore.inputs import shown
 from knnstore.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADATA_DEPTH
 
 _SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
-_PACKING_ERRORS = (OverflowError, UnicodeEncodeError)
 
 
 def pack_rows(rows: Any, count: int, first_row: int = 0) -> tuple[list[bytes], list[dict]]:
@@ -23,14 +22,8 @@ def pack_rows(rows: Any, count: int, first_row: int = 0) -> tuple[list[bytes], l
     dicts = _row_list(rows)
     if len(dicts) != count:
         raise InputError(f"there are {len(dicts)} metadata rows for {count} rows")
-    if _are_flat(dicts):
-        pack = msgpack.Packer().pack
-        try:
-            packed = [pack(fields) if fields else b"" for fields in dicts]
-            if max(map(len, packed), default=0) <= MAX_METADATA_BYTES:
-                return packed, dicts
-        except _PACKING_ERRORS:
-            pass  # going row by row names the one at fault
+    if _are_flat(dicts) and (packed := _pack_flat(dicts)) is not None:
+        return packed, dicts
     return _pack_one_by_one(dicts, first_row)
 
 
@@ -85,6 +78,20 @@ def _are_flat(rows: list) -> bool:
 
 def _fits_as_field(name: str) -> bool:
     return len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
+
+
+def _pack_flat(rows: list[dict]) -> list[bytes] | None:
+    """None at the first row that must be refused; going row by row then names it."""
+    pack, packed = msgpack.Packer().pack, []
+    try:
+        for fields in rows:
+            content = pack(fields) if fields else b""
+            if len(content) > MAX_METADATA_BYTES:
+                return None
+            packed.append(content)
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    return packed
 
 
 def _pack_one_by_one(rows: list, first_row: int) -> tuple[list[bytes], list[dict]]:
