@@ -106,6 +106,21 @@ def test_small_adds_seldom_remap(store):
     assert len(set(map(id, maps))) <= 3
 
 
+def test_repeated_searches_need_no_transaction_and_still_see_each_commit(tmp_path, monkeypatch):
+    with knnstore.open(tmp_path / "s", "x", bits=4) as writing, knnstore.open(tmp_path / "s") as store:
+        writing.add(X)
+        for row, upkeep in enumerate([writing.info, writing.info, writing.rebuild, writing.compact]):
+            assert store.search(X[row], 1).ids.tolist() == [row]
+            with monkeypatch.context() as patched:
+                patched.setattr(store._folder, "read", None)
+                assert store.search(X[row], 1).ids.tolist() == [row]
+            store._searcher.close()  # as if another thread had replaced what it keeps
+            assert store.search(X[row], 1).ids.tolist() == [row]
+            writing.delete(row)
+            upkeep()
+            assert store.search(X[row], 1).ids.tolist() != [row]
+
+
 def test_a_temporary_store_is_removed_when_closed_or_dropped():
     closed, dropped = knnstore.temporary(), knnstore.temporary(metric="cosine")
     paths = [closed.path, dropped.path]

@@ -17,6 +17,7 @@ from knnstore.settings import awaits_scale, checked_count, checked_path
 from knnstore.storage import Folder, Reading, Records, Settings
 from knnstore.storage.backup import backup
 from knnstore.storage.compaction import compact
+from knnstore.storage.reading import SnapshotNeededError
 from knnstore.storage.verification import find_problems
 from knnstore.transaction import Transaction, transaction
 
@@ -174,8 +175,16 @@ class Store:
     ) -> Neighbors:
         """The k nearest points, shape (k,) or (n, k). Ties go by order of insertion; k shrinks if fewer match."""
         names = () if type(include) is tuple and not include else lookup.checked_include(include)
-        with self._folder.read() as reading:
-            rows, distances, is_single = self._nearest(reading, Q, k, recall, rho, where, among)
+        reading: Any = self._folder.glance() if where is None and among is None else None
+        if reading is not None:
+            try:
+                rows, distances, is_single = self._nearest(reading, Q, k, recall, rho)
+            except SnapshotNeededError:
+                reading = None
+        if reading is None:
+            with self._folder.read() as reading:
+                rows, distances, is_single = self._nearest(reading, Q, k, recall, rho, where, among)
+                reading.generation.keep_glance(reading)
         if is_single:
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(reading.records, rows, distances, names)

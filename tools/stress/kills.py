@@ -58,9 +58,11 @@ def _attack(path: Path, operation: Operation, delay: float, kill: int) -> tuple[
 
 def _victim(path: Path, operation: Operation, pipe: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    store = knnstore.open(path, "r+", threads=1)
+    store = knnstore.open(path, "r+", threads=1, timeout=10)
     with suppress(KeyboardInterrupt):
         os.write(pipe, b"<")
         operation.run(store)
         os.write(pipe, b">")
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with store.transaction() as transaction:  # after Ctrl-C, the same Store must still write
+        transaction.set_attribute("survived", True)

@@ -140,6 +140,10 @@ class Environment:
         """The bytes of the file, on a map of our own that LMDB never moves."""
         return np.frombuffer(self._file.mapped(self._file.checked_size(0), scattered), np.uint8)
 
+    def next_commit_cell(self, commit: int) -> memoryview:
+        metas = np.frombuffer(self._file.mapped(2 * self.page_bytes, scattered=True), np.uint8)
+        return pages.next_commit_cell(metas, self.page_bytes, commit)
+
     def is_in_place(self) -> bool:
         try:
             return _identity(self.data_path) == self.identity

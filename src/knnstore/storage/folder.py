@@ -16,7 +16,7 @@ from knnstore.errors import (
 from knnstore.storage import disk, marker
 from knnstore.storage.generation import Generation
 from knnstore.storage.locks import FileLock, is_held_by_this_thread
-from knnstore.storage.reading import Reading
+from knnstore.storage.reading import Glance, Reading
 from knnstore.storage.state import Settings
 from knnstore.storage.writer import Writer
 
@@ -101,6 +101,12 @@ class Folder:
                 return reading
             reading.__exit__()
             generation = self._switch_to(reading.records.state.successor)
+
+    def glance(self) -> Glance | None:
+        """The glance that was last kept, if nothing has been committed since."""
+        generation = self._generation
+        glance = None if generation is None else generation.glance
+        return glance if glance is not None and glance.is_current() else None
 
     def generation(self) -> Generation:
         with self.read() as reading:

@@ -14,7 +14,7 @@ from knnstore.storage.environment import Environment, open_environment
 from knnstore.storage.fields import Fields
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
 from knnstore.storage.labels import Labels
-from knnstore.storage.reading import Reading
+from knnstore.storage.reading import Glance, Reading
 from knnstore.storage.records import Records, file_lengths
 from knnstore.storage.rows import RowFiles
 from knnstore.storage.snapshot import Change, Snapshot
@@ -38,6 +38,7 @@ class Generation:
         )
         self.labels, self.fields = Labels(), Fields()
         self._index = IndexFile()
+        self.glance: Glance | None = None
         if new_settings is not None:
             self.commit(lambda change, state: put_settings(change, state, new_settings), State())
             if durable:
@@ -53,6 +54,10 @@ class Generation:
                 return reading
             reading.__exit__()
             self._index = IndexFile.open(self.path, state.index, self.durable)
+
+    def keep_glance(self, reading: Reading) -> None:
+        if self.glance is None or not self.glance.is_current():
+            self.glance = Glance(reading)
 
     def read_records(self) -> Reading:
         """A reading that leaves the index out."""
@@ -99,6 +104,7 @@ class Generation:
 
     def extend_index(self, items: list[tuple[str, bytes, bytes]]) -> None:
         """Put (table, key, payload) items into the current index, in one commit."""
+        assert all(table in ("head", "log") for table, _, _ in items), "searches read blocks outside any transaction"
         with self.read() as reading:
             index = reading.index
         index.put(items)

@@ -15,7 +15,8 @@ else:
 
 POLL_SECONDS = 0.001
 
-_open_locks: set["FileLock"] = set()
+# By the id of each FileLock: its descriptor, its path and its thread.
+_open_locks: dict[int, tuple[int, str, int]] = {}
 
 
 class FileLock:
@@ -24,30 +25,26 @@ class FileLock:
     Each holding has its own descriptor, so threads exclude each other as processes do.
     """
 
-    _descriptor: int | None = None
-
     def __init__(self, path: str, timeout: float | None, *, shared: bool = False, create: bool = True) -> None:
-        self._holder: tuple[str, int] | None = None
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
-        _open_locks.add(self)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+        _open_locks[id(self)] = descriptor, path, get_ident()
         try:
-            if not _take(self._descriptor, shared, wait=False):
-                _wait(self._descriptor, path, shared, timeout)
-            self._holder = path, get_ident()
+            _wait(descriptor, path, shared, timeout)
         except BaseException:
             self.release()
             raise
 
     def release(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
+        if opened := _open_locks.pop(id(self), None):
             try:
                 if sys.platform != "win32":
                     # A child forked a moment ago may still have a copy of the descriptor.
-                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                    fcntl.flock(opened[0], fcntl.LOCK_UN)
             finally:
-                _open_locks.discard(self)
-                os.close(descriptor)
+                os.close(opened[0])
+
+    # Ctrl-C can fall between taking the lock and entering its `with`.
+    __del__ = release
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +54,7 @@ class FileLock:
 
 
 def is_held_by_this_thread(path: str) -> bool:
-    return any(lock._holder == (path, get_ident()) for lock in _open_locks.copy())
+    return any(opened[1:] == (path, get_ident()) for opened in _open_locks.copy().values())
 
 
 def _take(descriptor: int, shared: bool, wait: bool) -> bool:
@@ -82,10 +79,7 @@ def _wait(descriptor: int, path: str, shared: bool, timeout: float | None) -> No
 def _forget_inherited() -> None:
     # A child that kept the descriptors would hold the locks on after its parent was killed.
     while _open_locks:
-        lock = _open_locks.pop()
-        if lock._descriptor is not None:
-            os.close(lock._descriptor)
-            lock._descriptor = None
+        os.close(_open_locks.popitem()[1][0])
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,7 @@
 """One consistent view of a store, for the length of one call."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -91,3 +91,30 @@ class Reading:
         """A table's joined keys, and the address and length of each payload. No checksum is tested."""
         assert self._index_snapshot is not None and self.index_stamp is not None
         return self.index.locate(self._index_snapshot, self.index_stamp, table)
+
+
+class SnapshotNeededError(Exception):
+    """A `Glance` was asked for something that only a `Reading` has."""
+
+
+class Glance:
+    """What is left of a reading when it ends. Until the next commit it can serve a search with no transaction.
+
+    That is safe because rows and bucket blocks are never rewritten, and the searcher has kept all else it needs.
+    """
+
+    def __init__(self, reading: Reading) -> None:
+        self.records, self.index_stamp, self.index_problem = reading.records, reading.index_stamp, reading.index_problem
+        self._commit = self._index_commit = reading.records.state.commit
+        self._next = self._next_in_index = reading.generation.environment.next_commit_cell(self._commit)
+        if reading.index.environment is not None and reading.index_stamp is not None:
+            self._index_commit = reading.index_stamp.commit
+            self._next_in_index = reading.index.environment.next_commit_cell(self._index_commit)
+
+    def is_current(self) -> bool:
+        return self._next[0] < self._commit and self._next_in_index[0] < self._index_commit
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise SnapshotNeededError
+
+    index_get = index_items = index_locate = planes = calibration_queries = _refuse
