@@ -84,7 +84,7 @@ def minilm(folder: Path) -> Split:
                 definitions[gloss.partition(";")[0].strip()] = None
 
     model = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")).compile()
     encoder = InferenceSession(hf_hub_download(model, "onnx/model_quantized.onnx"))
     # Texts of one length share a batch, so that none needs padding (token 0).
     by_length: dict[int, dict[int, np.ndarray]] = {}
