@@ -100,7 +100,8 @@ def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
         ("a.csv", "x,x\n1,2\n", "two columns named 'x'"),
         ("a.csv", "x;y\n1.234;5\n2.345;6\n", "--decimal"),
         ("a.tsv", "x\ty\n1.080\t5\n896\t6\n", "--decimal"),
-        ("a.csv", "name,2019,2020\na,1.5,2.5\nb,3.5,4.5\nc,1,2\n".replace("name", "a"), "--header or --no-header"),
+        ("a.csv", "x\n1,5\n2,5\n", "line 2 has 2 cells.*--separator"),
+        ("a.csv", "name,2019,2020\na,1.5,2.5\nb,3.5,4.5\nc,1,2\n", "--header or --no-header"),
         ("a.csv", "x,y\n" + "".join(f"{n} mm,0.{n}\n" for n in range(9)), "the unit 'mm'"),
         ("a.csv", 'v,n\n"[1, 2]",a\n"[1, 2, 3]",b\n', "line 3, column 'v'"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "gzip"),
@@ -210,3 +211,8 @@ def test_csv_needs_no_extra(tmp_path):
     program = "import sys, knnstore.tables as t; t.add_table('s', 'a.csv'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
     assert not {"pandas", "pyarrow", "openpyxl", "h5py"} & set(loaded)
+
+
+def test_what_was_skipped_is_said(tmp_path):
+    _, notes = added(tmp_path, "a.csv", "Measurements\n" + CLEAN.replace("b\n", "b\n,,\n"))
+    assert "Skipped 1 title row" in notes and "Skipped 1 blank row" in notes

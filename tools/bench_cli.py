@@ -39,7 +39,10 @@ MEASURED_ADD = """
 import sys, knnstore.tables
 from tools import measure
 with measure.private_peak() as peak:
-    knnstore.tables.add_table(sys.argv[1], sys.argv[2], target="price")
+    def progress(stage, rows, total):
+        if stage == "Indexing":
+            print(peak.bytes)
+    knnstore.tables.add_table(sys.argv[1], sys.argv[2], target="price", progress=progress)
 print(peak.bytes)
 """
 
@@ -79,9 +82,10 @@ def memory(scratch: Path, options: argparse.Namespace) -> str:
         frame = pd.DataFrame(chance.normal(size=(count, 8)).round(4), columns=list("abcdefgh"))
         frame = frame.assign(kind=chance.choice(list("wxyz"), count), price=chance.integers(1000, 9000, count))
         frame.to_csv(scratch / "table.csv", index=False)
-        peak = int(python("-c", MEASURED_ADD, scratch / f"store{count}", scratch / "table.csv"))
-        rows.append([f"{count:,}", f"{(scratch / 'table.csv').stat().st_size / 1e6:.0f}", f"{peak / 1e6:.0f}"])
-    return measure.markdown_table(["rows", "CSV, MB", "peak private memory, MB"], rows)
+        peaks = python("-c", MEASURED_ADD, scratch / f"store{count}", scratch / "table.csv").split()
+        sizes = [(scratch / "table.csv").stat().st_size, *map(int, peaks)]
+        rows.append([f"{count:,}", *(f"{size / 1e6:.0f}" for size in sizes)])
+    return measure.markdown_table(["rows", "CSV, MB", "peak while reading, MB", "peak with the index build, MB"], rows)
 
 
 def ames(scratch: Path, options: argparse.Namespace) -> str:
@@ -98,7 +102,8 @@ def ames(scratch: Path, options: argparse.Namespace) -> str:
         (scratch / "train.txt").write_text("".join([header, *shuffled[500:]]))
         command("add", scratch / f"store{seed}", scratch / "train.txt", "--target", "SalePrice")
         ours = pd.read_csv(io.StringIO(command("predict", scratch / f"store{seed}", scratch / "test.txt"))).prediction
-        train, test = (pd.read_csv(scratch / name, sep="\t").iloc[:, 2:] for name in ("train.txt", "test.txt"))
+        frame = pd.read_csv(io.StringIO("".join([header, *shuffled])), sep="\t").drop(columns=["Order", "PID"])
+        train, test = frame[500:].copy(), frame[:500].copy()
         prices, truth = train.pop("SalePrice"), test.pop("SalePrice")
         theirs = make_pipeline(columns, KNeighborsRegressor(5)).fit(train, prices).predict(test)
         for name, predicted in zip(errors, (ours, theirs), strict=True):

@@ -94,6 +94,11 @@ def _unnamed_features(
     if chosen and not is_plain and len(chosen) == len(remembered):
         by_name = [found.get(feature.name, -1) for feature in remembered]
         return list(zip(remembered, by_name if table.has_header and {*by_name} == {*chosen} else chosen, strict=True))
+    if chosen and not is_plain and not widths.keys() & chosen:
+        names = listed([feature.name for feature in remembered])
+        raise InputError(
+            f"--features names {len(chosen)}, but the store has {counted(len(remembered), 'feature')}: {names}"
+        )
     vectors = [at for at in widths if at not in taken]
     positions = chosen or [at for at in vectors if widths[at] == dim] or vectors
     if not positions and schema and not is_plain:

@@ -82,11 +82,19 @@ class GridTable(Table):
     def _data_rows(self) -> Iterator[Row]:
         footer = self._reading.skip_footer
         held: deque[Row] = deque()
+        blanks = blanks_above_data = 0
         for row in self._rows():
-            if row[0] > self._last_line_above and any(map(str.strip, row[1])):
-                held.append(row)
-                if len(held) > (1 if footer is None else footer):
-                    yield held.popleft()
+            if row[0] <= self._last_line_above:
+                continue
+            if not any(map(str.strip, row[1])):
+                blanks += 1
+                continue
+            blanks_above_data = blanks
+            held.append(row)
+            if len(held) > (1 if footer is None else footer):
+                yield held.popleft()
+        if blanks_above_data and (note := f"Skipped {counted(blanks_above_data, 'blank row')}.") not in self.notes:
+            self.notes.append(note)
         if footer is None and held:
             line, cells = held[0]
             words = [cell.strip() for cell in cells if cell.strip() and not is_number(cell)]

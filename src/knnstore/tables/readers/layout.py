@@ -49,6 +49,7 @@ def find_layout(label: str, sample: list[Row], reading: Reading, expected: Seque
     # R leaves the column of row names out of the header.
     if (
         len(body) > 1
+        and len(first) > 1
         and all(len(row) == len(first) + 1 and row[0] == str(n) for n, row in enumerate(body, 1))
         and body[0][-1]
     ):
@@ -150,9 +151,10 @@ def _thousands_point(sample: list[Row]) -> tuple[int, str] | None:
 
 
 def looks_like_units(sample: list[Row]) -> bool:
-    """Whether the first of these data rows has words, and only above numbers."""
+    """Whether the first of these data rows has no number, and words where the next rows have numbers."""
     if len(sample) < 3:
         return False
     (_, first), (_, second), (_, third) = sample[:3]
-    filled = [cells for cells in zip(first, second, third, strict=False) if cells[0].strip()]
-    return bool(filled) and all(_is_word(unit) and is_number(a) and is_number(b) for unit, a, b in filled)
+    above_numbers = [unit for unit, a, b in zip(first, second, third, strict=False) if is_number(a) and is_number(b)]
+    has_units = any(_is_word(unit.strip()) for unit in above_numbers) or set(first) <= {"-", ""}
+    return has_units and len(above_numbers) > 1 and not any(map(is_number, first))
