@@ -29,13 +29,9 @@ class BruteForce:
 
     def __init__(self, Q, X, metric="euclidean", allowed=None):
         self.distances = distances(Q, X, metric)
-        # How far two float64 computations of one distance may differ. Cosine and dot subtract near-equal terms.
-        if metric == "cosine":
-            self.slack = np.broadcast_to(ROUNDING / 100, self.distances.shape)
-        elif metric == "dot":
-            self.slack = ROUNDING * (np.abs(Q, dtype=np.float64) @ np.abs(X, dtype=np.float64).T)
-        else:
-            self.slack = ROUNDING * self.distances
+        self._metric = metric
+        self._term_sizes = np.abs(Q, dtype=np.float64) @ np.abs(X, dtype=np.float64).T if metric == "dot" else None
+        self._smallest = {}
         self.matches = len(X)
         if allowed is not None:
             self.distances[:, ~allowed] = np.inf
@@ -47,7 +43,9 @@ class BruteForce:
 
     def smallest(self, k):
         k = min(k, self.matches)
-        return np.sort(np.partition(self.distances, k - 1, axis=1)[:, :k], axis=1)
+        if k not in self._smallest:
+            self._smallest[k] = np.sort(np.partition(self.distances, k - 1, axis=1)[:, :k], axis=1)
+        return self._smallest[k]
 
     def check_form(self, found, k):
         """What holds at any accuracy: enough distinct allowed points, in order, at their true distances."""
@@ -67,7 +65,7 @@ class BruteForce:
         assert (true <= rho * self.smallest(k) + 2 * slack).all(), "a nearer point was missed"
 
     def check_within(self, query, found, radius):
-        true, slack = self.distances[query], self.slack[query]
+        true, slack = self._at(query)
         assert len(set(found.ids.tolist())) == len(found.ids), "an ID is repeated"
         assert np.isin(np.flatnonzero(true < radius - slack), found.ids).all(), "a point within the radius was missed"
         assert (np.abs(found.distances - true[found.ids]) <= slack[found.ids]).all(), "a distance is wrong"
@@ -81,7 +79,14 @@ class BruteForce:
         return float(np.mean(true <= self.smallest(k)[:, -1:] + slack))
 
     def _of(self, ids):
-        return np.take_along_axis(self.distances, ids, axis=1), np.take_along_axis(self.slack, ids, axis=1)
+        return self._at((np.arange(len(ids))[:, None], ids))
+
+    def _at(self, places):
+        """Distances, and how far two float64 computations of each may differ. Cosine and dot subtract like terms."""
+        true = self.distances[places]
+        if self._metric == "cosine":
+            return true, np.full(true.shape, ROUNDING / 100)
+        return true, ROUNDING * (self._term_sizes[places] if self._metric == "dot" else np.nan_to_num(true, posinf=0))
 
 
 def contents(store):

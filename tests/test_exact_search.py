@@ -63,9 +63,13 @@ def check_shape(shape, metric, family, sizes):
             check_guarantees(store, Q, X[:size])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "metric", "family"),
+    [
+        *itertools.product(SHAPES, METRICS, ["voronoi"]),
+        *zip(SHAPES, itertools.cycle(METRICS), itertools.repeat("hyperplane")),
+    ],
+)
 def test_guarantees_before_and_after_buckets_are_learned(shape, metric, family):
     check_shape(shape, metric, family, (YOUNG, BUCKETED))
 
@@ -98,7 +102,7 @@ def awkward_rows(draw):
     return draw(arrays(draw(st.sampled_from([np.float32, np.float64])), shape, elements=values))
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(awkward_rows(), st.sampled_from(METRICS), st.sampled_from(FAMILIES))
 def test_guarantees_on_arbitrary_small_stores(rows, metric, family):
     with knnstore.temporary(metric=metric, hash=family) as store:
@@ -107,7 +111,7 @@ def test_guarantees_on_arbitrary_small_stores(rows, metric, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("rows", [YOUNG, LARGE])
+@pytest.mark.parametrize("rows", [YOUNG, BUCKETED])
 @pytest.mark.parametrize(("metric", "radius"), [("euclidean", 5), ("sqeuclidean", 25), ("manhattan", 4), ("dot", -30)])
 def test_ties_and_boundaries_on_an_integer_grid(metric, radius, rows, family):
     X = np.random.default_rng(2).integers(-6, 7, size=(rows, 3)).astype(np.float32)

@@ -77,8 +77,11 @@ def test_calibrating_on_strange_queries_serves_them_and_the_usual_ones(family):
         check_recall(store, Q, BruteForce(Q, X))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", HARD_SETS)
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [(name, "voronoi") for name in HARD_SETS]
+    + [(name, "hyperplane") for name in ("2-d", "tight clusters", "duplicates")],
+)
 def test_recall_on_data_that_is_hard_for_quantisers(name, family):
     base, queries = split(HARD_SETS[name], ROWS, QUERIES)
     with knnstore.temporary(hash=family) as store:

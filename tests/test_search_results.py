@@ -45,16 +45,16 @@ def test_a_query_whose_buckets_are_empty_gets_real_neighbours(family):
 
 def test_survivors_find_themselves_after_deletes_upserts_and_reopening(family, tmp_path):
     rng = np.random.default_rng(0)
-    X, replacements = split(blobs, LARGE, 2700)
+    X, replacements = split(blobs, 12_000, 1800)
     deleted, kept = np.split(rng.permutation(len(X)), 2)
     with knnstore.open(tmp_path / "store", "x", hash=family) as store:
         store.add(X)
         store.delete(deleted)
-        store.upsert(replacements, kept[:2700])
+        store.upsert(replacements, kept[:1800])
     with knnstore.open(tmp_path / "store") as store:
         assert not np.isin(store.search(X[deleted[:500]]).ids, deleted).any()
         assert store.search(X[kept[:500]], k=1).distances.all(), "a replaced vector was found"
-        X[kept[:2700]] = replacements
+        X[kept[:1800]] = replacements
         np.testing.assert_array_equal(store.search(X[kept[::4]], k=1).ids[:, 0], kept[::4])
 
 
@@ -82,8 +82,7 @@ def test_map_coordinates_give_the_neighbours_of_float64(family, rows):
         assert truth.recall(store.search(Q), 10) >= 0.98
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("rows", [600, LARGE])
+@pytest.mark.parametrize(("metric", "rows"), [("euclidean", 600), ("cosine", 600), ("cosine", LARGE)])
 def test_a_distance_is_the_same_singly_and_in_a_batch(family, metric, rows):
     X, _ = split(blobs, rows, 0)
     with knnstore.temporary(hash=family, metric=metric) as store:

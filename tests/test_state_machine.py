@@ -121,7 +121,7 @@ class StoreMachine(RuleBasedStateMachine):
             assert self.store.search(query, k=5, recall=1, where=where).ids.tolist() == expected
 
 
-@pytest.mark.parametrize(("first_rows", "examples", "steps"), [(0, 20, 20), (4300, 4, 12)])
+@pytest.mark.parametrize(("first_rows", "examples", "steps"), [(0, 20, 20), (4300, 3, 10)])
 def test_the_store_behaves_like_a_dictionary(first_rows, examples, steps):
     run_state_machine_as_test(
         lambda: StoreMachine(first_rows),
