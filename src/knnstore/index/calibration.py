@@ -9,8 +9,8 @@ import numpy as np
 from knnstore.index.family import Effort, Engine
 from knnstore.index.flat import rows_of
 from knnstore.index.voronoi import is_held_out
-from knnstore.index.voronoi_engine import ANY_QUERY, EXACTLY, LARGEST_APPROXIMATE_K, VoronoiEngine
-from knnstore.index.workers import in_parallel, spans
+from knnstore.index.voronoi_engine import EXACTLY, LARGEST_APPROXIMATE_K, NEAREST_BUCKET, VoronoiEngine
+from knnstore.index.workers import in_parallel
 from knnstore.kernels.distances import Rows
 
 if TYPE_CHECKING:
@@ -19,32 +19,39 @@ if TYPE_CHECKING:
 CALIBRATE_FROM = 16384  # live rows; in a smaller store, exact search costs about the same
 
 _QUERIES_FOR_K = {1: 1024, 10: 1024, 100: 256, LARGEST_APPROXIMATE_K: 64}
+_MOST_QUERIES = max(_QUERIES_FOR_K.values())
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
 _STANDARD_ERRORS = 2.0
 _MISSES_PER_STEP = 2.2  # each step of a curve should divide the misses by about this
+_WIDEST_STEP = 4.0  # interpolating across more is not safe
 _MOST_STEPS = 20
-_WORTHWHILE = 0.7  # of the cost of an exact search
 _COPIES_SOUGHT = 32
+_GAP_HEADROOM = 1.1
 
-# The columns of a curve, which has a row per step.
-_MISSED, _REACH, _DEPTH, _COST, _KTH = range(5)
+# Of the cost of an exact search. Hyperplanes get more, since whoever chose them wants them used.
+_WORTHWHILE = {"voronoi": 0.7, "hyperplane": 4.0}
 
 
 class Plan(NamedTuple):
     effort: Effort
     cost: float
-    familiar_distance: float  # calibration saw few k-th neighbours farther than this
 
 
-@dataclass(frozen=True)
+@dataclass
 class Calibration:
-    """For each k, one curve per sample of queries. A plan must satisfy all the samples."""
+    """For each k, one curve per sample of queries. A plan must satisfy all the samples.
+
+    A curve has a row per step: a bound on the share of neighbours missed, the cost, and the effort.
+    """
 
     ks: list[int]
     curves: list[list[np.ndarray]]
     exact_cost: float
-    familiar: tuple[float, float]
+    familiar_gap: float
+
+    def __post_init__(self) -> None:
+        self._plans: dict[tuple[int, float], Plan | None] = {}
 
     def fields(self) -> dict[str, Any]:
         return asdict(self)
@@ -53,8 +60,14 @@ class Calibration:
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         return cls(**fields)
 
-    def plan(self, k: float, recall: float) -> Plan | None:
+    def plan(self, k: int, recall: float) -> Plan | None:
         """None if only an exact search is known to reach this recall."""
+        plans = self._plans = self._plans if len(self._plans) < 1024 else {}
+        if (k, recall) not in plans:
+            plans[k, recall] = self._interpolated(k, recall)
+        return plans[k, recall]
+
+    def _interpolated(self, k: int, recall: float) -> Plan | None:
         above = int(np.searchsorted(self.ks, k))
         if above == len(self.ks):
             return None
@@ -62,21 +75,21 @@ class Calibration:
         steps = np.array([np.max([_step_for(curve, 1 - recall) for curve in self.curves[i]], axis=0) for i in near])
         if np.isnan(steps).any():
             return None
-        step = [float(np.interp(math.log(k), np.log(np.take(self.ks, near)), column)) for column in steps.T]
-        return Plan(Effort(step[_REACH], step[_DEPTH]), step[_COST], step[_KTH])
+        _, cost, *effort = (float(np.interp(math.log(k), np.log(np.take(self.ks, near)), part)) for part in steps.T)
+        return Plan(Effort(*effort), cost)
 
 
 def _step_for(curve: np.ndarray, missed: float) -> np.ndarray:
-    if not len(curve) or missed < curve[-1, _MISSED]:
+    if not len(curve) or missed < curve[-1, 0]:
         return np.full(curve.shape[1], np.nan)
-    return np.array([np.interp(-math.log(missed), -np.log(curve[:, _MISSED]), column) for column in curve.T])
+    return np.array([np.interp(-math.log(missed), -np.log(curve[:, 0]), column) for column in curve.T])
 
 
-class _Trials:
-    """Searches for one sample of queries."""
+class _Sample:
+    """Queries, and the rows to search for them."""
 
-    def __init__(self, exact: VoronoiEngine, rows: Rows, queries: np.ndarray, threads: int | None) -> None:
-        self.exact, self.rows, self.queries, self._threads = exact, rows, queries, threads
+    def __init__(self, rows: Rows, queries: np.ndarray, threads: int | None) -> None:
+        self.rows, self.queries, self._threads = rows, queries, threads
 
     def run(self, engine: Engine, effort: Effort, k: int, count: int) -> tuple[np.ndarray, np.ndarray, float]:
         """The first `count` queries' rows and distances, and the mean cost."""
@@ -86,71 +99,81 @@ class _Trials:
         def search(span: slice) -> float:
             return engine.trial(self.rows, effort, queries[span], found[span], distances[span])
 
-        return (
-            found,
-            distances,
-            sum(in_parallel(search, len(queries), self._threads, 16, engine.batch_size(k))) / len(queries),
-        )
+        costs = in_parallel(search, len(queries), self._threads, 16, engine.batch_size(k))
+        return found, distances, sum(costs) / len(queries)
 
-    def curve(self, engine: Engine, k: int, true_kth: np.ndarray, exact_cost: float) -> np.ndarray:
-        steps: list[tuple[float, ...]] = []
-        level, stride, missed, count = 0.0, 1.0, 1.0, len(true_kth)
+    def curve(self, engine: Engine, k: int, true_kth: np.ndarray, usual: float, most_cost: float) -> np.ndarray:
+        count = len(true_kth)
         unseen = 1 / (count * math.sqrt(k))  # what so few queries could miss without showing it
-        for _ in range(_MOST_STEPS):
-            effort = engine.effort(k, level, missed / _MISSES_PER_STEP)
+
+        def step(effort: Effort) -> np.ndarray:
             _, distances, cost = self.run(engine, effort, k, count)
-            if cost > _WORTHWHILE * exact_cost and isinstance(engine, VoronoiEngine) or cost > 16 * exact_cost:
-                break
             misses = (distances > true_kth[:, None]).mean(1)
-            bound = misses.mean() + _STANDARD_ERRORS * misses.std() / math.sqrt(count) + unseen
-            if not steps or bound < steps[-1][_MISSED]:
-                steps.append((bound, *effort, cost, float(np.quantile(true_kth, 0.95))))
-            if bound < 4 * unseen:
-                break
-            gain = math.log(missed / (misses.mean() + unseen))
-            if level:
-                stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
-            level, missed = level + stride, misses.mean() + unseen
-        return np.array(steps).reshape(-1, 5)
+            return np.array(
+                [misses.mean() + _STANDARD_ERRORS * misses.std() / math.sqrt(count) + unseen, cost, *effort]
+            )
+
+        steps, level, stride = [step(engine.effort(k, 0.0, 0.3, usual))], 0.0, 1.0
+        while len(steps) < _MOST_STEPS and steps[-1][0] > 4 * unseen and steps[-1][1] < most_cost:
+            level += stride
+            steps.append(step(engine.effort(k, level, min(steps[-1][0], 0.6) / _MISSES_PER_STEP, usual)))
+            gain = math.log(steps[-2][0] / steps[-1][0])
+            stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
+        place = 1
+        while place < len(steps) < 2 * _MOST_STEPS:
+            if steps[place - 1][0] > max(_WIDEST_STEP * steps[place][0], 0.005):
+                steps.insert(place, step(Effort(*(steps[place - 1][2:] + steps[place][2:]) / 2)))
+            else:
+                place += 1
+        curve = np.array(steps)
+        # Luck at one step must not count: no step is better than any that takes more effort.
+        curve[:, 0] = np.maximum.accumulate(curve[::-1, 0])[::-1]
+        curve = curve[np.append(True, curve[1:, 0] < curve[:-1, 0])]
+        return curve[: np.searchsorted(np.maximum.accumulate(curve[:, 1]), 1.5 * most_cost)]
 
 
-def _held_out_trials(records: "Records", exact: VoronoiEngine, threads: int | None) -> _Trials:
+def _held_out(records: "Records", exact: VoronoiEngine, first_row: int, threads: int | None) -> _Sample:
     """Stored rows as queries, with them and their copies out of the store: a copy would make a query look easy."""
-    mask, live = records.live_mask(), records.live_rows()
-    spare = live[is_held_out(records.serials[live])]
-    chosen = np.random.default_rng(records.settings.seed).permutation(spare)[: max(_QUERIES_FOR_K.values())]
+    mask = records.live_mask()
+    spare = first_row + np.flatnonzero(mask[first_row:] & is_held_out(records.serials[first_row:]))
+    chosen = np.random.default_rng(records.settings.seed).permutation(spare)[:_MOST_QUERIES]
     mask[chosen] = False
-    trials = _Trials(exact, rows_of(records, mask, int(mask.sum())), records.vectors[chosen], threads)
+    sample = _Sample(rows_of(records, mask, int(mask.sum())), records.vectors[chosen], threads)
     if records.settings.metric == "dot" or not len(chosen):
-        return trials
-    found, distances = np.empty((len(chosen), _COPIES_SOUGHT), np.int64), np.empty((len(chosen), _COPIES_SOUGHT))
-    for span in spans(len(chosen), exact.batch_size(_COPIES_SOUGHT)):
-        exact.search(trials.rows, exact.effort(1, 0.0, 1.0), trials.queries[span], found[span], distances[span])
+        return sample
+    found, distances, _ = sample.run(exact, NEAREST_BUCKET, _COPIES_SOUGHT, _MOST_QUERIES)
     is_copy = distances == 0
     usable = ~is_copy[:, -1] & (np.cumsum(is_copy.sum(1) * ~is_copy[:, -1]) <= records.live // 8)
     mask[found[is_copy & usable[:, None]]] = False
-    return _Trials(exact, rows_of(records, mask, int(mask.sum())), trials.queries[usable], threads)
+    return _Sample(rows_of(records, mask, int(mask.sum())), sample.queries[usable], threads)
 
 
 def calibrate(
-    records: "Records", engine: Engine, exact: VoronoiEngine, user_queries: np.ndarray | None, threads: int | None
+    records: "Records",
+    engine: Engine,
+    exact: VoronoiEngine,
+    user_queries: np.ndarray | None,
+    drifted_from: int | None,
+    threads: int | None,
 ) -> Calibration | None:
-    samples = [_held_out_trials(records, exact, threads)]
+    """Rows from `drifted_from` on are a sample of their own, lest the older rows' good recall hide theirs."""
+    samples = [_held_out(records, exact, first_row, threads) for first_row in {0, drifted_from or 0}]
     if user_queries is not None:
-        shuffled = np.random.default_rng(0).permutation(user_queries)[: max(_QUERIES_FOR_K.values())]
-        samples.append(_Trials(exact, rows_of(records), shuffled, threads))
-    samples = [trials for trials in samples if len(trials.queries) >= _LEAST_QUERIES]
+        shuffled = np.random.default_rng(0).permutation(user_queries)[:_MOST_QUERIES]
+        samples.append(_Sample(rows_of(records), shuffled, threads))
+    samples = [sample for sample in samples if len(sample.queries) >= _LEAST_QUERIES]
     if not samples:
         return None
     ks = [k for k in _QUERIES_FOR_K if k * _ROWS_PER_K <= records.live]
-    curves: list[list[np.ndarray]] = [[] for _ in ks]
-    for trials in samples:
-        answers = {k: trials.run(exact, EXACTLY, k, _QUERIES_FOR_K[k]) for k in ks[1:]}
-        for place, k in enumerate(ks):
-            _, distances, cost = answers[max(k, ks[1])]
-            curves[place].append(trials.curve(engine, k, distances[:, k - 1], cost))
-    familiar = ANY_QUERY
-    if engine is exact:
-        traits = np.concatenate([exact.traits(trials.rows, trials.queries, ks[1]) for trials in samples])
-        familiar = (1.1 * float(traits[:, 0].max()), math.inf)
-    return Calibration(ks, curves, answers[ks[1]][2], familiar)
+    answers = {k: [sample.run(exact, EXACTLY, k, _QUERIES_FOR_K[k]) for sample in samples] for k in ks[1:]}
+    curves = []
+    for k in ks:
+        cases = [
+            (sample, distances[:, k - 1], cost)
+            for sample, (_, distances, cost) in zip(samples, answers[max(k, ks[1])], strict=True)
+        ]
+        usual = max(engine.usual_hardness(sample.rows, sample.queries[: len(kth)], k, kth) for sample, kth, _ in cases)
+        share = _WORTHWHILE[records.settings.hash]
+        curves.append([sample.curve(engine, k, kth, usual, share * cost) for sample, kth, cost in cases])
+    farthest = max(float(exact.traits(sample.rows, sample.queries, 1)[:, 0].max()) for sample in samples)
+    return Calibration(ks, curves, answers[ks[1]][0][2], _GAP_HEADROOM * farthest)

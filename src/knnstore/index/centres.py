@@ -1,5 +1,6 @@
 """Learns the buckets' centres by k-means, and assigns points to them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,11 +13,13 @@ from knnstore.index.workers import in_parallel
 from knnstore.kernels import routing
 from knnstore.kernels.lanes import LANES
 from knnstore.kernels.memory import aligned, aligned_copy
-from knnstore.kernels.sketches import Doubt, Probe
+from knnstore.kernels.projecting import BLOCK
+from knnstore.kernels.sketches import PROBES_TOGETHER, Doubt, Probe
 
-GROUP_SIZE = 256
+GROUP_SIZE = 128
 _GROUPING_ROUNDS = 6
-TUNE = {"rounds": 5, "breadth": 1024, "learn_breadth": 512}
+_LEARNING_ROUNDS = 7
+_LEARNING_BREADTH = 512
 
 
 class Assignment(NamedTuple):
@@ -61,6 +64,7 @@ class Codebook:
             rank=self.rank,
             width=self.points.shape[1],
             count=len(self),
+            breadth=max(1024, 12 * math.isqrt(len(self))),
             points=aligned_copy(self.points),
             group_count=len(self.group_points),
             group_points=aligned_copy(self.group_points),
@@ -69,22 +73,30 @@ class Codebook:
             tiles=packed,
         )
 
-    def new_route(self) -> routing.Route:
-        groups, centres = len(self.group_points), self.centres
-        return routing.Route(
-            probe=Probe(code=aligned(centres.width, np.uint8)),
-            doubt=Doubt(),
-            group_gaps=aligned(groups, np.float32),
-            unopened=aligned(padded(groups), np.float32),
-            group_scores=aligned(groups, np.int32),
-            scores=aligned(len(centres.tiles) * LANES, np.float32),
-            first_buckets=aligned(len(centres.tiles), np.int32),
+    def new_router(self, count: int) -> routing.Router:
+        groups, centres, count = padded(len(self.group_points)), self.centres, min(count, BLOCK)
+        routes = routing.Route.array(
+            count,
+            group_gaps=aligned((count, groups), np.float32),
+            unopened=aligned((count, groups), np.float32),
+            group_scores=aligned((count, groups), np.int32),
+            # One tile more keeps the routes from all falling into the same cache sets.
+            scores=aligned((count, (len(centres.tiles) | 1) * LANES), np.float32),
+            first_buckets=aligned((count, len(centres.tiles)), np.int32),
+        )
+        return routing.Router(
+            centres=centres,
+            routes=routes,
+            probes=Probe.array(PROBES_TOGETHER, code=aligned((PROBES_TOGETHER, centres.width), np.uint8)),
+            waiting=np.empty((groups, BLOCK), np.int32),
+            waiting_counts=np.zeros(groups, np.int32),
+            likely=Doubt(),
         )
 
     def assign(self, points: np.ndarray, runners_up: int = 0, breadth: int = 0) -> Assignment:
         count = len(points)
         result = Assignment(*(np.empty(count, kind) for kind in (np.int64, np.float32, np.int64, np.float32)))
-        routing.assign(self.centres, self.new_route(), breadth or TUNE["breadth"], runners_up, points, count, *result)
+        routing.assign(self.new_router(count), breadth or self.centres.breadth, runners_up, points, count, *result)
         return result
 
 
@@ -93,7 +105,7 @@ def learn_codebook(
 ) -> Codebook:
     """Lloyd's algorithm from random points, which makes buckets of about equal size. Empty ones are dropped."""
     centres = points[random.choice(len(points), min(count, len(points)), replace=False)]
-    for _ in range(TUNE["rounds"]):
+    for _ in range(_LEARNING_ROUNDS):
         codebook = _grouped(centres, rank, random)
         centres = _means(points, _homes(codebook, points, threads), len(codebook))
     return _grouped(centres, rank, random)
@@ -103,7 +115,7 @@ def _homes(codebook: Codebook, points: np.ndarray, threads: int | None) -> np.nd
     _ = codebook.centres  # made once, before the threads would each make it
 
     def assign(span: slice) -> np.ndarray:
-        return codebook.assign(points[span], breadth=TUNE["learn_breadth"]).homes
+        return codebook.assign(points[span], breadth=_LEARNING_BREADTH).homes
 
     return np.concatenate(in_parallel(assign, len(points), threads, 1024, 16384))
 

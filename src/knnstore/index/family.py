@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class Effort(NamedTuple):
-    """How hard an approximate search tries, in the family's own units. Calibration interpolates both linearly."""
+    """How hard an approximate search tries, in the family's own units. Calibration interpolates it linearly."""
 
     reach: float  # how many buckets are read
     depth: float  # how many rows are measured
+    usual: float  # a query whose hardness is above this gets more effort
 
 
 class Family(Protocol):
@@ -62,7 +63,10 @@ class Engine(Protocol):
     def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         """`search` for calibration. Returns the modelled cost of all the queries, in nanoseconds."""
 
-    def effort(self, k: int, level: float, missed: float) -> Effort:
+    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
+        """A hardness that few of these queries exceed."""
+
+    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
         """An effort that grows with `level` from 0, deep enough for a search that misses this share."""
 
 

@@ -9,11 +9,16 @@ from knnstore.kernels.distances import Rows, Target
 from knnstore.kernels.lanes import LANES
 from knnstore.kernels.memory import aligned
 from knnstore.kernels.nearest import Nearest, scan_flat
-from knnstore.metrics import METRICS
+from knnstore.kernels.screening import TOGETHER, Screen, scan_screened
+from knnstore.metrics import DOT, METRICS
 
 if TYPE_CHECKING:
     from knnstore.storage import Records
 
+FLAT_BATCH = 1024
+
+_SCREEN_FROM = 16  # queries
+_SCREENED_VALUES = 1 << 16  # in one block of rows
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -53,15 +58,33 @@ def _spare_scratch(dim: int) -> list[tuple[Target, Nearest]]:
     return []
 
 
+def _new_screen(dim: int, query_count: int) -> Screen:
+    capacity = padded(min(_SCREENED_VALUES // dim, 2048) + 1)
+    return Screen(
+        target=new_target(dim),
+        nearest=Nearest(),
+        stride=padded(dim),
+        queries=np.zeros((query_count + TOGETHER, padded(dim)), np.float32),
+        query_norms=np.empty(query_count),
+        capacity=capacity,
+        members=np.empty(capacity, np.int64),
+        tiles=aligned((capacity, dim), np.float32),
+        scores=np.empty((TOGETHER, capacity), np.float32),
+    )
+
+
 def search_flat(
     rows: Rows, listed: np.ndarray | None, radius: float, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
 ) -> int:
+    listed, (count, k) = _NO_ROWS if listed is None else listed, found.shape
+    if count >= _SCREEN_FROM and rows.metric != DOT:
+        screen = _new_screen(rows.dim, count)
+        return scan_screened(rows, screen, listed, len(listed), radius, k, queries, count, found, distances)
     spare = _spare_scratch(rows.dim)
     try:
         target, nearest = scratch = spare.pop()
     except IndexError:
         target, nearest = scratch = new_target(rows.dim), Nearest()
-    listed, (count, k) = _NO_ROWS if listed is None else listed, found.shape
     outcome = scan_flat(rows, target, nearest, listed, len(listed), radius, k, queries, count, found, distances)
     spare.append(scratch)
     return outcome

@@ -3,6 +3,7 @@
 import numbers
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import codec
@@ -37,9 +38,13 @@ class Progress:
     merged_changes: int = 0
     calibrated_changes: int = 0
     calibrated: bool = False
+    drifted: bool = False  # whether rows added since learning are unlike those before
 
     def packed(self) -> bytes:
         return codec.pack({"version": VERSION, **asdict(self)})
+
+
+_progress_by_stamp: WeakKeyDictionary[Any, Progress] = WeakKeyDictionary()  # every write asks for it
 
 
 class UnusableIndexError(DamagedError):
@@ -54,13 +59,16 @@ def read_progress(reading: "Reading") -> Progress | None:
         raise UnusableIndexError("damaged", reading.index_problem)
     if reading.index_stamp is None:
         return None
+    if (known := _progress_by_stamp.get(reading.index_stamp)) is not None:
+        return known
     try:
         fields = read_part(reading, PROGRESS_KEY)
     except DamagedError as error:
         raise UnusableIndexError("damaged", str(error)) from None
     if (version := fields.pop("version", None)) != VERSION:
         raise UnusableIndexError("outdated", f"the index has version {version}, and this release uses {VERSION}")
-    return Progress(**fields)
+    progress = _progress_by_stamp[reading.index_stamp] = Progress(**fields)
+    return progress
 
 
 def read_part(reading: "Reading", key: bytes) -> dict[str, Any]:

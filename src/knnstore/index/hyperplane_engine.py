@@ -8,23 +8,40 @@ from knnstore.errors import DamagedError
 from knnstore.index.family import Effort, Located, locate, measuring_cost
 from knnstore.index.flat import new_target
 from knnstore.index.hyperplane import ROW, Hyperplanes
+from knnstore.index.voronoi_engine import EXACTLY, VoronoiEngine
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.multiprobe import MOST_VOTES, PROBE_COST, Block, Flip, Probing, Shelf, search_tables
 from knnstore.kernels.nearest import Nearest
+from knnstore.metrics import COSINE, SQEUCLIDEAN
 
 if TYPE_CHECKING:
     from knnstore.storage import Reading
 
 TUNE = {"share": 1 / 64}
+_USUAL_SHARE = 0.95
+
+
+def _angles(rows: Rows, margins: np.ndarray, kth: np.ndarray) -> np.ndarray:
+    """Grows with the chance that a plane passes between a query and its k-th neighbour."""
+    if rows.metric == COSINE:
+        return kth
+    spread = np.einsum("ij,ij->i", margins, margins) + 1e-300
+    return np.asarray(kth / (spread if rows.metric == SQEUCLIDEAN else np.sqrt(spread)))
 
 
 class HyperplaneEngine:
     """An effort is the base-2 logarithms of the entries counted and the rows measured."""
 
     def __init__(
-        self, reading: "Reading", family: Hyperplanes, summary: dict[str, Any], recent: np.ndarray, indexed: int
+        self,
+        reading: "Reading",
+        family: Hyperplanes,
+        summary: dict[str, Any],
+        recent: np.ndarray,
+        indexed: int,
+        sketches: VoronoiEngine,
     ) -> None:
-        self.family, self._indexed = family, indexed
+        self.family, self._indexed, self._sketches = family, indexed, sketches
         stored = locate(reading, family)
         totals = np.bincount(stored.tables, stored.lengths, minlength=family.tables)
         if len(totals) != family.tables or (totals != summary["rows"] * ROW.itemsize).any():
@@ -49,7 +66,7 @@ class HyperplaneEngine:
         )
 
     def batch_size(self, k: int) -> int:
-        return min(self.family.chunk_rows, 256)
+        return min(self.family.chunk_rows, 256, self._sketches.batch_size(k))
 
     def search(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         budget, measured, (count, k) = int(2**effort.reach), int(2**effort.depth), found.shape
@@ -62,15 +79,26 @@ class HyperplaneEngine:
         margins = self.family.margins(queries)
         outcome = search_tables(scratch[1], rows, budget, measured, k, queries, margins, count, found, distances)
         self._spare.append(scratch)
+        if outcome >= 0:
+            return outcome
+        # No number of probes makes up for an unusually wide angle, so such a query is answered exactly.
+        hard = np.flatnonzero(~(_angles(rows, margins, distances[:, -1]) <= effort.usual))
+        if len(hard):
+            again = found[hard], distances[hard]
+            outcome = self._sketches.search(rows, EXACTLY, queries[hard], *again)
+            found[hard], distances[hard] = again
         return outcome
 
     def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         self.search(rows, effort, queries, found, distances)
         return len(queries) * (2 * 2**effort.reach + 2**effort.depth * 3 * measuring_cost(rows))
 
-    def effort(self, k: int, level: float, missed: float) -> Effort:
+    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
+        return float(np.quantile(_angles(rows, self.family.margins(queries), true_kth), _USUAL_SHARE))
+
+    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
         budget = (self.family.tables * 256 + 16 * k) * 2 ** (0.75 * level)
-        return Effort(np.log2(budget), np.log2(budget * TUNE["share"] + 2 * k))
+        return Effort(np.log2(budget), np.log2(budget * TUNE["share"] + 2 * k), usual)
 
     def _new_probing(self, dim: int, budget: int) -> Probing:
         tables, bits, probes = self.family.tables, self.family.bits, budget // PROBE_COST + 1

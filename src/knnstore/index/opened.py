@@ -1,17 +1,18 @@
 """One commit of the index, read into the form that searches and upkeep need."""
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from knnstore.index.calibration import Calibration
-from knnstore.index.family import Family
+from knnstore.index.family import Engine, Family
 from knnstore.index.head import Progress, read_part
 from knnstore.index.hyperplane import Hyperplanes
 from knnstore.index.hyperplane_engine import HyperplaneEngine
 from knnstore.index.voronoi import Voronoi
-from knnstore.index.voronoi_engine import ANY_QUERY, VoronoiEngine
+from knnstore.index.voronoi_engine import VoronoiEngine
 
 if TYPE_CHECKING:
     from knnstore.storage import Reading
@@ -44,13 +45,17 @@ class Opened:
         self.progress, self.families = progress, families or read_families(reading, progress)
         self.calibration = Calibration.from_fields(read_part(reading, CALIBRATION_KEY)) if progress.calibrated else None
         self.sketches: VoronoiEngine | None = None
-        self.tables: HyperplaneEngine | None = None
-        for name, family in self.families.items():
-            parts = reading, family, read_part(reading, summary_key(name)), read_log(reading, family), progress.indexed
-            if isinstance(family, Voronoi):
-                self.sketches = VoronoiEngine(*parts, self.calibration.familiar if self.calibration else ANY_QUERY)
-            else:
-                self.tables = HyperplaneEngine(*parts)
+
+        def parts(name: str) -> tuple[Any, ...]:
+            family = self.families[name]
+            return reading, family, read_part(reading, summary_key(name)), read_log(reading, family), progress.indexed
+
+        if "voronoi" in self.families:
+            familiar_gap = self.calibration.familiar_gap if self.calibration else math.inf
+            self.sketches = VoronoiEngine(*parts("voronoi"), familiar_gap)
+        self.approximate: Engine | None = self.sketches
+        if "hyperplane" in self.families and self.sketches is not None:
+            self.approximate = HyperplaneEngine(*parts("hyperplane"), self.sketches)
 
     @cached_property
     def own_family(self) -> Family:

@@ -11,7 +11,7 @@ from knnstore import inputs
 from knnstore.errors import DamagedError, InputError
 from knnstore.index.calibration import Plan
 from knnstore.index.family import Effort, measuring_cost
-from knnstore.index.flat import rows_of, search_flat
+from knnstore.index.flat import FLAT_BATCH, rows_of, search_flat
 from knnstore.index.opened import Opened
 from knnstore.index.voronoi_engine import EXACTLY
 from knnstore.index.workers import in_parallel
@@ -112,41 +112,24 @@ class Planner:
         listed = None if self.selection is None else self.selection.rows
         if listed is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
-        return Method(partial(search_flat, rows, listed, radius), self._flat_cost(), 1 << 20)
+        return Method(partial(search_flat, rows, listed, radius), self._flat_cost(), FLAT_BATCH)
 
     def _approximate(self, k: int, recall: float) -> Method | None:
         opened, rows = self._opened, self._rows
-        if recall >= 1 or opened is None or opened.calibration is None or opened.sketches is None:
+        if recall >= 1 or opened is None or opened.calibration is None or opened.approximate is None:
             return None
         plan = opened.calibration.plan(k, recall)
         if self.selection is not None and plan is not None:
+            if opened.approximate is not opened.sketches:
+                return None  # hyperplane buckets cannot tell how far away the matches are
             # The k-th matching row is about as far as this one among all rows.
-            wider = None if opened.tables else opened.calibration.plan(k * self._records.live / rows.eligible, recall)
-            plan = wider and Plan(Effort(max(plan.effort.reach, wider.effort.reach), plan.effort.depth), *wider[1:])
+            wider = opened.calibration.plan(k * round(self._records.live / rows.eligible), recall)
+            if wider is None:
+                return None
+            reach = max(plan.effort.reach, wider.effort.reach)
+            plan = Plan(Effort(reach, plan.effort.depth, wider.effort.usual), wider.cost)
         if plan is None or plan.cost >= self._flat_cost():
             return None
-        if opened.tables is None:
-            return Method(partial(opened.sketches.search, rows, plan.effort), plan.cost, opened.sketches.batch_size(k))
-        probe = partial(opened.tables.search, rows, plan.effort)
-        run = partial(_probe_then_settle, probe, plan.familiar_distance, self._exact(k, 1.0, math.inf))
-        return Method(run, plan.cost, opened.tables.batch_size(k))
-
-
-def _probe_then_settle(
-    probe: Callable[[np.ndarray, np.ndarray, np.ndarray], int],
-    familiar_distance: float,
-    exact: Method,
-    queries: np.ndarray,
-    found: np.ndarray,
-    distances: np.ndarray,
-) -> int:
-    """Hyperplanes find distant neighbours less often, so a query with only distant ones is answered exactly."""
-    if (outcome := probe(queries, found, distances)) >= 0:
-        return outcome
-    strange = np.flatnonzero(distances[:, -1] > familiar_distance)
-    if not len(strange):
-        return outcome
-    again = found[strange], distances[strange]
-    outcome = exact.run(queries[strange], *again)
-    found[strange], distances[strange] = again
-    return outcome
+        return Method(
+            partial(opened.approximate.search, rows, plan.effort), plan.cost, opened.approximate.batch_size(k)
+        )

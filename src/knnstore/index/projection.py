@@ -11,11 +11,22 @@ from knnstore.index.workers import spans
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.lanes import LANES
 from knnstore.kernels.memory import aligned, aligned_copy
-from knnstore.kernels.projecting import TOGETHER, Space, centre_rows, rotate_rows
+from knnstore.kernels.projecting import (
+    BLOCK,
+    COLUMN_LENGTH,
+    PART_LENGTH,
+    SECOND_PART_GAIN,
+    TOGETHER,
+    Projector,
+    Space,
+    centre_rows,
+    project_rows,
+)
 from knnstore.kernels.sketches import COORDINATES_PER_WORD
-from knnstore.metrics import COSINE, DOT
+from knnstore.metrics import DOT
 
 SAMPLE = 4096
+_SAMPLE_VALUES = 1 << 25
 _ALWAYS_KEPT = 128  # dimensions
 _MOST_KEPT = 2048  # beyond this, 16-bit dot products leave the query too few levels
 _DROPPED_NOISE = 0.03  # the share of the variance of neighbours' distances that dropped axes may carry
@@ -29,7 +40,9 @@ class Projection:
     mean: np.ndarray  # under `dot`, the lifted coordinate comes last
     unit: float
     sphere: float
-    basis: np.ndarray  # (inputs, rank), with orthonormal columns or rows
+    basis: np.ndarray  # (inputs, rank) int16, so that it stays in cache
+    basis_unit: float  # times this, its columns or its rows are orthonormal to within `stretch`
+    stretch: float
     dropped_agreement: float = 0.0
     dropped_deviation: float = 0.0
 
@@ -39,86 +52,104 @@ class Projection:
 
     @cached_property
     def space(self) -> Space:
-        inputs, width = len(self.mean), padded(self.rank)
-        mean, dim = aligned(padded(inputs) + 1, np.float64), inputs - bool(self.sphere)
+        inputs, width, stride = len(self.mean), padded(self.rank), padded(len(self.mean))
+        mean, dim = aligned(stride + 1, np.float64), inputs - bool(self.sphere)
         mean[:dim], mean[-1] = self.mean[:dim], self.mean[dim:].sum()
-        strips = np.pad(self.basis, ((0, 0), (0, width - self.rank))).reshape(len(self.basis), -1, LANES)
+        basis = np.pad(self.basis, ((0, stride - inputs), (0, width - self.rank)))
+        parts = 2 if inputs <= _ALWAYS_KEPT else 1  # the second part is cheap here
+        last_step = 1 / PART_LENGTH / (SECOND_PART_GAIN if parts == 2 else 1)
         return Space(
-            inputs=inputs,
-            stride=padded(inputs),
+            stride=stride,
             width=width,
+            parts=parts,
             mean=mean,
             unit=self.unit,
             sphere=self.sphere,
-            basis=aligned_copy(strips.transpose(1, 0, 2)),
+            basis=aligned_copy(basis.reshape(stride // 2, 2, -1, LANES).transpose(2, 0, 3, 1)),
+            basis_unit=self.basis_unit,
+            stretch=self.stretch,
+            rounding=0.5 * math.sqrt(inputs) * last_step + 1e-6,
             truncated=self.rank < inputs,
-            rounding=(inputs + LANES) * math.sqrt(self.rank) * 2.0**-24,
+        )
+
+    def new_projector(self, count: int = BLOCK) -> Projector:
+        space = self.space
+        parts = min(count, BLOCK) * space.parts + TOGETHER
+        return Projector(
+            space=space,
+            target=new_target(space.stride),
+            centred=aligned(space.stride, np.float64),
+            parts=aligned((parts, space.stride), np.int16),
+            sums=aligned((parts, space.width), np.int32),
+            lengths=np.empty(BLOCK),
         )
 
     def project(self, rows: Rows, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points (n, width), and for each the two bounds on its dropped part."""
-        space, size = self.space, _CHUNK_VALUES // self.space.stride + 1
-        points = np.empty((len(listed) + TOGETHER, space.width), np.float32)
-        dropped = np.empty((len(listed), 2), np.float32)
-        for span in spans(len(listed), size):
-            centred, lengths, _ = _centred(rows, space, listed[span])
-            rotate_rows(space, centred, lengths, len(lengths), points[span.start :], dropped[span])
-        return points[: len(listed)], dropped
+        points, dropped = np.empty((len(listed), self.space.width), np.float32), np.empty((len(listed), 2), np.float32)
+        project_rows(rows, self.new_projector(), listed, len(listed), points, dropped)
+        return points, dropped
 
     def holds(self, rows: Rows, listed: np.ndarray) -> bool:
         """Whether these rows can be projected: under `dot`, they must fit inside the sphere."""
         return rows.metric != DOT or _largest_norm(rows, listed) <= self.sphere
 
 
-def _centred(rows: Rows, space: Space, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    centred, lengths = np.zeros((len(listed) + TOGETHER, space.stride), np.float32), np.empty(len(listed))
-    largest = centre_rows(rows, space, new_target(rows.dim), listed, len(listed), centred, lengths)
-    return centred, lengths, math.sqrt(largest)
-
-
-def _unrotated(mean: np.ndarray, unit: float, sphere: float) -> Space:
-    return Projection(mean, unit, sphere, np.zeros((len(mean), COORDINATES_PER_WORD), np.float32)).space
+def _uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
+    """Rows scaled, and normalised or lifted as the metric asks. A damaged row must not spoil the rest."""
+    inputs = rows.dim + (rows.metric == DOT)
+    nothing = Projection(np.zeros(inputs), 1.0, sphere, np.zeros((inputs, LANES), np.int16), 0.0, 0.0)
+    values = np.zeros((len(listed), nothing.space.stride))
+    centre_rows(rows, nothing.new_projector(1), listed, len(listed), values)
+    values[~(np.abs(values.sum(1)) < 1e100)] = 0
+    return values[:, :inputs]
 
 
 def _largest_norm(rows: Rows, listed: np.ndarray) -> float:
-    space = _unrotated(np.zeros(rows.dim + 1), 1.0, 1.0)
-    chunks = spans(len(listed), _CHUNK_VALUES // space.stride + 1)
-    return max((_centred(rows, space, listed[span])[2] for span in chunks), default=0.0)
+    chunks = (_uncentred(rows, listed[span], 0.0) for span in spans(len(listed), _CHUNK_VALUES // rows.dim + 1))
+    return max((float(_lengths(chunk).max()) for chunk in chunks), default=0.0)
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
 
 
 def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) -> Projection:
     sphere = (_largest_norm(rows, live) * _SPHERE_HEADROOM or 1.0) if rows.metric == DOT else 0.0
-    sample = np.sort(random.choice(live, min(len(live), SAMPLE), replace=False))
-    mean, unit = _middle_and_unit(rows, sample[:: 1 + rows.dim // 128], sphere)
-    centred, lengths, _ = _centred(rows, _unrotated(mean, unit, sphere), sample)
+    size = min(len(live), SAMPLE, _SAMPLE_VALUES // rows.dim)
+    mean, unit, centred = _centred(_uncentred(rows, np.sort(random.choice(live, size, replace=False)), sphere))
     inputs = len(mean)
-    # Outliers would claim the leading axes.
-    centred = centred[: len(sample), :inputs][lengths <= 1e4]
     if inputs <= _ALWAYS_KEPT:
         rank = -(-inputs // COORDINATES_PER_WORD) * COORDINATES_PER_WORD
-        return Projection(mean, unit, sphere, _rotation(rank, random)[:inputs])
+        return Projection(mean, unit, sphere, *_in_16_bits(_rotation(rank, random)[:inputs]))
     axes, (first, second) = _principal_axes(centred), _neighbour_pairs(centred)
     rank = _rank_needed(np.square((first - second) @ axes).mean(0, dtype=np.float64), inputs)
     basis = axes[:, :rank] @ _rotation(rank, random)[: axes.shape[1]]
     first, second = (side - side @ basis @ basis.T for side in (first, second))
     cosines = (first * second).sum(1) / (np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1) + 1e-30)
-    return Projection(mean, unit, sphere, basis, float(np.median(cosines)), float(cosines.std()))
+    return Projection(mean, unit, sphere, *_in_16_bits(basis), float(np.median(cosines)), float(cosines.std()))
 
 
-def _middle_and_unit(rows: Rows, sample: np.ndarray, sphere: float) -> tuple[np.ndarray, float]:
-    """The mean of all but wild outliers, and a factor that brings typical distances from it near 1."""
-    values = rows.vectors[sample].astype(np.float64)
-    if rows.scaled:
-        values *= rows.scale[: rows.dim]
-    squares = np.einsum("ij,ij->i", values, values)[:, None]
-    if rows.metric == COSINE:
-        values /= np.sqrt(squares)
-    elif rows.metric == DOT:
-        values = np.hstack([values, np.sqrt(np.maximum(sphere**2 - squares, 0))])
-    values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)  # a damaged row must not spoil the rest
-    gaps = np.linalg.norm(values - np.median(values[:: len(values) // 64 + 1], axis=0), axis=1)
-    typical = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
-    return values[gaps <= 100 * typical].mean(0), 1 / max(typical, 1e-80)
+def _centred(values: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The mean, a factor that brings typical distances from it near 1, and the values after both.
+
+    Wild outliers are left out: they would pull the mean away and claim the leading axes.
+    """
+    middle = np.median(values[:: len(values) // 64 + 1], axis=0)
+    values -= middle
+    gaps = _lengths(values)
+    typical = max(float(np.median(gaps[gaps > 0])), 1e-80) if gaps.any() else 1.0
+    centred = (values[gaps <= 100 * typical] / typical).astype(np.float32)
+    shift = centred.mean(0)
+    return middle + typical * shift.astype(np.float64), 1 / typical, centred - shift
+
+
+def _in_16_bits(basis: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """The basis in whole numbers, their unit, and how much rounding can stretch a length."""
+    unit = max(float(np.abs(basis).max()) / 32767, 1 / COLUMN_LENGTH)
+    whole = np.rint(basis / unit).astype(np.int16)
+    tall = (whole if len(whole) >= whole.shape[1] else whole.T) * unit
+    return whole, unit, float(np.abs(np.sqrt(np.linalg.eigvalsh(tall.T @ tall)) - 1).max()) + 1e-7
 
 
 def _rotation(size: int, random: np.random.Generator) -> np.ndarray:

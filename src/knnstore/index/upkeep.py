@@ -134,7 +134,7 @@ def _merge(generation: "Generation", threads: int | None, recalibrating: bool = 
                 if sketched.has_drifted(recent, summary["own"]):
                     if records.rows - progress.learned_rows >= _DRIFT_GROWTH * progress.learned_live:
                         raise _OutgrownError
-                    recalibrating = True
+                    recalibrating, progress = True, replace(progress, drifted=True)
                 encoded["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = reading.index_get("head", CALIBRATION_KEY)
         progress = _write_blocks(generation, draft, records, progress, families, encoded)
@@ -199,12 +199,14 @@ def _write_calibration(
     draft: "IndexDraft", records: "Records", progress: Progress, families: dict[str, Any], threads: int | None
 ) -> None:
     progress, calibration = replace(progress, calibrated=False, calibrated_changes=changes_of(records)), None
-    if "voronoi" in families and records.live >= CALIBRATE_FROM:
+    # Planes cannot tell which rows have a large inner product with a query, so such a store searches exactly.
+    is_hopeless = "hyperplane" in families and records.settings.metric == "dot"
+    if "voronoi" in families and records.live >= CALIBRATE_FROM and not is_hopeless:
         with draft.read() as reading:
             opened = Opened(reading, progress, families)
-            assert opened.sketches is not None
-            engine = opened.tables or opened.sketches
-            calibration = calibrate(records, engine, opened.sketches, reading.calibration_queries(), threads)
+            assert opened.sketches is not None and opened.approximate is not None
+            queries, drifted_from = reading.calibration_queries(), progress.learned_rows if progress.drifted else None
+            calibration = calibrate(records, opened.approximate, opened.sketches, queries, drifted_from, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))
     draft.replace("head", PROGRESS_KEY, replace(progress, calibrated=calibration is not None).packed())

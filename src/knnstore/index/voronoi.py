@@ -25,7 +25,16 @@ _RESIDUAL = -1  # float32
 _RUNNERS_UP = 6
 _HELD_OUT = 16
 _ENTRIES_PER_PIECE = 1 << 16
-TUNE = {"cells": 4.0, "per_centre": 32, "spill": 0.8}
+_BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the square root of the store
+_SAMPLE_PER_CENTRE = 64
+_SAMPLE_BYTES = 640 << 20
+_RECORD_BYTES = 60  # what storage keeps for a row beside its vector
+
+
+def _doubled_share(dim: int, rank: int) -> float:
+    """How many points get a second bucket: most, as far as the store stays within 1.5 times its float32 vectors."""
+    entries_afforded = (0.47 * 4 * dim - _RECORD_BYTES) / (1.08 * 4 * tiles.entry_words(rank))
+    return min(max(entries_afforded - 1, 0.5), 0.95)
 
 
 def is_held_out(serials: np.ndarray) -> np.ndarray:
@@ -53,10 +62,12 @@ class Voronoi:
         """Second buckets help only an `approximate` search."""
         random = np.random.default_rng(seed)
         projection = learn_projection(rows, live, random)
-        count = max(min(round(TUNE["cells"] * math.sqrt(len(live))), len(live) // 64), 1)
+        count = max(min(len(live) // _BUCKET_SIZE, 8 * math.isqrt(len(live))), 1)
         held_out = is_held_out(rows.serials[live])
         trainable = live[~held_out]
-        sample = np.sort(random.choice(trainable, min(len(trainable), count * TUNE["per_centre"]), replace=False))
+        affordable = max(_SAMPLE_BYTES // (4 * projection.space.width), 8 * count)
+        size = min(len(trainable), count * _SAMPLE_PER_CENTRE, affordable)
+        sample = np.sort(random.choice(trainable, size, replace=False))
         points = np.empty((len(sample), projection.space.width), np.float32)
 
         def project(span: slice) -> None:
@@ -66,8 +77,9 @@ class Voronoi:
         codebook = learn_codebook(points, projection.rank, count, random, threads)
         tried = live[held_out] if held_out.any() else live
         trial = codebook.assign(projection.project(rows, tried[:: len(tried) // 2048 + 1])[0], _RUNNERS_UP)
-        second_cost = float(np.quantile(np.minimum(trial.second_costs, 1e30), TUNE["spill"])) if approximate else 0.0
-        return cls(projection, codebook, second_cost if TUNE["spill"] else 0.0, float(np.sqrt(trial.gaps).mean()))
+        share = _doubled_share(rows.dim, projection.rank)
+        second_cost = float(np.quantile(np.minimum(trial.second_costs, 1e30), share)) if approximate else 0.0
+        return cls(projection, codebook, second_cost, float(np.sqrt(trial.gaps).mean()))
 
     def fields(self) -> dict[str, Any]:
         return asdict(self)

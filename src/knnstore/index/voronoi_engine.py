@@ -8,36 +8,36 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index import tiles
 from knnstore.index.family import Effort, locate, measuring_cost
-from knnstore.index.flat import new_target, padded
+from knnstore.index.flat import padded
 from knnstore.index.voronoi import BLOCK_HEADER, Voronoi
+from knnstore.index.workers import spans
 from knnstore.kernels import scanning
 from knnstore.kernels.candidates import Query, Shortlists
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.lanes import LANES
 from knnstore.kernels.memory import aligned, aligned_copy
 from knnstore.kernels.nearest import Nearest
-from knnstore.kernels.projecting import TOGETHER
 from knnstore.kernels.sketches import Doubt, Probe
-from knnstore.kernels.voronoi import EXACT, PROJECTED_TOGETHER, Search, search_buckets
+from knnstore.kernels.voronoi import EXACT, TRAITS, Search, search_buckets
 
 if TYPE_CHECKING:
     from knnstore.storage import Reading
 
-EXACTLY = Effort(0.0, EXACT)
-ANY_QUERY = (math.inf, math.inf)
+EXACTLY = Effort(0.0, EXACT, math.inf)
+NEAREST_BUCKET = Effort(-1.0, 1.0, math.inf)
 LARGEST_APPROXIMATE_K = 1000
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
-TUNE = np.array([1024, 4, 0.3, 0.05, 32, 1.0, 0.5])
+TUNE = np.array([1024, 4, 0.25, 0.1, 32, 0.6, 0.45, 0.25, 0.5, 0.96, 0.16, 2.0])
 
 
 def _list_capacity(k: int) -> int:
-    return padded(4 * min(k, LARGEST_APPROXIMATE_K) + 88)
+    return (min(k, LARGEST_APPROXIMATE_K) // LANES + 2) * 4 * LANES
 
 
 class VoronoiEngine:
-    """`familiar` holds the limits on the two traits of a query that is searched approximately."""
+    """A query whose squared distance to every centre is above `familiar_gap` is answered exactly."""
 
     def __init__(
         self,
@@ -46,9 +46,9 @@ class VoronoiEngine:
         summary: dict[str, Any],
         recent: np.ndarray,
         indexed: int,
-        familiar: tuple[float, float],
+        familiar_gap: float,
     ) -> None:
-        self.family, self._indexed, self._familiar = family, indexed, familiar
+        self.family, self._indexed, self._familiar_gap = family, indexed, familiar_gap
         self._dim, codebook = reading.records.vectors.shape[1], family.codebook
         order, logged = family.grouped(recent)
         self._recent_tiles, starts = tiles.pack(recent[:, : family.words], order, logged["sizes"])
@@ -90,12 +90,20 @@ class VoronoiEngine:
         return self._traced(rows, effort, queries, found, distances)[0]
 
     def traits(self, rows: Rows, queries: np.ndarray, k: int) -> np.ndarray:
-        """Shape (n, 2): the squared distance to the nearest centre, and its ratio to that of the k-th neighbour."""
-        found, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-        return self._traced(rows, self.effort(k, 0.0, 1.0), queries, found, distances)[1]
+        """Shape (n, 2): the squared distance to the nearest centre, and how flat the distances to centres are."""
+        traits = []
+        for span in spans(len(queries), self.batch_size(k)):
+            shape = span.stop - span.start, k
+            traits.append(
+                self._traced(rows, NEAREST_BUCKET, queries[span], np.empty(shape, np.int64), np.empty(shape))[1]
+            )
+        return np.concatenate(traits)
 
-    def effort(self, k: int, level: float, missed: float) -> Effort:
-        return Effort(0.06 * level - 0.05, TUNE[5] - TUNE[6] * math.log10(missed))
+    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
+        return float(np.quantile(self.traits(rows, queries, k)[:, 1], TUNE[9]))
+
+    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
+        return Effort(0.13 * level + 0.1, TUNE[5] - TUNE[6] * math.log10(missed), usual)
 
     def _traced(
         self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
@@ -128,21 +136,28 @@ class VoronoiEngine:
 
     def _new_search(self, count: int, k: int) -> Search:
         projection, centres, capacity = self.family.projection, self._buckets.centres, _list_capacity(k)
-        space, uppers_stride = projection.space, padded(min(k, LARGEST_APPROXIMATE_K)) + 1
+        projector = projection.new_projector(count)
         visits = min(count * centres.count, _MOST_VISITS) + centres.count + 1
         lists = Shortlists(
-            target=new_target(self._dim),
+            target=projector.target,
             nearest=Nearest(),
             capacity=capacity,
             bounds=aligned((scanning.PROBES_TOGETHER + 1) * LANES, np.float32),
             indexed=self._indexed,
         )
+        queries = Query.array(
+            count,
+            point=aligned((count, centres.width), np.float32),
+            listed_rows=aligned((count, capacity), np.int32),
+            listed_bounds=aligned((count, capacity), np.float32),
+            uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K))), np.float32),
+        )
         scan = scanning.Scan(
             buckets=self._buckets,
             lists=lists,
-            queries=Query.array(count),
-            probes=Probe.array(scanning.MOST_PROBES),
-            probe_codes=aligned((scanning.MOST_PROBES, space.width), np.uint8),
+            queries=queries,
+            probes=Probe.array(scanning.MOST_PROBES, code=aligned((scanning.MOST_PROBES, centres.width), np.uint8)),
+            blind_bounds=aligned(scanning.BLIND_ENTRIES, np.float32),
             visitors=np.empty(scanning.MOST_PROBES, np.int32),
             visits=np.empty((visits, 2), np.int32),
             sorted_visits=np.empty((visits, 2), np.int32),
@@ -150,25 +165,17 @@ class VoronoiEngine:
             bucket_starts=np.empty(centres.count + 1, np.int32),
         )
         return Search(
-            space=space,
             dropped_agreement=projection.dropped_agreement,
             dropped_deviation=projection.dropped_deviation,
-            familiar_gap=self._familiar[0],
-            familiar_ratio=self._familiar[1],
+            familiar_gap=self._familiar_gap,
             tune=TUNE,
+            projector=projector,
+            router=self.family.codebook.new_router(count),
             scan=scan,
-            route=self.family.codebook.new_route(),
             certain=Doubt(),
             confident=Doubt(),
-            centred=aligned((min(count + TOGETHER, PROJECTED_TOGETHER), space.stride), np.float32),
-            lengths_squared=np.empty(PROJECTED_TOGETHER),
-            points=aligned((count + TOGETHER, space.width), np.float32),
-            listed_rows=aligned((count, capacity), np.int32),
-            listed_bounds=aligned((count, capacity), np.float32),
-            uppers=aligned((count, uppers_stride), np.float32),
-            uppers_stride=uppers_stride,
             lead_visit=np.empty(2, np.int32),
-            traits=np.zeros((count, 2), np.float32),
+            traits=np.zeros((count, TRAITS), np.float32),
         )
 
 

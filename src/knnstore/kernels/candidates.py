@@ -7,7 +7,7 @@ likely lower bound is under the k-th smallest likely upper bound, and reads no v
 import math
 
 from knnstore.kernels.compiler import inline, routine
-from knnstore.kernels.distances import Rows, Target, is_eligible, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, is_eligible, rows_ahead, set_target, vector_of
 from knnstore.kernels.lanes import LANES, equal, first_set, load, maximum, minimum, store
 from knnstore.kernels.memory import Bytes, Doubles, Float, Floats, Ints, Longs, Struct, prefetch_span, same_address
 from knnstore.kernels.nearest import Nearest, offer
@@ -17,7 +17,6 @@ from knnstore.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
-_BYTES_AHEAD = 8192
 
 
 class Query(Struct):
@@ -33,7 +32,7 @@ class Query(Struct):
     listed_rows: Ints
     listed_bounds: Floats
     listed: int
-    uppers: Floats  # the k smallest upper bounds, ascending; uppers[-1] is minus infinity
+    uppers: Floats  # LANES places that end in minus infinity, then the k smallest upper bounds, ascending
     vector: Bytes
     gain: float
     offset: float
@@ -41,6 +40,8 @@ class Query(Struct):
     found: Longs
     distances: Doubles
     may_repeat: bool
+    length: float  # from the mean, in sketch space
+    home: int  # the nearest bucket
 
 
 class Shortlists(Struct):
@@ -60,7 +61,7 @@ class Shortlists(Struct):
     measured: int
 
 
-@routine
+@inline
 def focus(lists: Shortlists, query: Query) -> None:
     """Point `target` and `nearest` at this query."""
     if not same_address(lists.targeted, query.vector):
@@ -80,7 +81,7 @@ def _in_sketch_space(lists: Shortlists, query: Query, distance: float) -> float:
     return query.gain * (distance * distance if lists.rows.metric == EUCLIDEAN else distance) + query.offset
 
 
-@routine
+@inline
 def tighten(lists: Shortlists, query: Query) -> None:
     """Set an exact query's limit from its k-th true distance."""
     reach = math.sqrt(max(_in_sketch_space(lists, query, query.distances[0]), 0.0) / lists.rho_squared)
@@ -117,48 +118,48 @@ def measure(lists: Shortlists, query: Query) -> None:
     """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
     _sort_list(query)
     rows, count = lists.rows, query.listed
-    ahead, place, fetched, overshoot = _BYTES_AHEAD // rows.row_bytes + 1, 0, 0, 0.0
-    query.listed = 0
+    listed, ahead, place, overshoot = query.listed_rows, rows_ahead(rows), 0, 0.0
+    while place < min(ahead, count):
+        prefetch_span(vector_of(rows, listed[place]), rows.row_bytes)
+        place += 1
+    if count:
+        focus(lists, query)
+    query.listed = place = 0
     while place < count:
-        while fetched < min(place + ahead, count):
-            prefetch_span(vector_of(rows, query.listed_rows[fetched]), rows.row_bytes)
-            fetched += 1
-        if place == 0:
-            focus(lists, query)
         bound = query.listed_bounds[place]
+        if bound > (query.limit if query.exact else _in_sketch_space(lists, query, query.distances[0]) + overshoot):
+            break
+        distance = offer(rows, lists.target, lists.nearest, listed[place], listed[min(place + ahead, count - 1)])
         if query.exact:
-            if bound > query.limit:
-                break
-            offer(rows, lists.target, lists.nearest, query.listed_rows[place])
             tighten(lists, query)
-        else:
-            if bound > _in_sketch_space(lists, query, query.distances[0]) + overshoot:
-                break
-            distance = offer(rows, lists.target, lists.nearest, query.listed_rows[place])
-            # Near-duplicates agree in their dropped parts too, which makes all their bounds too high alike.
-            overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(lists, query, distance)))
+        # Near-duplicates agree in their dropped parts too, which makes all their likely bounds too high alike.
+        overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(lists, query, distance)))
         place += 1
     lists.measured += place
 
 
 @inline
 def _position_in_list(query: Query, row: int) -> int:
-    """`query.listed` or more if the row is not listed."""
+    """`query.listed` if the row is not listed. Short lists take no branch."""
+    query.listed_rows[query.listed] = row
     start = 0
-    while start < query.listed:
-        mask = equal(load(query.listed_rows + start), row)
+    while True:
+        rows = query.listed_rows + start
+        mask = equal(load(rows), row) | equal(load(rows + LANES), row) << LANES
+        mask |= equal(load(rows + 2 * LANES), row) << 2 * LANES | equal(load(rows + 3 * LANES), row) << 3 * LANES
         if mask:
             return start + first_set(mask)
-        start += LANES
-    return start
+        start += 4 * LANES
 
 
 @inline
 def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
     start = (k - 1) // LANES * LANES
-    while start >= 0 and uppers[start + LANES - 1] > upper:
+    while True:
         store(uppers + start, minimum(load(uppers + start), maximum(load(uppers + (start - 1)), upper)))
         start -= LANES
+        if start < 0 or uppers[start + LANES - 1] <= upper:
+            return
 
 
 @routine
@@ -181,18 +182,15 @@ def admit(lists: Shortlists, query: Query, probe: Probe, trailer: Ints, bounds: 
         lanes &= lanes - 1
         row, bound = trailer[ROW * LANES + lane], bounds[lane]
         # The range check also keeps a damaged block from sending us outside the vectors.
-        if bound > query.limit or not 0 <= row < lists.indexed or not is_eligible(lists.rows, row):
+        if not 0 <= row < lists.indexed or not is_eligible(lists.rows, row):
             continue
+        query.listed_bounds[query.listed] = bound
+        position = _position_in_list(query, row)
+        is_new = position == query.listed
+        query.listed_bounds[position] = min(query.listed_bounds[position], bound)
+        query.listed += is_new
         if not query.exact:
-            position = _position_in_list(query, row)
-            if position < query.listed:
-                query.listed_bounds[position] = min(query.listed_bounds[position], bound)
-                continue
-            upper = bound + _INTERVAL * spreads[lane] + query.fuzz
-            if upper < query.limit:
-                _insert_upper(query.uppers, lists.k, upper)
-                query.limit = query.uppers[lists.k - 1]
-        query.listed_rows[query.listed], query.listed_bounds[query.listed] = row, bound
-        query.listed += 1
+            _insert_upper(query.uppers + LANES, lists.k, bound + _INTERVAL * spreads[lane] + (1 - is_new) * FAR)
+            query.limit = query.uppers[LANES + lists.k - 1]
         if query.listed == lists.capacity:
             _make_room(lists, query)

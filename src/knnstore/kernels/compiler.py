@@ -1,6 +1,7 @@
 """Compiles annotated functions for this processor, and keeps the machine code on disk."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import inspect
@@ -10,7 +11,7 @@ from typing import Any, TypeVar, cast, get_args
 
 import numba
 from numba import types
-from numba.core import caching
+from numba.core import caching, codegen, compiler
 from numba.core.registry import CPUDispatcher, cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -66,12 +67,39 @@ class _DiskCache(caching.FunctionCache):
             super().save_overload(signature, compiled)
 
 
+class _RoutineCode(codegen.JITCodeLibrary):
+    """Code that only runs as part of a kernel. Numba would optimise and assemble it again at every level of calls."""
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _RoutineCompiler(compiler.Compiler):
+    def __init__(self, typing_context: Any, target_context: Any, library: Any, *rest: Any) -> None:
+        generator = copy.copy(target_context.codegen())
+        generator.set_env = lambda name, environment: None  # there is no machine code to give it to
+        super().__init__(typing_context, target_context, _RoutineCode(generator, "routine"), *rest)
+
+
 class _Compiled(CPUDispatcher):
     """Compiled once, for its annotated types; Numba alone would compile again for every literal argument."""
 
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        options = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, **options}
-        super().__init__(function, targetoptions={**options, "error_model": "numpy", "boundscheck": False})
+        pipeline = _RoutineCompiler if options.get("no_cpython_wrapper") else compiler.Compiler
+        common = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True, "boundscheck": False}
+        super().__init__(function, targetoptions={**common, **options, "error_model": "numpy"}, pipeline_class=pipeline)
 
     def compile_as_annotated(self) -> Callable[..., Any]:
         parameters = inspect.signature(self.py_func).parameters.values()

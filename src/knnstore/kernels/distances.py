@@ -4,14 +4,14 @@ import math
 
 from knnstore.kernels.compiler import inline, routine
 from knnstore.kernels.lanes import (
-    ALL_LANES,
     LANES,
     DoubleLanes,
-    at_most,
     double_lanes,
+    greatest,
     load,
-    load_up_to,
+    load_first,
     magnitude,
+    maximum,
     multiply_add,
     same_bits,
     store,
@@ -19,10 +19,10 @@ from knnstore.kernels.lanes import (
     to_ints,
     total,
 )
-from knnstore.kernels.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_halves
+from knnstore.kernels.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_shorts, prefetch
 from knnstore.metrics import COSINE, DOT, EUCLIDEAN, LARGEST_VALUE, MANHATTAN, SMALLEST_COSINE_NORM
 
-_LARGEST_FLOAT16 = 65504.0
+_BYTES_AHEAD = 4096
 
 
 class Rows(Struct):
@@ -61,14 +61,16 @@ def vector_of(rows: Rows, row: int) -> Bytes:
 
 
 @inline
-def _coordinates(vector: Bytes, item_bytes: int, start: int, dim: int) -> DoubleLanes:
+def _coordinates(vector: Bytes, item_bytes: int, start: int, count: int) -> DoubleLanes:
+    """`count` coordinates from `start`. Where `count` is the constant LANES, these are plain loads."""
     if item_bytes == 4:
-        return to_doubles(load_up_to(as_floats(vector) + start, dim - start))
+        return to_doubles(load_first(as_floats(vector) + start, count))
     if item_bytes == 8:
-        return load_up_to(as_doubles(vector) + start, dim - start)
-    # Float16 by its bits, since not every processor converts it. Infinity and NaN become 65,536 or more.
-    halves = to_ints(load_up_to(as_halves(vector) + start, dim - start))
-    return to_doubles(same_bits(((halves & 0x8000) << 16) + ((halves & 0x7FFF) << 13))) * 2.0**112
+        return load_first(as_doubles(vector) + start, count)
+    # Float16 by its bits, since not every processor converts it. Infinity and NaN overflow the second factor.
+    halves = to_ints(load_first(as_shorts(vector) + start, count))
+    floats = same_bits(((halves & 0x8000) << 16) + ((halves & 0x7FFF) << 13)) * 2.0**112
+    return to_doubles(floats * 2.0**112) * 2.0**-112
 
 
 @inline
@@ -79,38 +81,76 @@ def scaled(rows: Rows, values: DoubleLanes, start: int) -> DoubleLanes:
 @routine
 def set_target(rows: Rows, target: Target, vector: Bytes) -> bool:
     """Returns whether the vector can be searched for."""
-    largest = _LARGEST_FLOAT16 if rows.item_bytes == 2 else math.inf
-    squares, in_range, start = double_lanes(0), ALL_LANES, 0
+    squares = peaks = double_lanes(0)
+    start = 0
     while start < rows.dim:
-        values = _coordinates(vector, rows.item_bytes, start, rows.dim)
+        if start + LANES <= rows.dim and rows.item_bytes == 4:
+            values = _coordinates(vector, 4, start, LANES)
+        else:
+            values = _coordinates(vector, rows.item_bytes, start, min(rows.dim - start, LANES))
         store(target.values + start, values)
-        in_range &= at_most(magnitude(values), largest)
         values = scaled(rows, values, start)
-        in_range &= at_most(magnitude(values), LARGEST_VALUE)
-        squares = multiply_add(values, values, squares)
+        squares, peaks = multiply_add(values, values, squares), maximum(peaks, magnitude(values))
         start += LANES
     target.norm_squared = total(squares)
-    return in_range == ALL_LANES and (rows.metric != COSINE or target.norm_squared >= SMALLEST_COSINE_NORM**2)
+    least_norm = SMALLEST_COSINE_NORM if rows.metric == COSINE else 0.0
+    return greatest(peaks) <= LARGEST_VALUE and target.norm_squared >= least_norm * least_norm
+
+
+@inline
+def _accumulate(
+    rows: Rows,
+    query: Doubles,
+    values: DoubleLanes,
+    start: int,
+    is_scaled: bool,
+    sums: DoubleLanes,
+    squares: DoubleLanes,
+) -> tuple[DoubleLanes, DoubleLanes]:
+    wanted, scale = load(query + start), load(rows.scale + start) if is_scaled else double_lanes(1)
+    if rows.metric == COSINE or rows.metric == DOT:  # noqa: SIM109
+        values, wanted = values * scale, wanted * scale
+        return multiply_add(values, wanted, sums), multiply_add(values, values, squares)
+    gaps = (values - wanted) * scale
+    return sums + magnitude(gaps) if rows.metric == MANHATTAN else multiply_add(gaps, gaps, sums), squares
+
+
+@inline
+def _distance(rows: Rows, target: Target, vector: Bytes, upcoming: Bytes, item_bytes: int, is_scaled: bool) -> float:
+    sums = squares = double_lanes(0)
+    query, start = target.values, 0
+    while start + LANES <= rows.dim:
+        prefetch(upcoming + start * item_bytes)
+        values = _coordinates(vector, item_bytes, start, LANES)
+        sums, squares = _accumulate(rows, query, values, start, is_scaled, sums, squares)
+        start += LANES
+    prefetch(upcoming + (rows.row_bytes - 1))
+    if start < rows.dim:
+        prefetch(upcoming + start * item_bytes)
+        values = _coordinates(vector, item_bytes, start, rows.dim - start)
+        sums, squares = _accumulate(rows, query, values, start, is_scaled, sums, squares)
+    distance = total(sums)
+    if rows.metric == COSINE:
+        distance = 1.0 - distance / math.sqrt(total(squares) * target.norm_squared)
+        return 0.0 if distance < 0.0 else distance
+    if rows.metric == DOT:
+        return 0.0 - distance
+    return math.sqrt(distance) if rows.metric == EUCLIDEAN else distance
 
 
 @routine
-def distance_to(rows: Rows, target: Target, row: int) -> float:
-    """The only place where a reported distance is computed, so that it never depends on the route taken."""
-    vector, query, metric, dim, item_bytes = vector_of(rows, row), target.values, rows.metric, rows.dim, rows.item_bytes
-    sums, start = double_lanes(0), 0
-    if metric == COSINE or metric == DOT:  # noqa: SIM109
-        squares = sums
-        while start < dim:
-            values = scaled(rows, _coordinates(vector, item_bytes, start, dim), start)
-            sums = multiply_add(values, scaled(rows, load(query + start), start), sums)
-            squares = multiply_add(values, values, squares)
-            start += LANES
-        if metric == DOT:
-            return 0.0 - total(sums)
-        distance = 1.0 - total(sums) / math.sqrt(total(squares) * target.norm_squared)
-        return 0.0 if distance < 0.0 else distance
-    while start < dim:
-        gaps = scaled(rows, _coordinates(vector, item_bytes, start, dim) - load(query + start), start)
-        sums = sums + magnitude(gaps) if metric == MANHATTAN else multiply_add(gaps, gaps, sums)
-        start += LANES
-    return math.sqrt(total(sums)) if metric == EUCLIDEAN else total(sums)
+def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> float:
+    """The only place where a reported distance is computed, so that it never depends on the route taken.
+
+    It loads `upcoming_row` into the cache as it goes.
+    """
+    vector, upcoming = vector_of(rows, row), vector_of(rows, upcoming_row)
+    if rows.item_bytes == 4 and not rows.scaled:  # the usual case gets a copy without the tests
+        return _distance(rows, target, vector, upcoming, 4, False)
+    return _distance(rows, target, vector, upcoming, rows.item_bytes, rows.scaled)
+
+
+@inline
+def rows_ahead(rows: Rows) -> int:
+    """How many rows before its turn a row should start loading."""
+    return min(_BYTES_AHEAD // rows.row_bytes + 1, 12)

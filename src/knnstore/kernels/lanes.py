@@ -1,7 +1,7 @@
 """Sixteen numbers as one value, so that vector code reads as ordinary Python.
 
 `+`, `-`, `*` and the bit operators work lane by lane, and a plain number stands for sixteen copies of itself.
-Only the three `dot4` operations differ by processor; LLVM maps the rest onto the registers there are.
+Only the integer dot products differ by processor; LLVM maps the rest onto the registers there are.
 """
 
 import inspect
@@ -19,11 +19,12 @@ from knnstore.kernels.compiler import PATH
 from knnstore.kernels.memory import call_llvm, define_operator
 
 LANES = 16
+ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
 ALL_LANES = (1 << LANES) - 1
 first_set = trailing_zeros
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_ELEMENTS = {types.uint16: _I16, types.int32: _I32, types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+_ELEMENTS = {types.int16: _I16, types.int32: _I32, types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
 
 
 class _LanesType(types.Type):
@@ -146,22 +147,11 @@ def load(builder: Any, lanes: Any, pointer: Any) -> Any:
 
 
 @_operation(lambda pointer, count: _LanesType(pointer.dtype))
-def load_up_to(builder: Any, lanes: Any, pointer: Any, count: Any) -> Any:
+def load_first(builder: Any, lanes: Any, pointer: Any, count: Any) -> Any:
     """The first `count` values, then zeros. Memory past them is not touched: it may lie past a file's end."""
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
-        with whole:
-            all_values, whole_block = _read(builder, pointer, lanes.llvm), builder.block
-        with part:
-            wanted = builder.icmp_signed(
-                "<", _INTS.llvm(list(range(LANES))), _spread(builder, builder.trunc(count, _I32))
-            )
-            name = f"llvm.masked.load.{lanes.suffix}.p0"
-            some_values = call_llvm(builder, name, lanes.llvm, pointer, _I32(1), wanted, lanes.llvm(None))
-            part_block = builder.block
-    values = builder.phi(lanes.llvm)
-    values.add_incoming(all_values, whole_block)
-    values.add_incoming(some_values, part_block)
-    return values
+    wanted = builder.icmp_signed("<", _INTS.llvm(list(range(LANES))), _spread(builder, builder.trunc(count, _I32)))
+    name = f"llvm.masked.load.{lanes.suffix}.p0"
+    return call_llvm(builder, name, lanes.llvm, pointer, _I32(1), wanted, lanes.llvm(None))
 
 
 @_operation(types.none)
@@ -172,6 +162,11 @@ def store(builder: Any, lanes: Any, pointer: Any, values: Any) -> None:
 @_operation(types.none)
 def store_low_bytes(builder: Any, lanes: Any, pointer: Any, values: Any) -> None:
     _write(builder, pointer, builder.trunc(values, ir.VectorType(_I8, LANES)))
+
+
+@_operation(types.none)
+def store_low_shorts(builder: Any, lanes: Any, pointer: Any, values: Any) -> None:
+    _write(builder, pointer, builder.trunc(values, ir.VectorType(_I16, LANES)))
 
 
 @_operation(_INTS)
@@ -196,7 +191,7 @@ def to_doubles(builder: Any, lanes: Any, values: Any) -> Any:
 @_operation(_INTS)
 def to_ints(builder: Any, lanes: Any, values: Any) -> Any:
     """Floats lose their fraction."""
-    return (builder.fptosi if lanes.is_float else builder.zext)(values, _INTS.llvm)
+    return (builder.fptosi if lanes.is_float else builder.sext)(values, _INTS.llvm)
 
 
 @_operation(lambda values: _INTS if values.is_float else _FLOATS)
@@ -274,39 +269,42 @@ def one_if_at_most(builder: Any, lanes: Any, left: Any, right: Any) -> Any:
     return builder.zext(builder.fcmp_ordered("<=", left, right), _INTS.llvm)
 
 
-# Integer dot products. The final sums must fit in 16 bits: AVX2 then needs no widening inside the loop,
+# Integer dot products. The final sums of `dot4` must fit in 16 bits: AVX2 then needs no widening inside the loop,
 # because sums that wrap on the way still end right. All three paths give the same integers.
 
 _WORDS = ir.VectorType(_I16, 2 * LANES)
-_BYTES = ir.VectorType(_I8, 4 * LANES)
-_VNNI_TAKES_WORDS = binding.llvm_version_info < (22,)
+_VNNI_OPERAND = _INTS.llvm if binding.llvm_version_info < (22,) else ir.VectorType(_I8, 4 * LANES)
 
 
-def _pair_sums_avx2(builder: Any, unsigned: Any, signed: Any) -> Any:
+def _pair_sums(builder: Any, left: Any, right: Any, result: Any, avx2_name: str, left_is_signed: bool) -> Any:
+    """Multiply neighbouring half-width integers, and add each pair into one element of `result`."""
+    count, bits = result.count, result.element.width // 2
+    if PATH == "portable":
+        left, right, shift = builder.bitcast(left, result), builder.bitcast(right, result), result([bits] * count)
+        lower_left = builder.ashr if left_is_signed else builder.lshr
+        low = builder.mul(lower_left(builder.shl(left, shift), shift), builder.ashr(builder.shl(right, shift), shift))
+        return builder.add(low, builder.mul(lower_left(left, shift), builder.ashr(right, shift)))
+    sides = [builder.bitcast(side, ir.VectorType(ir.IntType(bits), 2 * count)) for side in (left, right)]
     halves = []
-    for start in 0, 32:
-        operands = (_pick(builder, side, side, range(start, start + 32)) for side in (unsigned, signed))
-        halves.append(call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(_I16, LANES), *operands))
-    return _pick(builder, halves[0], halves[1], range(2 * LANES))
+    for start in 0, count:
+        operands = (_pick(builder, side, side, range(start, start + count)) for side in sides)
+        halves.append(call_llvm(builder, avx2_name, ir.VectorType(result.element, count // 2), *operands))
+    return _pick(builder, halves[0], halves[1], range(count))
 
 
-def _pair_sums_portable(builder: Any, unsigned: Any, signed: Any) -> Any:
-    unsigned, signed = builder.bitcast(unsigned, _WORDS), builder.bitcast(signed, _WORDS)
-    eight = _spread(builder, _I16(8), 2 * LANES)
-    low_unsigned = builder.lshr(builder.shl(unsigned, eight), eight)
-    low = builder.mul(low_unsigned, builder.ashr(builder.shl(signed, eight), eight))
-    return builder.add(low, builder.mul(builder.lshr(unsigned, eight), builder.ashr(signed, eight)))
+@_operation(_INTS)
+def dot2(builder: Any, lanes: Any, sums: Any, left: Any, right: Any) -> Any:
+    """To each lane's running sum, add its two signed 16-bit halves of `left` times those of `right`."""
+    return builder.add(sums, _pair_sums(builder, left, right, lanes.llvm, "llvm.x86.avx2.pmadd.wd", True))
 
 
 @_operation(_INTS)
 def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
     """To each lane's running sum, add its four bytes of `nibbles` (0 to 15) times its four signed bytes."""
-    nibbles, signed = builder.bitcast(nibbles, _BYTES), builder.bitcast(signed, _BYTES)
     if PATH == "avx512":
-        if _VNNI_TAKES_WORDS:
-            nibbles, signed = builder.bitcast(nibbles, lanes.llvm), builder.bitcast(signed, lanes.llvm)
-        return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, nibbles, signed)
-    pair_sums = (_pair_sums_avx2 if PATH == "avx2" else _pair_sums_portable)(builder, nibbles, signed)
+        operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (nibbles, signed))
+        return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, *operands)
+    pair_sums = _pair_sums(builder, nibbles, signed, _WORDS, "llvm.x86.avx2.pmadd.ub.sw", False)
     return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), pair_sums), lanes.llvm)
 
 

@@ -5,7 +5,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from llvmlite import ir
@@ -31,7 +31,7 @@ class Pointer(types.CPointer):
 register_model(Pointer)(models.PointerModel)
 
 Bytes = Annotated[Any, Pointer(types.uint8)]
-Halves = Annotated[Any, Pointer(types.uint16)]
+Shorts = Annotated[Any, Pointer(types.int16)]
 Ints = Annotated[Any, Pointer(types.int32)]
 Longs = Annotated[Any, Pointer(types.int64)]
 Floats = Annotated[Any, Pointer(types.float32)]
@@ -63,7 +63,7 @@ def _reinterpret_as(annotation: Any) -> Any:
     return intrinsic(reinterpret)
 
 
-as_bytes, as_halves, as_ints, as_floats, as_doubles = map(_reinterpret_as, (Bytes, Halves, Ints, Floats, Doubles))
+as_bytes, as_shorts, as_ints, as_floats, as_doubles = map(_reinterpret_as, (Bytes, Shorts, Ints, Floats, Doubles))
 
 
 class _StructType(types.Type):
@@ -112,14 +112,23 @@ class Struct:
         return self._slots[name].item()
 
     @classmethod
-    def array(cls, count: int) -> np.ndarray:
-        return np.zeros(count, cls._layout)
+    def array(cls, count: int, **columns: np.ndarray) -> "StructArray":
+        """Each struct's pointer of a given name points to its own row of the given array."""
+        slots = np.zeros(count, cls._layout)
+        for name, rows in columns.items():
+            slots[name] = rows.ctypes.data + np.arange(count) * rows.strides[0]
+        return StructArray(slots.ctypes.data, (slots, columns))
+
+
+class StructArray(NamedTuple):
+    address: int
+    buffers: object
 
 
 def _slot_value(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.ctypes.data
-    return value.address if isinstance(value, Struct) else value
+    return value.address if isinstance(value, Struct | StructArray) else value
 
 
 @unbox(_StructType)
@@ -193,9 +202,9 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     """Start loading one cache line. It never faults, whatever the address."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for_reading, keep_near, data_cache = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        for_reading, keep_in_l2, data_cache = (ir.IntType(32)(flag) for flag in (0, 2, 1))
         address = builder.bitcast(args[0], _BYTE_POINTER)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_near, data_cache)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_in_l2, data_cache)
 
     return types.none(pointer), emit
 

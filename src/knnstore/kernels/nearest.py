@@ -1,8 +1,8 @@
 """The k nearest rows by true distance, and the flat scan that finds them without an index."""
 
 from knnstore.kernels.compiler import inline, kernel, routine
-from knnstore.kernels.distances import Rows, Target, distance_to, is_eligible, set_target, vector_of
-from knnstore.kernels.memory import Bytes, Doubles, Longs, Struct, as_ints, prefetch_span
+from knnstore.kernels.distances import Rows, Target, distance_to, is_eligible, rows_ahead, set_target
+from knnstore.kernels.memory import Bytes, Doubles, Longs, Struct, as_ints
 
 NO_ROW = -1
 
@@ -11,7 +11,6 @@ COMPLETE = -1
 SHORT = -2  # some query has fewer than k neighbours; NO_ROW fills its last places
 
 _BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
-_GATHER_AHEAD = 4
 
 
 class Nearest(Struct):
@@ -62,10 +61,10 @@ def _replace_top(rows: Rows, nearest: Nearest, size: int, distance: float, row: 
     held[place], distances[place] = row, distance
 
 
-@routine
-def offer(rows: Rows, target: Target, nearest: Nearest, row: int) -> float:
+@inline
+def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: int) -> float:
     """Measure a row, and keep it if it is among the best. Returns its distance."""
-    distance = distance_to(rows, target, row)
+    distance = distance_to(rows, target, row, upcoming_row)
     if _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row):
         place = 0 if nearest.may_repeat else nearest.k
         while place < nearest.k:
@@ -78,18 +77,18 @@ def offer(rows: Rows, target: Target, nearest: Nearest, row: int) -> float:
 
 @routine
 def offer_range(rows: Rows, target: Target, nearest: Nearest, row: int, end: int) -> None:
+    ahead = rows_ahead(rows)
     while row < end:
         if is_eligible(rows, row):
-            offer(rows, target, nearest, row)
+            offer(rows, target, nearest, row, row + ahead)
         row += 1
 
 
 @routine
 def offer_listed(rows: Rows, target: Target, nearest: Nearest, listed: Longs, place: int, end: int) -> None:
+    ahead = rows_ahead(rows)
     while place < end:
-        if place + _GATHER_AHEAD < end:
-            prefetch_span(vector_of(rows, listed[place + _GATHER_AHEAD]), rows.row_bytes)
-        offer(rows, target, nearest, listed[place])
+        offer(rows, target, nearest, listed[place], listed[min(place + ahead, end - 1)])
         place += 1
 
 

@@ -1,4 +1,8 @@
-"""Vectors into sketch space, where every metric is squared Euclidean distance in float32."""
+"""Vectors into sketch space, where every metric is squared Euclidean distance in float32.
+
+The rotation runs on 16-bit integers, which halves its time and keeps its matrix in cache. Where that is too coarse,
+as for map coordinates, a vector is split into two such parts, the second holding what the first rounded away.
+"""
 
 import math
 
@@ -6,19 +10,30 @@ from knnstore.kernels.compiler import inline, kernel, routine
 from knnstore.kernels.distances import Rows, Target, scaled, set_target, vector_of
 from knnstore.kernels.lanes import (
     LANES,
-    FloatLanes,
+    ROUNDER,
+    dot2,
     double_lanes,
     float_lanes,
+    int_lanes,
     load,
     multiply_add,
+    repeat_word,
+    same_bits,
     store,
+    store_low_shorts,
     to_floats,
     total,
 )
-from knnstore.kernels.memory import Doubles, Floats, Longs, Struct, prefetch_span
+from knnstore.kernels.memory import Doubles, Floats, Ints, Longs, Shorts, Struct, as_ints, prefetch_span
 from knnstore.metrics import COSINE, DOT
 
-TOGETHER = 4  # vectors that share one pass over the basis
+BLOCK = 32  # vectors rotated in one call
+TOGETHER = 4  # parts that share one pass over the basis
+
+# A part and a column of the basis are at most this long, so that their product fits in 32 bits.
+PART_LENGTH = 32000
+COLUMN_LENGTH = 64000
+SECOND_PART_GAIN = 4096
 
 # Wild outliers are pulled in to this distance from the mean, so that their squares fit in float32.
 # That never lengthens a distance, so lower bounds stay true.
@@ -26,60 +41,84 @@ _FARTHEST = 1e12
 
 
 class Space(Struct):
-    """Sketch coordinates are `((x * scale, normalised or lifted) - mean) * unit @ basis`."""
+    """Sketch coordinates are `((x * scale, normalised or lifted) - mean) * unit @ basis * basis_unit`."""
 
-    inputs: int  # the dimension, plus one under `dot`
-    stride: int  # inputs, padded to whole lanes
+    stride: int  # the dimension, plus one under `dot`, padded to whole lanes
     width: int  # sketch coordinates, padded to whole lanes
-    mean: Doubles
+    parts: int
+    mean: Doubles  # `stride` values, then the mean of the lifted coordinate
     unit: float
     sphere: float  # under `dot`, an extra coordinate lifts rows onto a sphere of this radius
-    basis: Floats  # strips of 16 outputs, each `inputs` long
+    basis: Ints  # strips of 16 outputs; a word holds the weights of two inputs
+    basis_unit: float
+    stretch: float  # how far the basis is from orthonormal
+    rounding: float  # a bound on a point's error, as a share of its length
     truncated: bool
-    rounding: float  # a bound on the projection's error, as a share of the vector's length
+
+
+class Projector(Struct):
+    """Scratch for BLOCK vectors on their way into sketch space."""
+
+    space: Space
+    target: Target
+    centred: Doubles
+    parts: Shorts
+    sums: Ints
+    lengths: Doubles  # of the centred vectors
 
 
 @routine
-def centre(rows: Rows, space: Space, target: Target, is_query: bool, centred: Floats) -> float:
-    """Everything before the basis. Returns the squared length of the result."""
-    factor, lift = 1.0, 0.0
+def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
+    """The steps before the basis, from `target` into `centred`. Returns the length of the result."""
+    space, target, centred, factor, lift = projector.space, projector.target, projector.centred, 1.0, 0.0
     if rows.metric == COSINE:
         factor = 1.0 / math.sqrt(target.norm_squared)
     elif rows.metric == DOT and is_query:
         factor = space.sphere / math.sqrt(target.norm_squared) if target.norm_squared > 0.0 else 0.0
     elif rows.metric == DOT:
         lift = math.sqrt(max(space.sphere * space.sphere - target.norm_squared, 0.0))
-    lift = (lift - space.mean[space.stride]) * space.unit
-    shrink = 1.0
-    while True:
-        squares, start = double_lanes(0), 0
-        while start < rows.dim:
-            values = (scaled(rows, load(target.values + start), start) * factor - load(space.mean + start)) * space.unit
-            squares = multiply_add(values, values, squares)
-            store(centred + start, to_floats(values * shrink))
-            start += LANES
-        length_squared = total(squares) + lift * lift
-        if shrink < 1.0 or not length_squared > _FARTHEST**2:
-            break
-        shrink = _FARTHEST / math.sqrt(length_squared) * (1.0 - 1e-15)
+    squares, start = double_lanes(0), 0
+    while start < rows.dim:
+        values = scaled(rows, load(target.values + start), start) * factor - load(space.mean + start)
+        squares = multiply_add(values, values, squares)
+        store(centred + start, values)
+        start += LANES
+    lift -= space.mean[space.stride]
     if rows.metric == DOT:
-        centred[rows.dim] = lift * shrink
-    return length_squared * shrink * shrink
+        centred[rows.dim] = lift
+    return math.sqrt(total(squares) + lift * lift)
+
+
+@routine
+def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) -> None:
+    """Make `target` the block's vector number `place`."""
+    space, length = projector.space, centre(rows, projector, is_query)
+    projector.lengths[place] = min(length * space.unit, _FARTHEST)
+    part, gain, start = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300), 0
+    while start < space.stride:
+        values = to_floats(load(projector.centred + start) * gain)
+        rounded = values + ROUNDER
+        store_low_shorts(part + start, same_bits(rounded))
+        if space.parts == 2:
+            remainder = values - (rounded - ROUNDER)
+            store_low_shorts(
+                part + (space.stride + start), same_bits(multiply_add(remainder, SECOND_PART_GAIN, ROUNDER))
+            )
+        start += LANES
 
 
 @inline
 def _four_products(
-    space: Space, strip: Floats, strip_step: int, vector: Floats, vector_step: int, out: Floats, out_step: int
+    pairs: int, strip: Ints, strip_step: int, part: Ints, part_step: int, out: Ints, out_step: int
 ) -> None:
-    """Four strips times one vector, or one strip times four vectors: one of the steps is zero."""
-    first = second = third = fourth = float_lanes(0)
-    remaining = space.inputs
-    while remaining > 0:
-        first = multiply_add(load(strip), vector[0], first)
-        second = multiply_add(load(strip + strip_step), vector[vector_step], second)
-        third = multiply_add(load(strip + 2 * strip_step), vector[2 * vector_step], third)
-        fourth = multiply_add(load(strip + 3 * strip_step), vector[3 * vector_step], fourth)
-        strip, vector, remaining = strip + LANES, vector + 1, remaining - 1
+    """Four strips times one part, or one strip times four parts: one of the steps is zero."""
+    first = second = third = fourth = int_lanes(0)
+    while pairs > 0:
+        first = dot2(first, load(strip), repeat_word(part))
+        second = dot2(second, load(strip + strip_step), repeat_word(part + part_step))
+        third = dot2(third, load(strip + 2 * strip_step), repeat_word(part + 2 * part_step))
+        fourth = dot2(fourth, load(strip + 3 * strip_step), repeat_word(part + 3 * part_step))
+        strip, part, pairs = strip + LANES, part + 1, pairs - 1
     store(out, first)
     store(out + out_step, second)
     store(out + 2 * out_step, third)
@@ -87,68 +126,71 @@ def _four_products(
 
 
 @routine
-def rotate(space: Space, centred: Floats, count: int, points: Floats) -> None:
-    """Apply the basis. Both buffers need room for `count` rounded up to a multiple of TOGETHER."""
-    start, strip_size = 0, LANES * space.inputs
-    while start < space.width:
-        strip = space.basis + start * space.inputs
-        if count == 1 and start + TOGETHER * LANES <= space.width:
-            _four_products(space, strip, strip_size, centred, 0, points + start, LANES)
+def rotate(projector: Projector, count: int, points: Floats) -> None:
+    """Apply the basis to the block's first `count` vectors."""
+    space, parts, sums = projector.space, as_ints(projector.parts), projector.sums
+    width, pairs, part_count, start = space.width, space.stride >> 1, count * space.parts, 0
+    while start < width:
+        strip, first = space.basis + start * pairs, 0
+        if part_count == 1 and start + TOGETHER * LANES <= width:
+            _four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
             start += TOGETHER * LANES
             continue
-        first = 0
-        while first < count:
-            out = points + first * space.width + start
-            _four_products(space, strip, 0, centred + first * space.stride, space.stride, out, space.width)
+        while first < part_count:
+            _four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * width + start), width)
             first += TOGETHER
         start += LANES
+    place = 0
+    while place < count:
+        step, start = projector.lengths[place] * space.basis_unit / PART_LENGTH, 0
+        while start < width:
+            values = to_floats(load(sums + start))
+            if space.parts == 2:
+                values = multiply_add(to_floats(load(sums + (width + start))), 1 / SECOND_PART_GAIN, values)
+            store(points + start, values * step)
+            start += LANES
+        sums, points, place = sums + space.parts * width, points + width, place + 1
 
 
-@inline
-def squared_length(point: Floats, width: int) -> float:
-    squares, start = float_lanes(0), 0
-    while start < width:
-        values: FloatLanes = load(point + start)
-        squares = multiply_add(values, values, squares)
-        start += LANES
-    return total(squares)
-
-
-@inline
-def dropped_energy(space: Space, point: Floats, length_squared: float) -> tuple[float, float]:
+@routine
+def dropped_energy(space: Space, point: Floats, length: float) -> tuple[float, float]:
     """Of the part that truncation drops: at least this squared length, and at most this length."""
     if not space.truncated:
         return 0.0, 0.0
-    energy, doubt = length_squared - squared_length(point, space.width), 2.0 * space.rounding * length_squared
+    squares, start = float_lanes(0), 0
+    while start < space.width:
+        squares = multiply_add(load(point + start), load(point + start), squares)
+        start += LANES
+    energy, doubt = length * length - total(squares), 2.1 * (space.rounding + space.stretch) * length * length
     return max(energy - doubt, 0.0), math.sqrt(max(energy + doubt, 0.0))
 
 
 @kernel
-def centre_rows(
-    rows: Rows, space: Space, target: Target, listed: Longs, count: int, centred: Floats, lengths_squared: Doubles
-) -> float:
-    """Centre stored rows. Returns their largest squared norm beforehand."""
-    place, largest = 0, 0.0
+def centre_rows(rows: Rows, projector: Projector, listed: Longs, count: int, centred: Doubles) -> None:
+    """Stored rows as they are before the basis, `stride` values each."""
+    stride, place = projector.space.stride, 0
     while place < count:
-        prefetch_span(vector_of(rows, listed[min(place + 2, count - 1)]), rows.row_bytes)
-        set_target(rows, target, vector_of(rows, listed[place]))
-        largest = max(largest, target.norm_squared)
-        lengths_squared[place] = centre(rows, space, target, False, centred + place * space.stride)
+        set_target(rows, projector.target, vector_of(rows, listed[place]))
+        projector.centred = centred + place * stride
+        centre(rows, projector, False)
         place += 1
-    return largest
 
 
 @kernel
-def rotate_rows(
-    space: Space, centred: Floats, lengths_squared: Doubles, count: int, points: Floats, dropped: Floats
-) -> None:
-    """Finish what `centre_rows` began. `dropped` gets the two values of `dropped_energy` per row."""
-    first = 0
+def project_rows(rows: Rows, projector: Projector, listed: Longs, count: int, points: Floats, dropped: Floats) -> None:
+    """`dropped` gets the two values of `dropped_energy` for each row."""
+    space, first = projector.space, 0
     while first < count:
-        rotate(space, centred + first * space.stride, min(count - first, 32), points + first * space.width)
-        first += 32
-    place = 0
-    while place < count:
-        point = points + place * space.width
-        dropped[2 * place], dropped[2 * place + 1] = dropped_energy(space, point, lengths_squared[place])
-        place += 1
+        size, place = min(count - first, BLOCK), 0
+        while place < size:
+            prefetch_span(vector_of(rows, listed[min(first + place + 2, count - 1)]), rows.row_bytes)
+            set_target(rows, projector.target, vector_of(rows, listed[first + place]))
+            take_target(rows, projector, False, place)
+            place += 1
+        rotate(projector, size, points + first * space.width)
+        place = 0
+        while place < size:
+            point, pair = points + (first + place) * space.width, dropped + 2 * (first + place)
+            pair[0], pair[1] = dropped_energy(space, point, projector.lengths[place])
+            place += 1
+        first += size

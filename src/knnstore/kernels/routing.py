@@ -22,13 +22,16 @@ from knnstore.kernels.lanes import (
     to_doubles,
     total,
 )
-from knnstore.kernels.memory import Doubles, Floats, Ints, Longs, Struct
+from knnstore.kernels.memory import Doubles, Floats, Ints, Longs, Struct, as_bytes
+from knnstore.kernels.projecting import BLOCK
 from knnstore.kernels.sketches import (
+    PROBES_TOGETHER,
     Doubt,
     Probe,
     aim,
     be_confident,
     dots,
+    dots_of_four,
     lower_bounds,
     squared_gap,
     tile_words,
@@ -47,6 +50,7 @@ class Centres(Struct):
     rank: int
     width: int
     count: int
+    breadth: int  # how many centres are scored to find the nearest
     points: Floats
     group_count: int
     group_points: Floats
@@ -59,14 +63,24 @@ class Route(Struct):
     """One point's view of the centres. `scores` has a lower bound for each centre of the groups opened so far."""
 
     point: Floats
-    probe: Probe
     doubt: Doubt
-    group_gaps: Floats  # squared distances to the groups, padded to whole lanes
-    unopened: Floats  # the same, but infinite once opened
+    group_gaps: Floats  # squared distances to the groups
+    unopened: Floats  # the same, padded to whole lanes, and infinite once opened
     group_scores: Ints  # where each group's scores start
     scores: Floats
     score_count: int
     first_buckets: Ints  # the bucket in lane 0 of each tile of scores
+
+
+class Router(Struct):
+    """Routes up to BLOCK points at once, so that those which open the same group share a pass over it."""
+
+    centres: Centres
+    routes: Route
+    probes: Probe
+    waiting: Ints  # for each group, BLOCK places for routes that have opened it and lack its scores
+    waiting_counts: Ints
+    likely: Doubt
 
 
 @routine
@@ -86,8 +100,9 @@ def _position_of_least(values: Floats, count: int) -> int:
 
 
 @routine
-def begin(centres: Centres, route: Route, point: Floats) -> None:
-    route.point, route.score_count, group = point, 0, 0
+def begin(router: Router, place: int, point: Floats, doubt: Doubt) -> None:
+    centres, route, group = router.centres, router.routes + place, 0
+    route.point, route.doubt, route.score_count = point, doubt, 0
     store(route.unopened + (centres.group_count - 1) // LANES * LANES, float_lanes(math.inf))
     while group < centres.group_count:
         gap = squared_gap(point, centres.group_points + group * centres.width, centres.width)
@@ -101,29 +116,73 @@ def is_open(route: Route, group: int) -> bool:
 
 
 @routine
-def open_group(centres: Centres, route: Route, group: int) -> None:
-    rank, probe, size = centres.rank, route.probe, tile_words(centres.rank)
-    aim(probe, route.point, centres.group_points + group * centres.width, rank, route.doubt, FAR)
-    route.unopened[group], route.group_scores[group] = math.inf, route.score_count
-    tile, bucket = centres.tiles + centres.group_tiles[group] * size, centres.group_starts[group]
-    scored, end = route.score_count, centres.group_starts[group + 1]
-    while bucket < end:
-        store(route.scores + scored, lower_bounds(dots(tile, rank, probe), trailer_of(tile, rank), probe))
-        route.first_buckets[scored // LANES] = bucket
-        tile, bucket, scored = tile + size, bucket + LANES, scored + LANES
-    route.score_count = scored
+def open_group(router: Router, place: int, group: int) -> None:
+    """Make room for a group's scores, which `score_opened` fills."""
+    route, starts = router.routes + place, router.centres.group_starts
+    route.unopened[group], route.group_scores[group], bucket = math.inf, route.score_count, starts[group]
+    while bucket < starts[group + 1]:
+        route.first_buckets[route.score_count // LANES] = bucket
+        route.score_count, bucket = route.score_count + LANES, bucket + LANES
+    router.waiting[group * BLOCK + router.waiting_counts[group]] = place
+    router.waiting_counts[group] += 1
 
 
 @routine
-def open_nearest(centres: Centres, route: Route, wanted: int) -> bool:
-    """Open groups, nearest first, until `wanted` centres have scores. Returns whether any was opened."""
+def open_nearest(router: Router, place: int, wanted: int) -> bool:
+    """Open groups, nearest first, until they hold `wanted` centres. Returns whether any was opened."""
+    route = router.routes + place
     before = route.score_count
     while route.score_count < wanted:
-        group = _position_of_least(route.unopened, centres.group_count)
+        group = _position_of_least(route.unopened, router.centres.group_count)
         if group == NONE:
             break
-        open_group(centres, route, group)
+        open_group(router, place, group)
     return route.score_count > before
+
+
+@inline
+def _scores_of(router: Router, group: int, waiter: int) -> Floats:
+    route = router.routes + router.waiting[group * BLOCK + waiter]
+    return route.scores + route.group_scores[group]
+
+
+@routine
+def _score_group(router: Router, group: int, first: int, count: int) -> None:
+    """For one waiting route, or for up to four."""
+    centres, probes, member = router.centres, router.probes, 0
+    rank, size, last = centres.rank, tile_words(centres.rank), first + count - 1
+    while member < count:
+        route = router.routes + router.waiting[group * BLOCK + first + member]
+        aim(probes + member, route.point, centres.group_points + group * centres.width, rank, route.doubt, FAR)
+        member += 1
+    # Idle probes write first, into the last route's scores.
+    first_scores, second_scores = _scores_of(router, group, first), _scores_of(router, group, min(first + 1, last))
+    third_scores, fourth_scores = _scores_of(router, group, min(first + 2, last)), _scores_of(router, group, last)
+    tile, start = centres.tiles + centres.group_tiles[group] * size, 0
+    while start < centres.group_starts[group + 1] - centres.group_starts[group]:
+        trailer, upcoming = trailer_of(tile, rank), as_bytes(tile + 2 * size)
+        if count == 1:
+            sums = dots(tile, rank, probes, upcoming, LANES // 2)
+        else:
+            sums, second, third, fourth = dots_of_four(tile, rank, probes, upcoming, LANES // 2)
+            store(fourth_scores + start, lower_bounds(fourth, trailer, probes + 3))
+            store(third_scores + start, lower_bounds(third, trailer, probes + 2))
+            store(second_scores + start, lower_bounds(second, trailer, probes + 1))
+        store(first_scores + start, lower_bounds(sums, trailer, probes))
+        tile, start = tile + size, start + LANES
+
+
+@routine
+def score_opened(router: Router) -> None:
+    group = 0
+    while group < router.centres.group_count:
+        first, waiting = 0, router.waiting_counts[group]
+        while first < waiting:
+            count = min(waiting - first, PROBES_TOGETHER) if waiting - first > 2 else 1
+            _score_group(router, group, first, count)
+            first += count
+        router.waiting_counts[group] = 0
+        group += 1
 
 
 @inline
@@ -132,14 +191,16 @@ def gap_to(centres: Centres, route: Route, bucket: int) -> float:
 
 
 @routine
-def take_nearest(centres: Centres, route: Route) -> int:
+def take_nearest(router: Router, place: int) -> int:
     """The nearest bucket not taken before, or NONE."""
+    centres, route = router.centres, router.routes + place
     while True:
         position = _position_of_least(route.scores, route.score_count)
         if position == NONE:
-            if open_nearest(centres, route, route.score_count + 1):
-                continue
-            return NONE
+            if not open_nearest(router, place, route.score_count + 1):
+                return NONE
+            score_opened(router)
+            continue
         bucket = route.first_buckets[position // LANES] + position % LANES
         bound = route.scores[position]
         route.scores[position] = gap_to(centres, route, bucket)
@@ -167,10 +228,29 @@ def _overlap(point: Floats, first: Floats, second: Floats, width: int) -> float:
     return total(sums)
 
 
+@routine
+def _second_bucket(router: Router, place: int, home: int, home_gap: float, runners_up: int) -> tuple[int, float]:
+    """A good second centre is near and lies in another direction, so that queries which miss the first find it.
+
+    Its cost is relative to the first one's squared distance.
+    """
+    centres, route = router.centres, router.routes + place
+    second, least_cost, per_gap, width = home, math.inf, 1 / (home_gap + 1e-30), centres.width
+    while runners_up > 0:
+        bucket = take_nearest(router, place)
+        cost = math.inf if bucket == NONE else gap_to(centres, route, bucket) * per_gap
+        if cost >= least_cost:
+            break
+        along = _overlap(route.point, centres.points + home * width, centres.points + bucket * width, width) * per_gap
+        if cost + along * along < least_cost:
+            second, least_cost = bucket, cost + along * along
+        runners_up -= 1
+    return second, least_cost
+
+
 @kernel
 def assign(
-    centres: Centres,
-    route: Route,
+    router: Router,
     breadth: int,
     runners_up: int,
     points: Floats,
@@ -180,34 +260,24 @@ def assign(
     seconds: Longs,
     second_costs: Floats,
 ) -> None:
-    """Each point's nearest bucket among `breadth` centres, and the best second bucket among the `runners_up`.
-
-    A good second centre is near and lies in another direction, so that queries which miss the first find it.
-    Its cost is relative to the first one's squared distance.
-    """
-    be_confident(route.doubt, centres.rank, ROUTING_DEVIATIONS)
-    width, place = centres.width, 0
-    while place < count:
-        point = points + place * width
-        begin(centres, route, point)
-        open_nearest(centres, route, breadth)
-        home = max(take_nearest(centres, route), 0)
-        homes[place], gaps[place] = home, gap_to(centres, route, home)
-        seconds[place], second_costs[place] = home, math.inf
-        tried, per_gap = 0, 1 / (gaps[place] + 1e-30)
-        while tried < runners_up:
-            bucket = take_nearest(centres, route)
-            if bucket == NONE:
-                break
-            cost = gap_to(centres, route, bucket) * per_gap
-            if cost >= second_costs[place]:
-                break
-            along = _overlap(point, centres.points + home * width, centres.points + bucket * width, width) * per_gap
-            cost += along * along
-            if cost < second_costs[place]:
-                seconds[place], second_costs[place] = bucket, cost
-            tried += 1
-        place += 1
+    """Each point's nearest bucket among `breadth` centres, and the best second bucket among the `runners_up`."""
+    centres, first = router.centres, 0
+    be_confident(router.likely, centres.rank, ROUTING_DEVIATIONS)
+    while first < count:
+        size, place = min(count - first, BLOCK), 0
+        while place < size:
+            begin(router, place, points + (first + place) * centres.width, router.likely)
+            open_nearest(router, place, breadth)
+            place += 1
+        score_opened(router)
+        place = 0
+        while place < size:
+            home = max(take_nearest(router, place), 0)  # a damaged row is near nothing
+            gap, at = gap_to(centres, router.routes + place, home), first + place
+            homes[at], gaps[at] = home, gap
+            seconds[at], second_costs[at] = _second_bucket(router, place, home, gap, runners_up)
+            place += 1
+        first += size
 
 
 @kernel

@@ -4,11 +4,28 @@ import math
 
 from knnstore.kernels.candidates import Query, Shortlists, admit, measure
 from knnstore.kernels.compiler import inline, routine
-from knnstore.kernels.lanes import ALL_LANES, LANES, at_most, first_set, store
-from knnstore.kernels.memory import Bytes, Floats, Ints, Longs, Struct, as_bytes, as_ints, prefetch_span
-from knnstore.kernels.routing import Centres
+from knnstore.kernels.lanes import (
+    ALL_LANES,
+    LANES,
+    FloatLanes,
+    at_most,
+    first_set,
+    float_lanes,
+    int_lanes,
+    least,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    one_if_at_most,
+    store,
+    to_floats,
+)
+from knnstore.kernels.memory import Floats, Ints, Longs, Struct, as_bytes, as_ints, prefetch_span
+from knnstore.kernels.routing import FAR, Centres
 from knnstore.kernels.sketches import (
     PROBES_TOGETHER,
+    TRAILER_WORDS,
     Probe,
     aim,
     dots,
@@ -18,6 +35,7 @@ from knnstore.kernels.sketches import (
     trailer_of,
 )
 
+BLIND_ENTRIES = 1024
 MOST_PROBES = 64  # aimed at one bucket at a time
 
 # The columns of `Buckets.directory`. A block has its own points first, then those for which it is the second bucket.
@@ -26,6 +44,7 @@ BLOCK_COLUMNS = 3
 BLOCKS_PER_BUCKET = 2  # the one in the index file, and one of recent rows in memory
 
 _BYTES_AHEAD = 4096
+_BYTES_PER_COORDINATE = LANES // 2  # in a tile
 _MEASURE_AT = 12  # an exact query measures once this many rows wait
 
 
@@ -43,7 +62,8 @@ class Scan(Struct):
     lists: Shortlists
     queries: Query
     probes: Probe
-    probe_codes: Bytes
+    blind_bounds: Floats
+    is_leading: bool  # whether the bucket is a query's first
     visitors: Ints  # the query behind each probe
     visits: Ints
     sorted_visits: Ints
@@ -65,7 +85,7 @@ def is_beyond(gap_squared: float, radius: float, reach_squared: float) -> bool:
     return math.sqrt(gap_squared) * 0.9999 > radius + math.sqrt(reach_squared)
 
 
-@routine
+@inline
 def _admit_own(scan: Scan, place: int, trailer: Ints, bounds: Floats, lanes: int, own: int) -> None:
     """An exact query visits a point's own bucket anyway, so it passes over second copies."""
     query = scan.queries + scan.visitors[place]
@@ -75,12 +95,15 @@ def _admit_own(scan: Scan, place: int, trailer: Ints, bounds: Floats, lanes: int
 
 
 @inline
-def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int) -> None:
+def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int, upcoming: Ints, pace: int) -> None:
+    """Each pass over the tile loads `pace` bytes a coordinate of the upcoming one."""
     trailer, bounds, queries, visitors = trailer_of(tile, rank), scan.lists.bounds, scan.queries, scan.visitors
-    place = 0
+    prefetch_span(as_bytes(trailer_of(upcoming, rank)), 4 * TRAILER_WORDS * LANES)
+    ahead, place = as_bytes(upcoming), 0
     while place + PROBES_TOGETHER <= probe_count:
         probes = scan.probes + place
-        sums = dots_of_four(tile, rank, probes)
+        sums = dots_of_four(tile, rank, probes, ahead, pace)
+        ahead += rank * pace
         first, second = lower_bounds(sums[0], trailer, probes), lower_bounds(sums[1], trailer, probes + 1)
         third, fourth = lower_bounds(sums[2], trailer, probes + 2), lower_bounds(sums[3], trailer, probes + 3)
         hits = at_most(first, (queries + visitors[place]).limit)
@@ -99,7 +122,8 @@ def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int) ->
                 _admit_own(scan, place + member, trailer, bounds + member * LANES, lanes, own)
         place += PROBES_TOGETHER
     while place < probe_count:
-        lower = lower_bounds(dots(tile, rank, scan.probes + place), trailer, scan.probes + place)
+        lower = lower_bounds(dots(tile, rank, scan.probes + place, ahead, pace), trailer, scan.probes + place)
+        ahead += rank * pace
         lanes = at_most(lower, (queries + visitors[place]).limit)
         if lanes:
             store(bounds, lower)
@@ -107,20 +131,69 @@ def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int) ->
         place += 1
 
 
+@inline
+def _guess_limit(lows: FloatLanes, k: int, scratch: Floats) -> float:
+    """The k-th smallest of the lanes' minima, or the largest: at least that many entries lie within it."""
+    store(scratch, lows)
+    ranks, lane = int_lanes(0), 0
+    while lane < LANES:
+        ranks += one_if_at_most(scratch[lane], lows)
+        lane += 1
+    return least(multiply_add(maximum(min(k, LANES) - to_floats(ranks), 0), FAR, lows))
+
+
+@routine
+def _scan_blind(scan: Scan, block: Longs, entries: int) -> int:
+    """Scan a block's first tiles for one query that has no limit yet, and return how many entries that covered.
+
+    The best few entries go first, so that most others are never admitted.
+    """
+    rank, probe, query = scan.buckets.centres.rank, scan.probes, scan.queries + scan.visitors[0]
+    size, count = tile_words(rank), min(entries, BLIND_ENTRIES)
+    tile, lows, done = as_ints(block[ADDRESS]), float_lanes(FAR), 0
+    while done < count:
+        upcoming = tile + 2 * size if done + 2 * LANES < entries else tile
+        prefetch_span(as_bytes(trailer_of(upcoming, rank)), 4 * TRAILER_WORDS * LANES)
+        lower = lower_bounds(
+            dots(tile, rank, probe, as_bytes(upcoming), _BYTES_PER_COORDINATE), trailer_of(tile, rank), probe
+        )
+        store(scan.blind_bounds + done, lower)
+        tile, lows, done = tile + size, minimum(lower, lows), done + LANES
+    guess = _guess_limit(lows, scan.lists.k, scan.lists.bounds)
+    for_best = True
+    while True:
+        tile, done = as_ints(block[ADDRESS]), 0
+        while done < count:
+            lower = load(scan.blind_bounds + done)
+            lanes = at_most(lower, guess) if for_best else at_most(lower, query.limit) & ~at_most(lower, guess)
+            if lanes:
+                _admit_own(scan, 0, trailer_of(tile, rank), scan.blind_bounds + done, lanes, block[OWN] - done)
+            tile, done = tile + size, done + LANES
+        if not for_best:
+            return done
+        if query.exact:
+            measure(scan.lists, query)
+        for_best = False
+
+
 @routine
 def _scan_block(scan: Scan, block: Longs, column: int, next_block: Longs, probe_count: int) -> None:
     rank = scan.buckets.centres.rank
     size, entries = tile_words(rank), block[column]
-    tile, done = as_ints(block[ADDRESS]), 0
+    done = _scan_blind(scan, block, entries) if scan.is_leading else 0
+    tile = as_ints(block[ADDRESS]) + done // LANES * size
     # Loading runs a fixed distance ahead of scanning, and on into the block that comes next.
     lead = (_BYTES_AHEAD // (4 * size) + 1) * LANES
     padded = (entries + LANES - 1) // LANES * LANES
+    passes = probe_count // PROBES_TOGETHER + probe_count % PROBES_TOGETHER
+    pace = (_BYTES_PER_COORDINATE + passes - 1) // passes
     while done < entries:
+        upcoming = tile
         if done + lead < entries:
-            prefetch_span(as_bytes(tile + lead // LANES * size), 4 * size)
+            upcoming = tile + lead // LANES * size
         elif done + lead - padded < next_block[column]:
-            prefetch_span(as_bytes(as_ints(next_block[ADDRESS]) + (done + lead - padded) // LANES * size), 4 * size)
-        _scan_tile(scan, tile, rank, probe_count, block[OWN] - done)
+            upcoming = as_ints(next_block[ADDRESS]) + (done + lead - padded) // LANES * size
+        _scan_tile(scan, tile, rank, probe_count, block[OWN] - done, upcoming, pace)
         tile, done = tile + size, done + LANES
     scan.scanned += entries * probe_count
 
@@ -132,7 +205,7 @@ def scan_bucket(scan: Scan, visits: Ints, count: int, next_bucket: int) -> None:
     centres, place, probe_count, column = buckets.centres, 0, 0, OWN
     while place < count:
         query, probe = scan.queries + visits[2 * place + 1], scan.probes + probe_count
-        scan.visitors[probe_count], probe.code = visits[2 * place + 1], scan.probe_codes + probe_count * centres.width
+        scan.visitors[probe_count] = visits[2 * place + 1]
         place += 1
         if place < count:
             prefetch_span(as_bytes((scan.queries + visits[2 * place + 1]).point), 4 * centres.width)
@@ -160,14 +233,14 @@ def scan_bucket(scan: Scan, visits: Ints, count: int, next_bucket: int) -> None:
 
 
 @routine
-def _sort_visits(scan: Scan) -> None:
+def sort_visits(scan: Scan, count: int) -> Ints:
     starts, visits, bucket_count = scan.bucket_starts, scan.visits, scan.buckets.centres.count
     place = 0
     while place <= bucket_count:
         starts[place] = 0
         place += 1
     place = 0
-    while place < scan.visit_count:
+    while place < count:
         starts[visits[2 * place] + 1] += 1
         place += 1
     place = 0
@@ -175,12 +248,13 @@ def _sort_visits(scan: Scan) -> None:
         starts[place + 1] += starts[place]
         place += 1
     place = 0
-    while place < scan.visit_count:
+    while place < count:
         bucket = visits[2 * place]
         slot = starts[bucket]
         scan.sorted_visits[2 * slot], scan.sorted_visits[2 * slot + 1] = bucket, visits[2 * place + 1]
         starts[bucket] += 1
         place += 1
+    return scan.sorted_visits
 
 
 @routine
@@ -188,8 +262,7 @@ def scan_visits(scan: Scan) -> None:
     """Each query lists its visits in order of bucket, so it meets the same entries in the same order in any batch."""
     visits, count, start = scan.visits, scan.visit_count, 0
     if count and visits[1] != visits[2 * count - 1]:
-        _sort_visits(scan)
-        visits = scan.sorted_visits
+        visits = sort_visits(scan, count)
     while start < count:
         end = start + 1
         while end < min(count, start + MOST_PROBES) and visits[2 * end] == visits[2 * start]:

@@ -20,6 +20,7 @@ import math
 from knnstore.kernels.compiler import inline, kernel, routine
 from knnstore.kernels.lanes import (
     LANES,
+    ROUNDER,
     FloatLanes,
     IntLanes,
     dot4,
@@ -40,7 +41,7 @@ from knnstore.kernels.lanes import (
     to_ints,
     total,
 )
-from knnstore.kernels.memory import Bytes, Float, Floats, Ints, Longs, Struct, as_floats, as_halves, as_ints
+from knnstore.kernels.memory import Bytes, Float, Floats, Ints, Longs, Struct, as_floats, as_ints, as_shorts, prefetch
 
 SCALE, BIAS, BOUNDS, ROW = range(4)
 TRAILER_WORDS = 4
@@ -50,10 +51,9 @@ PROBES_TOGETHER = 4
 # The best uniform 16-level quantiser of a Gaussian has steps of 0.335 standard deviations.
 _STEP = 0.335
 _LEVELS_NORM = 1 / _STEP + 0.5  # |levels - 7.5| is at most this times sqrt(rank)
-_LARGEST_DOT = 32700  # see dot4
+_LARGEST_DOT = 32700
 _SHADE = 1 - 1e-4  # covers float32 rounding in sums of squares
 _TINY = 1e-30
-_ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
 _ROUNDER_BITS = 0x4B400000
 _NIBBLES = 0x0F0F0F0F
 _HIGH_HALF = -(1 << 16)
@@ -65,6 +65,7 @@ class Doubt(Struct):
     sketch: float
     rounding: float
     dropped: float
+    finest_step: float  # of a query's quantiser, as a share of its length
 
 
 class Probe(Struct):
@@ -111,11 +112,10 @@ def aim(probe: Probe, point: Floats, centre: Floats, rank: int, doubt: Doubt, re
         squares, peaks = multiply_add(gaps, gaps, squares), maximum(peaks, magnitude(gaps))
         start += LANES
     offset_squared = float(total(squares))
-    finest = _LEVELS_NORM * math.sqrt(rank) / (_LARGEST_DOT - 0.5 * _LEVELS_NORM * rank)
-    step = max(greatest(peaks) * (1 / 127), math.sqrt(offset_squared) * finest) + _TINY
+    step = max(greatest(peaks) * (1 / 127), math.sqrt(offset_squared) * doubt.finest_step) + _TINY
     sums, per_step, start = int_lanes(0), float_lanes(1 / step), 0
     while start < rank:
-        rounded = same_bits(multiply_add(load(point + start) - load(centre + start), per_step, _ROUNDER))
+        rounded = same_bits(multiply_add(load(point + start) - load(centre + start), per_step, ROUNDER))
         store_low_bytes(probe.code + start, rounded)
         sums += rounded - _ROUNDER_BITS
         start += LANES
@@ -129,13 +129,21 @@ def aim(probe: Probe, point: Floats, centre: Floats, rank: int, doubt: Doubt, re
 
 
 @inline
+def _finest_step(rank: int) -> float:
+    """What keeps every dot product within 16 bits, by Cauchy-Schwarz."""
+    return _LEVELS_NORM * math.sqrt(rank) / (_LARGEST_DOT - 0.5 * _LEVELS_NORM * rank)
+
+
+@inline
 def be_certain(doubt: Doubt, rank: int) -> None:
+    doubt.finest_step = _finest_step(rank)
     doubt.sketch, doubt.rounding, doubt.dropped = 2.0, 1.001 * _LEVELS_NORM * rank, 2.0
 
 
 @inline
 def be_confident(doubt: Doubt, rank: int, deviations: float) -> None:
     """Allow for this many standard deviations. The dropped part is the caller's to set."""
+    doubt.finest_step = _finest_step(rank)
     doubt.sketch = 2.0 * deviations / math.sqrt(rank)
     doubt.rounding = 2.0 * deviations * math.sqrt(rank / 12) / _STEP * 0.5
 
@@ -152,11 +160,16 @@ def _add_word(sums: IntLanes, low: IntLanes, high: IntLanes, code: Bytes) -> Int
 
 
 @inline
-def dots(tile: Ints, rank: int, probe: Probe) -> IntLanes:
-    """A tile against one probe. Four running sums keep VNNI's long latency hidden."""
+def dots(tile: Ints, rank: int, probe: Probe, upcoming: Bytes, pace: int) -> IntLanes:
+    """A tile against one probe. Four running sums keep VNNI's long latency hidden.
+
+    Meanwhile it loads memory from `upcoming` on, `pace` bytes a coordinate: a burst of loads would stall.
+    """
     first = second = third = fourth = int_lanes(0)
     code, start = probe.code, 0
     while start + LANES <= rank:
+        prefetch(upcoming + start * pace)
+        prefetch(upcoming + (start + COORDINATES_PER_WORD) * pace)
         low, high = _nibbles(tile)
         first, second = dot4(first, low, repeat_word(code + start)), dot4(second, high, repeat_word(code + start + 4))
         low, high = _nibbles(tile + LANES)
@@ -164,17 +177,21 @@ def dots(tile: Ints, rank: int, probe: Probe) -> IntLanes:
         fourth = dot4(fourth, high, repeat_word(code + start + 12))
         tile, start = tile + 2 * LANES, start + LANES
     if start < rank:
+        prefetch(upcoming + start * pace)
         low, high = _nibbles(tile)
         first = _add_word(first, low, high, code + start)
     return dot4_merge(dot4_merge(first, second), dot4_merge(third, fourth))
 
 
 @inline
-def dots_of_four(tile: Ints, rank: int, probes: Probe) -> tuple[IntLanes, IntLanes, IntLanes, IntLanes]:
+def dots_of_four(
+    tile: Ints, rank: int, probes: Probe, upcoming: Bytes, pace: int
+) -> tuple[IntLanes, IntLanes, IntLanes, IntLanes]:
     """A tile against four probes, which share its loading and unpacking."""
     first = second = third = fourth = int_lanes(0)
     codes, start = (probes.code, (probes + 1).code, (probes + 2).code, (probes + 3).code), 0
     while start < rank:
+        prefetch(upcoming + start * pace)
         low, high = _nibbles(tile)
         first, second = _add_word(first, low, high, codes[0] + start), _add_word(second, low, high, codes[1] + start)
         third, fourth = _add_word(third, low, high, codes[2] + start), _add_word(fourth, low, high, codes[3] + start)
@@ -204,7 +221,7 @@ def slacks(trailer: Ints, probe: Probe, dropped_slack: float) -> FloatLanes:
 @inline
 def _bfloat16_above(value: float, scratch: Ints) -> int:
     as_floats(scratch)[0] = value * (1 + 2.0**-7)
-    return as_halves(scratch)[1]
+    return as_shorts(scratch)[1]
 
 
 @kernel

@@ -10,194 +10,250 @@ from knnstore.kernels import routing
 from knnstore.kernels.candidates import Query, Shortlists, focus, measure, tighten
 from knnstore.kernels.compiler import inline, kernel, routine
 from knnstore.kernels.distances import Rows, set_target
-from knnstore.kernels.lanes import LANES, at_most, first_set, load, minimum
-from knnstore.kernels.memory import Bytes, Doubles, Floats, Ints, Longs, Struct
-from knnstore.kernels.nearest import COMPLETE, SHORT, clear, offer_range, sort
-from knnstore.kernels.projecting import Space, centre, dropped_energy, rotate
-from knnstore.kernels.routing import FAR, NONE, ROUTING_DEVIATIONS, Route
-from knnstore.kernels.scanning import ENTRIES, Scan, block_of, is_beyond, scan_bucket, scan_visits
+from knnstore.kernels.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
+from knnstore.kernels.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
+from knnstore.kernels.nearest import COMPLETE, SHORT, clear, offer_range, sort, use_results
+from knnstore.kernels.projecting import BLOCK, Projector, dropped_energy, rotate, take_target
+from knnstore.kernels.routing import FAR, NONE, ROUTING_DEVIATIONS, Route, Router
+from knnstore.kernels.scanning import ENTRIES, Scan, block_of, is_beyond, scan_bucket, scan_visits, sort_visits
 from knnstore.kernels.sketches import Doubt, be_certain, be_confident
 from knnstore.metrics import COSINE, DOT
 
-PROJECTED_TOGETHER = 32
 EXACT = -1.0  # as `deviations`
+TRAITS = 2
 
 
 class Search(Struct):
     """What the index knows of its data, and one thread's scratch."""
 
-    space: Space
     dropped_agreement: float  # mean cosine between the dropped parts of neighbours
     dropped_deviation: float
     familiar_gap: float  # a query farther than this from every centre is outside what was calibrated
-    familiar_ratio: float  # and so is one whose neighbours are this much nearer than its centre
     tune: Doubles
+    projector: Projector
+    router: Router
     scan: Scan
-    route: Route
     certain: Doubt
     confident: Doubt
-    centred: Floats
-    lengths_squared: Doubles
-    points: Floats
-    listed_rows: Ints
-    listed_bounds: Floats
-    uppers: Floats
-    uppers_stride: int
     lead_visit: Ints
-    traits: Floats  # for each query, the two values that the `familiar` limits apply to
+    traits: Floats  # TRAITS for each query
     reach: float
+    usual_flatness: float
     radius: float
 
 
 @routine
-def _prepare(search: Search, lists: Shortlists, vectors: Bytes, first: int, count: int) -> int:
-    """Project some queries. Returns COMPLETE, or the position of one that cannot be searched for."""
-    rows, space, place = lists.rows, search.space, 0
+def _project(search: Search, lists: Shortlists, first: int, count: int) -> int:
+    """Returns COMPLETE, or the position of a query that cannot be searched for."""
+    rows, projector, space, place = lists.rows, search.projector, search.projector.space, 0
     while place < count:
-        query, target = search.scan.queries + (first + place), lists.target
-        query.vector = lists.targeted = vectors + (first + place) * rows.row_bytes
-        if not set_target(rows, target, query.vector):
+        query = search.scan.queries + (first + place)
+        if place + 1 < count:
+            prefetch_span(query.vector + rows.row_bytes, min(rows.row_bytes, 1024))
+        if not set_target(rows, lists.target, query.vector):
             return first + place
-        search.lengths_squared[place] = centre(rows, space, target, True, search.centred + place * space.stride)
-        query.gain, query.offset = space.unit * space.unit, 0.0
+        lists.targeted = query.vector
+        take_target(rows, projector, True, place)
+        query.length, query.gain, query.offset = projector.lengths[place], space.unit * space.unit, 0.0
         if rows.metric == COSINE:
             query.offset = query.gain * 1e-13
             query.gain *= 2.0
         elif rows.metric == DOT:
             query.offset = query.gain * space.sphere * space.sphere * (2.0 + 1e-12)
-            query.gain *= 2.0 * space.sphere / math.sqrt(target.norm_squared)
+            query.gain *= 2.0 * space.sphere / math.sqrt(lists.target.norm_squared)
         place += 1
-    rotate(space, search.centred, count, search.points + first * space.width)
-    while place > 0:
-        place -= 1
-        query = search.scan.queries + (first + place)
-        query.point = search.points + (first + place) * space.width
-        query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, search.lengths_squared[place])
+    rotate(projector, count, (search.scan.queries + first).point)
     return COMPLETE
 
 
 @routine
-def _begin(search: Search, lists: Shortlists, query: Query, length: float, exact: bool) -> None:
-    query.exact, query.listed, query.may_repeat = exact, 0, False
-    query.doubt = search.certain if exact else search.confident
-    focus(lists, query)
-    clear(lists.nearest, search.radius)
-    offer_range(lists.rows, lists.target, lists.nearest, lists.indexed, lists.rows.count)
-    if exact:
-        be_certain(search.route.doubt, search.scan.buckets.centres.rank)
-        query.fuzz = 2.0 * search.space.rounding * length + 1e-14
+def _start_route(search: Search, position: int, exact: bool) -> None:
+    query, router, place = search.scan.queries + position, search.router, position % BLOCK
+    query.exact = exact or not query.gain < math.inf  # a zero vector under `dot` ties with every row
+    routing.begin(router, place, query.point, search.certain if query.exact else router.likely)
+    routing.open_nearest(router, place, 8 * router.centres.rank if query.exact else router.centres.breadth)
+
+
+@routine
+def _start_list(search: Search, lists: Shortlists, query: Query) -> None:
+    """Empty the query's results, and offer them the rows that the index does not hold yet."""
+    space, nearest, start = search.projector.space, lists.nearest, 0
+    query.listed, query.may_repeat, query.home = 0, False, 0
+    query.doubt = search.certain if query.exact else search.confident
+    query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
+    use_results(nearest, query.found, query.distances, lists.k, 0)
+    clear(nearest, search.radius)
+    if lists.indexed < lists.rows.count:
+        focus(lists, query)
+        offer_range(lists.rows, lists.target, nearest, lists.indexed, lists.rows.count)
+    if query.exact:
+        query.fuzz = 2.0 * space.rounding * query.length + 1e-14
         tighten(lists, query)
-    else:
-        be_confident(search.route.doubt, search.scan.buckets.centres.rank, ROUTING_DEVIATIONS)
-        query.fuzz, query.limit, query.reach_squared = 0.0, FAR, FAR
-        place = -1
-        while place < search.uppers_stride - 1:
-            query.uppers[place] = FAR if place >= 0 else -math.inf
-            place += 1
-    routing.begin(search.scan.buckets.centres, search.route, query.point)
+        return
+    query.limit = query.reach_squared = FAR
+    query.uppers[LANES - 1] = -math.inf
+    while start < lists.k:
+        start += LANES
+        store(query.uppers + start, float_lanes(FAR))
 
 
 @routine
 def _scan_nearest(search: Search, position: int) -> int:
     """Scan the nearest bucket that this query has not yet taken, and return it."""
-    bucket = routing.take_nearest(search.scan.buckets.centres, search.route)
+    scan, bucket = search.scan, routing.take_nearest(search.router, position % BLOCK)
     if bucket != NONE:
         search.lead_visit[0], search.lead_visit[1] = bucket, position
-        scan_bucket(search.scan, search.lead_visit, 1, bucket)
+        scan.is_leading = (scan.queries + position).limit >= FAR
+        scan_bucket(scan, search.lead_visit, 1, bucket)
+        scan.is_leading = False
     return bucket
 
 
 @routine
-def _add_visits(search: Search, position: int, group: int, reach_squared: float, exact: bool) -> None:
-    """Visit a group's buckets: those with a centre within reach or, if exact, with any point that can be."""
-    scan, route, buckets = search.scan, search.route, search.scan.buckets
-    centres, reach, count = buckets.centres, math.sqrt(reach_squared), scan.visit_count
-    scores, first = route.scores + route.group_scores[group], centres.group_starts[group]
-    while first < centres.group_starts[group + 1]:
-        limits = load(buckets.radii + first) * (1.0 if exact else 0.0) + reach
-        lanes = at_most(load(scores), minimum(limits * limits, FAR))
-        while lanes:
-            bucket = first + first_set(lanes)
-            lanes &= lanes - 1
-            scan.visits[2 * count], scan.visits[2 * count + 1] = bucket, position
-            count += exact or routing.gap_to(centres, route, bucket) <= reach_squared
-        scores, first = scores + LANES, first + LANES
+def _add_visits(search: Search, position: int, reach_squared: float, radius_weight: float) -> None:
+    """Visit the open groups' buckets whose centres lie within reach, plus this multiple of their radius."""
+    scan, route, buckets = search.scan, search.router.routes + position % BLOCK, search.scan.buckets
+    starts, reach, count, group = buckets.centres.group_starts, math.sqrt(reach_squared), scan.visit_count, 0
+    while group < buckets.centres.group_count:
+        scores, first = route.scores + route.group_scores[group], starts[group]
+        while routing.is_open(route, group) and first < starts[group + 1]:
+            limits = load(buckets.radii + first) * radius_weight + reach
+            lanes = at_most(load(scores), minimum(limits * limits, FAR))
+            while lanes:
+                scan.visits[2 * count], scan.visits[2 * count + 1] = first + first_set(lanes), position
+                count, lanes = count + 1, lanes & lanes - 1
+            scores, first = scores + LANES, first + LANES
+        group += 1
     scan.visit_count = count
 
 
 @routine
 def _plan_exact(search: Search, lists: Shortlists, query: Query, position: int) -> None:
-    buckets, route = search.scan.buckets, search.route
-    centres, leads = buckets.centres, 0
-    routing.open_nearest(centres, route, 8 * centres.rank)
+    buckets, router, route = search.scan.buckets, search.router, search.router.routes + position % BLOCK
+    leads = group = 0
     # Near buckets first, for a tight limit. The more dimensions, the less the nearest one tells.
-    while leads < 64 and (leads <= min(centres.rank // 16, 8) or query.limit >= FAR):
+    while leads < 64 and (leads <= min(buckets.centres.rank // 16, 8) or query.limit >= FAR):
         if _scan_nearest(search, position) == NONE:
             break
         measure(lists, query)
         leads += 1
-    group = 0
-    while group < centres.group_count:
-        if not is_beyond(route.group_gaps[group], buckets.group_radii[group], query.reach_squared):
-            if not routing.is_open(route, group):
-                routing.open_group(centres, route, group)
-            _add_visits(search, position, group, query.reach_squared, True)
+    while group < buckets.centres.group_count:
+        is_ruled_out = is_beyond(route.group_gaps[group], buckets.group_radii[group], query.reach_squared)
+        if not is_ruled_out and not routing.is_open(route, group):
+            routing.open_group(router, position % BLOCK, group)
         group += 1
+    routing.score_opened(router)
+    _add_visits(search, position, query.reach_squared, 1.0)
 
 
 @routine
-def _reach_after_crowding(route: Route, reach_squared: float, crowding: float) -> float:
-    """Solve `reach = reach_squared - crowding * ln(1 + centres within reach)`, by bisection."""
-    low, high, steps = reach_squared - crowding * math.log(1.0 + route.score_count), reach_squared, 0
-    while steps < 6:
-        middle = 0.5 * (low + high)
-        if middle + crowding * math.log(1.0 + routing.count_within(route, middle)) > reach_squared:
-            high = middle
+def _reach_after_crowding(route: Route, nearest_gap: float, uncrowded: float, crowding: float) -> tuple[float, int]:
+    """Solve `reach + crowding * ln(1 + count) = uncrowded`, where `count` centres lie within reach; returns both.
+
+    The left side is nearly linear, so a few steps of false position do.
+    """
+    low, low_excess, high, high_excess = nearest_gap, nearest_gap - uncrowded, uncrowded, 0.0
+    reach, count, steps = uncrowded, 0, 0
+    while steps < 4 and low_excess < 0.0:
+        count = routing.count_within(route, reach)
+        excess = reach + crowding * math.log(1.0 + count) - uncrowded
+        if excess >= 0.0:
+            high, high_excess = reach, excess
         else:
-            low = middle
+            low, low_excess = reach, excess
+        reach = low + (high - low) * low_excess / (low_excess - high_excess)
         steps += 1
-    return high
+    return max(reach, 0.0), count
 
 
 @routine
 def _plan_approximate(search: Search, lists: Shortlists, query: Query, position: int) -> bool:
     """Returns False, having planned nothing, for a query that calibration says nothing about."""
-    buckets, route, tune = search.scan.buckets, search.route, search.tune
-    centres, nearest_gap = buckets.centres, -1.0
-    routing.open_nearest(centres, route, int(tune[0]))
+    buckets, router, route, tune = (
+        search.scan.buckets,
+        search.router,
+        search.router.routes + position % BLOCK,
+        search.tune,
+    )
     # Enough entries to hold some multiple of k eligible rows, were they evenly spread.
     wanted, seen = tune[1] * lists.k * lists.rows.count / lists.rows.eligible, 0
     while seen < wanted or query.limit >= FAR:
         bucket = _scan_nearest(search, position)
         if bucket == NONE or (seen >= wanted * 2 + 1024 and query.limit >= FAR):
             return False
-        if nearest_gap < 0.0:
-            nearest_gap = routing.gap_to(centres, route, bucket)
+        if seen == 0:
+            query.home = bucket
         seen += block_of(buckets, bucket, 0)[ENTRIES] + block_of(buckets, bucket, 1)[ENTRIES] + 1
-    kth = query.reach_squared = max(float(query.limit), 1e-30)
-    gap = nearest_gap + query.dropped_energy
-    search.traits[2 * position], search.traits[2 * position + 1] = gap, gap / kth
-    if gap > search.familiar_gap or gap > search.familiar_ratio * kth:
+    nearest_gap = routing.gap_to(buckets.centres, route, query.home)
+    gap, kth = nearest_gap + query.dropped_energy, max(float(query.limit), 1e-30)
+    query.reach_squared = kth
+    # Neighbours that are close compared with the centres still cross borders, in proportion to their distance.
+    scale = max(kth, math.sqrt(kth * gap) * 0.7)
+    # Where many centres are about equally near, neighbours scatter over more buckets than calibration saw.
+    flatness = math.log(1.0 + routing.count_within(route, nearest_gap + tune[7] * scale))
+    # So they do around a query in a void, whose neighbours are much farther than its centre.
+    flatness += tune[11] * max(math.log(kth / (gap + 0.1 * kth)), 0.0)
+    search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, flatness
+    if gap > search.familiar_gap:
         return False
-    uncrowded = nearest_gap + tune[2] * (kth - gap) + search.reach * kth
+    reach = search.reach + min(tune[8] * max(flatness - search.usual_flatness, 0.0), tune[10])
+    uncrowded = nearest_gap + (reach - tune[2] * math.log(min(gap / kth, 2.0) + 0.1)) * scale
     while True:
-        reach_squared = _reach_after_crowding(route, uncrowded, tune[3] * kth)
-        if not routing.open_nearest(centres, route, int(tune[4] * routing.count_within(route, reach_squared))):
+        reach_squared, count = _reach_after_crowding(route, nearest_gap, uncrowded, tune[3] * scale)
+        if not routing.open_nearest(router, position % BLOCK, int(tune[4] * count)):
             break
-    group = 0
-    while group < centres.group_count and reach_squared > 0.0:
-        if routing.is_open(route, group):
-            _add_visits(search, position, group, reach_squared, False)
-        group += 1
+        routing.score_opened(router)
+    _add_visits(search, position, reach_squared, 0.0)
     return True
+
+
+@routine
+def _plan(search: Search, lists: Shortlists, position: int) -> None:
+    scan, query = search.scan, search.scan.queries + position
+    if scan.visit_count + scan.buckets.centres.count >= scan.visit_capacity:
+        scan_visits(scan)
+    _start_list(search, lists, query)
+    if not query.exact:
+        if _plan_approximate(search, lists, query, position):
+            return
+        _start_route(search, position, True)
+        routing.score_opened(search.router)
+        _start_list(search, lists, query)
+    _plan_exact(search, lists, query, position)
+
+
+@routine
+def _finish(scan: Scan, count: int) -> int:
+    """Measure what is still listed. Queries from the same bucket go together, since they share rows."""
+    lists, order, outcome, place = scan.lists, scan.visits, COMPLETE, 0
+    while place < count:
+        order[2 * place], order[2 * place + 1] = (scan.queries + place).home, place
+        place += 1
+    if 16 * count > scan.buckets.centres.count:
+        order = sort_visits(scan, count)
+    place = 0
+    while place < count:
+        query = scan.queries + order[2 * place + 1]
+        place += 1
+        if place < count:
+            following = scan.queries + order[2 * place + 1]
+            prefetch_span(following.vector, min(lists.rows.row_bytes, 1024))
+            prefetch_span(as_bytes(following.listed_rows), 256)
+            prefetch_span(as_bytes(following.listed_bounds), 256)
+        measure(lists, query)
+        use_results(lists.nearest, query.found, query.distances, lists.k, 0)
+        if not sort(lists.rows, lists.nearest):
+            outcome = SHORT
+    return outcome
 
 
 @inline
 def _set_confidence(search: Search, lists: Shortlists, deviations: float) -> None:
-    rank = search.scan.buckets.centres.rank
+    rank, space = search.router.centres.rank, search.projector.space
     be_certain(search.certain, rank)
     be_confident(search.confident, rank, deviations)
-    lists.dropped_spread = 2.0 * deviations * search.dropped_deviation
+    be_confident(search.router.likely, rank, ROUTING_DEVIATIONS)
+    lists.rounding, lists.dropped_spread = space.rounding + space.stretch, 2.0 * deviations * search.dropped_deviation
     search.confident.dropped = 2.0 * search.dropped_agreement + lists.dropped_spread
 
 
@@ -207,6 +263,7 @@ def search_buckets(
     rows: Rows,
     reach: float,
     deviations: float,
+    usual_flatness: float,
     rho_squared: float,
     radius: float,
     k: int,
@@ -216,40 +273,28 @@ def search_buckets(
     distances: Doubles,
 ) -> int:
     """`reach` sets how many buckets are visited, and `deviations` how many rows are measured."""
-    scan, lists = search.scan, search.scan.lists
-    lists.rows, lists.k, lists.rho_squared, lists.rounding = rows, k, rho_squared, search.space.rounding
-    search.reach, search.radius, scan.visit_count = reach, radius, 0
-    scan.scanned = scan.visited = lists.measured = 0
+    scan, lists, first = search.scan, search.scan.lists, 0
+    lists.rows, lists.k, lists.rho_squared, search.reach, search.radius = rows, k, rho_squared, reach, radius
+    search.usual_flatness = usual_flatness
+    scan.visit_count = scan.scanned = scan.visited = lists.measured = 0
     _set_confidence(search, lists, deviations)
-    position = 0
-    while position < count:
-        place = position % PROJECTED_TOGETHER
-        if place == 0:
-            outcome = _prepare(search, lists, vectors, position, min(count - position, PROJECTED_TOGETHER))
-            if outcome != COMPLETE:
-                return outcome
-        query, length = scan.queries + position, math.sqrt(search.lengths_squared[place])
-        query.found, query.distances = found + position * k, distances + position * k
-        query.listed_rows = search.listed_rows + position * lists.capacity
-        query.listed_bounds = search.listed_bounds + position * lists.capacity
-        query.uppers = search.uppers + (position * search.uppers_stride + 1)
-        if scan.visit_count + scan.buckets.centres.count >= scan.visit_capacity:
-            scan_visits(scan)
-        exact = deviations == EXACT or not query.gain < math.inf
-        if not exact:
-            _begin(search, lists, query, length, False)
-            exact = not _plan_approximate(search, lists, query, position)
-        if exact:
-            _begin(search, lists, query, length, True)
-            _plan_exact(search, lists, query, position)
-        position += 1
+    while first < count:
+        end, position = min(first + BLOCK, count), first
+        while position < end:
+            query = scan.queries + position
+            query.vector = vectors + position * rows.row_bytes
+            query.found, query.distances = found + position * k, distances + position * k
+            position += 1
+        outcome = _project(search, lists, first, end - first)
+        if outcome != COMPLETE:
+            return outcome
+        position = first
+        while position < end:
+            _start_route(search, position, deviations == EXACT)
+            position += 1
+        routing.score_opened(search.router)
+        while first < end:
+            _plan(search, lists, first)
+            first += 1
     scan_visits(scan)
-    outcome, position = COMPLETE, 0
-    while position < count:
-        query = scan.queries + position
-        measure(lists, query)
-        focus(lists, query)
-        if not sort(rows, lists.nearest):
-            outcome = SHORT
-        position += 1
-    return outcome
+    return _finish(scan, count)
