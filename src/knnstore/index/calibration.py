@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _MISSES_PER_STEP = 2.2  # each step of a curve should divide the misses by about
 _WIDEST_STEP = 4.0  # interpolating across more is not safe
 _MOST_STEPS = 20
 _COPIES_SOUGHT = 32
+_SMALL_GAP_SHARE = 0.07
 _GAP_HEADROOM = 1.1
 
 # Of the cost of an exact search. Hyperplanes get more, since whoever chose them wants them used.
@@ -48,17 +49,13 @@ class Calibration:
     ks: list[int]
     curves: list[list[np.ndarray]]
     exact_cost: float
-    familiar_gap: float
+    familiar_gaps: list[float]
 
     def __post_init__(self) -> None:
         self._plans: dict[tuple[int, float], Plan | None] = {}
 
     def fields(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields)
 
     def plan(self, k: int, recall: float) -> Plan | None:
         """None if only an exact search is known to reach this recall."""
@@ -175,5 +172,6 @@ def calibrate(
         usual = max(engine.usual_hardness(sample.rows, sample.queries[: len(kth)], k, kth) for sample, kth, _ in cases)
         share = _WORTHWHILE[records.settings.hash]
         curves.append([sample.curve(engine, k, kth, usual, share * cost) for sample, kth, cost in cases])
-    farthest = max(float(exact.traits(sample.rows, sample.queries, 1)[:, 0].max()) for sample in samples)
-    return Calibration(ks, curves, answers[ks[1]][0][2], _GAP_HEADROOM * farthest)
+    gaps = np.concatenate([exact.traits(sample.rows, sample.queries, 1)[:, 0] for sample in samples])
+    familiar_gaps = [float(np.quantile(gaps, _SMALL_GAP_SHARE)), _GAP_HEADROOM * float(gaps.max())]
+    return Calibration(ks, curves, answers[ks[1]][0][2], familiar_gaps)

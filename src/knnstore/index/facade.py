@@ -82,9 +82,9 @@ class Searcher:
         opened = None
         try:
             progress = read_progress(reading)
-            if progress is not None and progress.families:
+            if progress is not None and progress.parts:
                 is_same_model = previous is not None and previous.progress.model == progress.model
-                opened = Opened(reading, progress, previous.families if previous and is_same_model else None)
+                opened = Opened(reading, progress, previous.parts if previous and is_same_model else None)
         except DamagedError as error:
             message = f"{error}; searches scan every row until rebuild() makes a new index"
             warnings.warn(message, IndexWarning, stacklevel=2)

@@ -1,6 +1,6 @@
 """What the two hash families have in common.
 
-A family *encodes* rows into a matrix of fixed-width records. The log holds such matrices as they are;
+A part of the index *encodes* rows into a matrix of fixed-width records. The log holds such matrices as they are;
 `blocks` sorts one into LMDB values keyed by bucket code.
 """
 
@@ -25,30 +25,42 @@ class Effort(NamedTuple):
     usual: float  # a query whose hardness is above this gets more effort
 
 
-class Family(Protocol):
-    """A learned hash function."""
+class Part(Protocol):
+    """Something learned that keeps data for every row: a hash family, or the signatures."""
 
     name: str
-    tables: int
     record_dtype: np.dtype
     record_width: int
 
     def fields(self) -> dict[str, Any]:
-        """All that the family's `from_fields` needs."""
-
-    def codes(self, rows: Rows, listed: np.ndarray) -> np.ndarray:
-        """Shape (len(listed), tables), uint64."""
+        """All that the part's `from_fields` needs."""
 
     def encode(self, rows: Rows, listed: np.ndarray) -> np.ndarray: ...
 
     def blocks(self, encoded: np.ndarray) -> tuple[Iterable[tuple[bytes, bytes]], dict[str, Any]]:
-        """The keys and values in key order, and a summary that `open` checks them against."""
+        """The keys and values in key order, and a summary that an engine checks them against."""
+
+
+class Family(Part, Protocol):
+    """A hash function."""
+
+    tables: int
+
+    def codes(self, rows: Rows, listed: np.ndarray) -> np.ndarray:
+        """Shape (len(listed), tables), uint64."""
 
     def block_rows(self, block: bytes) -> np.ndarray:
         """The rows whose code is the block's key."""
 
     def logged_codes(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of an encoded matrix, and their codes."""
+
+
+class Contents(NamedTuple):
+    """What one commit of the index holds of a part, beside its blocks."""
+
+    summary: dict[str, Any]
+    recent: np.ndarray  # the log's encoded rows
 
 
 class Engine(Protocol):
@@ -77,10 +89,10 @@ class Located(NamedTuple):
     lengths: np.ndarray
 
 
-def locate(reading: "Reading", family: Family) -> Located:
-    keys, addresses, lengths = reading.index_locate(family.name)
+def locate(reading: "Reading", name: str) -> Located:
+    keys, addresses, lengths = reading.index_locate(name)
     if len(keys) != len(addresses) * codec.BUCKET_KEY.itemsize:
-        raise DamagedError(f"the index has a malformed {family.name} key")
+        raise DamagedError(f"the index has a malformed {name} key")
     parsed = np.frombuffer(keys, codec.BUCKET_KEY)
     return Located(parsed["table"].astype(np.int64), parsed["code"].astype(np.uint64), addresses, lengths)
 

@@ -26,7 +26,7 @@ class Progress:
     """
 
     model: bytes  # names what was learned; it lasts until the next relearning
-    families: list[str]  # the user's own first
+    parts: list[str]  # the user's own hash family first
     learned_live: int
     learned_rows: int
     tables: int
@@ -62,7 +62,7 @@ def read_progress(reading: "Reading") -> Progress | None:
     if (known := _progress_by_stamp.get(reading.index_stamp)) is not None:
         return known
     try:
-        fields = read_part(reading, PROGRESS_KEY)
+        fields = read_entry(reading, PROGRESS_KEY)
     except DamagedError as error:
         raise UnusableIndexError("damaged", str(error)) from None
     if (version := fields.pop("version", None)) != VERSION:
@@ -71,7 +71,7 @@ def read_progress(reading: "Reading") -> Progress | None:
     return progress
 
 
-def read_part(reading: "Reading", key: bytes) -> dict[str, Any]:
+def read_entry(reading: "Reading", key: bytes) -> dict[str, Any]:
     payload = reading.index_get("head", key)
     if payload is None:
         raise DamagedError(f"the index has lost its entry {key.decode()!r}")
@@ -95,7 +95,7 @@ def describe(reading: "Reading") -> dict[str, Any]:
         progress = read_progress(reading)
     except UnusableIndexError as error:
         return description | {"state": error.state}
-    if progress is None or not progress.families:
+    if progress is None or not progress.parts:
         return description
     known = {name: getattr(progress, name) for name in description if hasattr(progress, name)}
     return description | known | {"state": "ready"}

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from knnstore.storage import Settings
 
 ROW = np.dtype("<u4")
-TUNE = {"tables": 24, "bucket": 128}
+_DEFAULT_TABLES = 32
+_DEFAULT_BUCKET_SIZE = 128
 _SAMPLE = 2048
 _CHUNK_VALUES = 1 << 19
 
@@ -37,8 +38,8 @@ class Hyperplanes:
     @classmethod
     def learn(cls, rows: Rows, live: np.ndarray, settings: "Settings") -> Self:
         """Each table has its own random stream, so more tables leave the first ones as they were."""
-        tables = settings.tables or TUNE["tables"]
-        bits = settings.bits or max(round(math.log2(max(len(live), 1) / TUNE["bucket"])), 4)
+        tables = settings.tables or _DEFAULT_TABLES
+        bits = settings.bits or max(round(math.log2(max(len(live), 1) / _DEFAULT_BUCKET_SIZE)), 4)
         streams = [np.random.default_rng([settings.seed, table]) for table in range(tables)]
         weights = np.stack([stream.standard_normal((bits, rows.dim)) for stream in streams])
         if settings.scale is not None:

@@ -1,23 +1,33 @@
 """Searches a hyperplane family's blocks where they lie in LMDB's map."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.index.family import Effort, Located, locate, measuring_cost
-from knnstore.index.flat import new_target
+from knnstore.index.family import Contents, Effort, Located, locate, measuring_cost
 from knnstore.index.hyperplane import ROW, Hyperplanes
+from knnstore.index.signatures import Signatures
 from knnstore.index.voronoi_engine import EXACTLY, VoronoiEngine
 from knnstore.kernels.distances import Rows
-from knnstore.kernels.multiprobe import MOST_VOTES, PROBE_COST, Block, Flip, Probing, Shelf, search_tables
+from knnstore.kernels.memory import aligned
+from knnstore.kernels.multiprobe import (
+    PROBE_COST,
+    SIGNATURE_BITS,
+    SIGNATURE_WORDS,
+    Block,
+    Flip,
+    Probing,
+    Shelf,
+    search_tables,
+)
 from knnstore.kernels.nearest import Nearest
 from knnstore.metrics import COSINE, SQEUCLIDEAN
 
 if TYPE_CHECKING:
     from knnstore.storage import Reading
 
-TUNE = {"share": 1 / 64}
+_MEASURED_SHARE = 1 / 384  # of the rows ranked
 _USUAL_SHARE = 0.95
 
 
@@ -30,32 +40,34 @@ def _angles(rows: Rows, margins: np.ndarray, kth: np.ndarray) -> np.ndarray:
 
 
 class HyperplaneEngine:
-    """An effort is the base-2 logarithms of the entries counted and the rows measured."""
+    """An effort is the base-2 logarithms of the rows ranked and the rows measured."""
 
     def __init__(
         self,
         reading: "Reading",
         family: Hyperplanes,
-        summary: dict[str, Any],
-        recent: np.ndarray,
+        contents: Contents,
+        signatures: Signatures,
+        signed: Contents,
         indexed: int,
         sketches: VoronoiEngine,
     ) -> None:
-        self.family, self._indexed, self._sketches = family, indexed, sketches
-        stored = locate(reading, family)
+        self.family, self._signatures, self._sketches = family, signatures, sketches
+        stored, boundary = locate(reading, family.name), signed.summary["end_row"]
         totals = np.bincount(stored.tables, stored.lengths, minlength=family.tables)
-        if len(totals) != family.tables or (totals != summary["rows"] * ROW.itemsize).any():
+        if len(totals) != family.tables or (totals != contents.summary["rows"] * ROW.itemsize).any():
             raise DamagedError("the index's hyperplane tables do not hold the rows that it lists")
-        self._stored = self._shelf(stored)
+        self._stored = self._shelf(stored, 0, boundary, signatures.address(reading, boundary))
         self._recent_rows, parts = [], []
-        for table, (codes, starts, rows) in enumerate(family.grouped(recent)):
+        for table, (codes, starts, rows) in enumerate(family.grouped(contents.recent)):
             self._recent_rows.append(rows)
             offsets = starts * ROW.itemsize
             parts.append((np.full(len(codes), table), codes, rows.ctypes.data + offsets[:-1], np.diff(offsets)))
-        self._recent = self._shelf(Located(*map(np.concatenate, zip(*parts, strict=True))))
-        self._spare: list[tuple[int, Probing]] = []
+        recent = Located(*map(np.concatenate, zip(*parts, strict=True)))
+        self._recent = self._shelf(recent, boundary, indexed, signatures.by_row(signed.recent, boundary, indexed))
+        self._spare: list[tuple[int, int, Probing]] = []
 
-    def _shelf(self, located: Located) -> Shelf:
+    def _shelf(self, located: Located, first_row: int, end_row: int, signatures: int | np.ndarray) -> Shelf:
         codes = located.codes.view(np.int64)  # kernels compare them signed
         order = np.lexsort((codes, located.tables))
         return Shelf(
@@ -63,6 +75,9 @@ class HyperplaneEngine:
             codes=codes[order],
             addresses=located.addresses[order],
             sizes=located.lengths[order] // ROW.itemsize,
+            first_row=first_row,
+            end_row=end_row,
+            signatures=signatures,
         )
 
     def batch_size(self, k: int) -> int:
@@ -74,10 +89,10 @@ class HyperplaneEngine:
             scratch = self._spare.pop()
         except IndexError:
             scratch = None
-        if scratch is None or scratch[0] < budget:
-            scratch = budget, self._new_probing(rows.dim, budget)
+        if scratch is None or scratch[0] < budget or scratch[1] < measured:
+            scratch = budget, measured, self._new_probing(budget, measured)
         margins = self.family.margins(queries)
-        outcome = search_tables(scratch[1], rows, budget, measured, k, queries, margins, count, found, distances)
+        outcome = search_tables(scratch[2], rows, budget, measured, k, queries, margins, count, found, distances)
         self._spare.append(scratch)
         if outcome >= 0:
             return outcome
@@ -91,30 +106,33 @@ class HyperplaneEngine:
 
     def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         self.search(rows, effort, queries, found, distances)
-        return len(queries) * (2 * 2**effort.reach + 2**effort.depth * 3 * measuring_cost(rows))
+        return len(queries) * (4 * 2**effort.reach + 2**effort.depth * 3 * measuring_cost(rows))
 
     def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
         return float(np.quantile(_angles(rows, self.family.margins(queries), true_kth), _USUAL_SHARE))
 
     def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
-        budget = (self.family.tables * 256 + 16 * k) * 2 ** (0.75 * level)
-        return Effort(np.log2(budget), np.log2(budget * TUNE["share"] + 2 * k), usual)
+        budget = (1024 + 32 * k) * 2 ** (0.75 * level)
+        return Effort(np.log2(budget), np.log2(budget * _MEASURED_SHARE + 4 * k), usual)
 
-    def _new_probing(self, dim: int, budget: int) -> Probing:
+    def _new_probing(self, budget: int, measured: int) -> Probing:
         tables, bits, probes = self.family.tables, self.family.bits, budget // PROBE_COST + 1
+        projection = self._signatures.projection
         return Probing(
             tables=tables,
             bits=bits,
             stored=self._stored,
             recent=self._recent,
-            indexed=self._indexed,
-            target=new_target(dim),
+            projector=projection.new_projector(1),
+            thresholds=self._signatures.thresholds,
+            point=aligned(projection.space.width, np.float32),
+            signature=aligned(SIGNATURE_WORDS, np.int64),
             nearest=Nearest(),
             bit_order=np.empty((tables, bits), np.int32),
             bit_costs=np.empty((tables, bits)),
             flips=Flip.array(tables + probes + 2),
             blocks=Block.array(2 * probes),
-            votes=np.zeros(self._indexed, np.uint8),
-            voted=np.empty(self._indexed + 1, np.int64),
-            tally=np.empty(MOST_VOTES + 1, np.int64),
+            is_listed=np.zeros(self._recent.end_row, np.uint8),
+            listed=np.empty(2 * measured, np.int64),
+            tally=np.empty(SIGNATURE_BITS + 2, np.int64),
         )

@@ -14,6 +14,7 @@ from knnstore.index.flat import rows_of
 from knnstore.index.head import read_progress
 from knnstore.index.hyperplane import Hyperplanes
 from knnstore.index.opened import Opened, read_log
+from knnstore.index.signatures import Signatures
 
 if TYPE_CHECKING:
     from knnstore.storage import Reading
@@ -101,16 +102,18 @@ def problems(reading: "Reading") -> list[str]:
     """Every checksum is tested, and every live row must stand once in each table."""
     try:
         progress = read_progress(reading)
-        if progress is None or not progress.families:
+        if progress is None or not progress.parts:
             return []
         opened = Opened(reading, progress)
-        return [problem for family in opened.families.values() for problem in _check(reading, family, progress.indexed)]
+        reading.index_get(Signatures.name, codec.bucket_key(0, 0))
+        families = [part for part in opened.parts.values() if not isinstance(part, Signatures)]
+        return [problem for family in families for problem in _check(reading, family, progress.indexed)]
     except DamagedError as error:
         return [] if getattr(error, "state", None) == "outdated" else [f"{error}; rebuild() mends the index"]
 
 
 def _check(reading: "Reading", family: Family, indexed: int) -> Iterator[str]:
-    located, live = locate(reading, family), reading.records.live_mask()[:indexed]
+    located, live = locate(reading, family.name), reading.records.live_mask()[:indexed]
     logged = family.logged_codes(read_log(reading, family))[0]
     for table in range(family.tables):
         members, is_whole = [logged], True

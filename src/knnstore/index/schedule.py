@@ -26,12 +26,14 @@ def changes_of(records: "Records") -> int:
     return 2 * records.rows - records.live
 
 
-def families_for(records: "Records") -> list[str]:
+def parts_for(records: "Records") -> list[str]:
     """A hyperplane store has voronoi blocks too, since exact search needs their bounds."""
     settings = records.settings
     hashed = settings.hash == "hyperplane" and settings.dim is not None
     sketched = records.live >= LEARN_FROM and settings.metric != "manhattan"
-    return ["hyperplane"] * hashed + ["voronoi"] * sketched
+    # Planes cannot tell which rows have a large inner product with a query, so under `dot` they serve no search.
+    signed = hashed and sketched and settings.metric != "dot"
+    return ["hyperplane"] * hashed + ["voronoi"] * sketched + ["signatures"] * signed
 
 
 def needs_calibration(records: "Records", progress: Progress) -> bool:
@@ -44,10 +46,10 @@ def next_step(reading: "Reading") -> Step | None:
         progress = read_progress(reading)
     except UnusableIndexError:
         return Step.LEARN
-    families = set(progress.families if progress else ())
-    if families < set(families_for(records)):
+    parts = set(progress.parts if progress else ())
+    if parts < set(parts_for(records)):
         return Step.LEARN
-    if progress is None or not families:
+    if progress is None or not parts:
         return None
     added = records.rows - progress.learned_rows
     if added >= max(progress.learned_live, 1) or 2 * records.live < progress.learned_live:

@@ -14,12 +14,13 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.index.calibration import CALIBRATE_FROM, calibrate
-from knnstore.index.family import Family, stored_buckets
+from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import rows_of
-from knnstore.index.head import PROGRESS_KEY, Progress, read_part, read_progress
+from knnstore.index.head import PROGRESS_KEY, Progress, read_progress
 from knnstore.index.hyperplane import Hyperplanes
-from knnstore.index.opened import CALIBRATION_KEY, Opened, family_key, read_families, read_log, summary_key
-from knnstore.index.schedule import Step, changes_of, families_for, needs_calibration, next_step
+from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
+from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, parts_for
+from knnstore.index.signatures import Signatures
 from knnstore.index.voronoi import Voronoi
 from knnstore.index.workers import in_parallel, spans
 
@@ -55,17 +56,19 @@ def rebuild(generation: "Generation", threads: int | None, settings: "Settings |
     if settings is not None:
         records = copy.copy(records)
         records.settings = settings
-    rows, live, names = rows_of(records, in_order=True), records.live_rows(), families_for(records)
-    families: dict[str, Any] = {}
+    rows, live, names = rows_of(records, in_order=True), records.live_rows(), parts_for(records)
+    parts: dict[str, Any] = {}
     if "hyperplane" in names:
-        families["hyperplane"] = Hyperplanes.learn(rows, live, records.settings)
+        parts["hyperplane"] = Hyperplanes.learn(rows, live, records.settings)
     if "voronoi" in names:
-        approximate = not families and records.live >= CALIBRATE_FROM
-        families["voronoi"] = Voronoi.learn(rows, live, records.settings.seed, approximate, threads)
-    planes, sketched = families.get("hyperplane"), families.get("voronoi")
+        approximate = not parts and records.live >= CALIBRATE_FROM
+        parts["voronoi"] = Voronoi.learn(rows, live, records.settings.seed, approximate, threads)
+    if "signatures" in names:
+        parts["signatures"] = Signatures.learn(rows, live, parts["voronoi"].projection)
+    planes, sketched = parts.get("hyperplane"), parts.get("voronoi")
     progress = Progress(
         model=os.urandom(8),
-        families=names,
+        parts=names,
         learned_live=records.live,
         learned_rows=records.rows,
         tables=planes.tables if planes else 1,
@@ -73,9 +76,9 @@ def rebuild(generation: "Generation", threads: int | None, settings: "Settings |
         sketch_dim=sketched.projection.rank if sketched else None,
     )
     with generation.new_index() as draft:
-        encoded = {name: _encoded(family, records, live, threads) for name, family in families.items()}
-        progress = _write_blocks(generation, draft, records, progress, families, encoded)
-        _write_calibration(draft, records, progress, families, threads)
+        encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()}
+        progress = _write_blocks(generation, draft, records, progress, parts, encoded)
+        _write_calibration(draft, records, progress, parts, threads)
         draft.publish(settings, codec.pack(planes.fields()) if planes else None)
 
 
@@ -91,28 +94,26 @@ def _current(reading: "Reading") -> tuple[Progress, dict[str, Any], np.ndarray]:
     progress, records = read_progress(reading), reading.records
     if progress is None:
         raise _OutgrownError
-    families, tail = read_families(reading, progress), np.arange(progress.indexed, records.rows)
+    parts, tail = read_parts(reading, progress), np.arange(progress.indexed, records.rows)
     tail = tail[records.are_alive(tail)]
-    if "voronoi" in families and not families["voronoi"].projection.holds(rows_of(records), tail):
+    if "voronoi" in parts and not parts["voronoi"].projection.holds(rows_of(records), tail):
         raise _OutgrownError
-    return progress, families, tail
+    return progress, parts, tail
 
 
-def _encoded(family: Family, records: "Records", listed: np.ndarray, threads: int | None) -> Iterator[np.ndarray]:
+def _encoded(part: Part, records: "Records", listed: np.ndarray, threads: int | None) -> Iterator[np.ndarray]:
     rows = rows_of(records, in_order=True)
     for span in spans(len(listed), _ROWS_PER_PIECE):
         piece = listed[span]
-        yield from in_parallel(
-            lambda part, piece=piece: family.encode(rows, piece[part]), len(piece), threads, 256, 4096
-        )
+        yield from in_parallel(lambda some, piece=piece: part.encode(rows, piece[some]), len(piece), threads, 256, 4096)
 
 
 def _log(generation: "Generation", threads: int | None) -> None:
     with generation.read() as reading:
-        records, (progress, families, tail) = reading.records, _current(reading)
+        records, (progress, parts, tail) = reading.records, _current(reading)
     items = [
-        ("log", codec.log_key(name, progress.indexed), b"".join(_encoded(family, records, tail, threads)))
-        for name, family in families.items()
+        ("log", codec.log_key(name, progress.indexed), b"".join(_encoded(part, records, tail, threads)))
+        for name, part in parts.items()
     ]
     progress = replace(
         progress, indexed=records.rows, log_bytes=progress.log_bytes + sum(len(item[2]) for item in items)
@@ -124,26 +125,25 @@ def _merge(generation: "Generation", threads: int | None, recalibrating: bool = 
     """Blocks are never rewritten in place: a new file has no free pages, and readers' addresses stay good."""
     with generation.new_index() as draft:
         with generation.read() as reading:
-            records, (progress, families, tail) = reading.records, _current(reading)
-            encoded: dict[str, Iterable[np.ndarray]] = {}
-            if planes := families.get("hyperplane"):
-                encoded["hyperplane"] = _encoded(planes, records, records.live_rows(), threads)
-            if sketched := families.get("voronoi"):
-                summary = read_part(reading, summary_key("voronoi"))
-                recent = np.concatenate([read_log(reading, sketched), *_encoded(sketched, records, tail, threads)])
+            records, (progress, parts, tail) = reading.records, _current(reading)
+            # Sketches are worth carrying over. The other parts cost little more to encode again.
+            encoded = {name: _encoded(part, records, records.live_rows(), threads) for name, part in parts.items()}
+            if sketched := parts.get("voronoi"):
+                summary, logged = read_contents(reading, sketched)
+                recent = np.concatenate([logged, *_encoded(sketched, records, tail, threads)])
                 if sketched.has_drifted(recent, summary["own"]):
                     if records.rows - progress.learned_rows >= _DRIFT_GROWTH * progress.learned_live:
                         raise _OutgrownError
                     recalibrating, progress = True, replace(progress, drifted=True)
                 encoded["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = reading.index_get("head", CALIBRATION_KEY)
-        progress = _write_blocks(generation, draft, records, progress, families, encoded)
+        progress = _write_blocks(generation, draft, records, progress, parts, encoded)
         if recalibrating or calibration is None or needs_calibration(records, progress):
-            _write_calibration(draft, records, progress, families, threads)
+            _write_calibration(draft, records, progress, parts, threads)
         else:
             draft.replace("head", CALIBRATION_KEY, calibration)
             draft.replace("head", PROGRESS_KEY, progress.packed())
-        draft.publish(None, codec.pack(planes.fields()) if planes else None)
+        draft.publish()
 
 
 def _surviving(
@@ -159,14 +159,14 @@ def _surviving(
 
 
 @contextmanager
-def _spooled(folder: str, family: Family, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def _spooled(folder: str, part: Part, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """The pieces as one matrix in a nameless file, so that sorting a large index takes little private memory."""
     with tempfile.TemporaryFile(dir=folder, buffering=1 << 20) as file:
         for piece in pieces:
             file.write(piece.data)
         file.flush()
-        records = np.memmap(file, family.record_dtype, "r") if file.tell() else np.zeros(0, family.record_dtype)
-        yield np.asarray(records).reshape(-1, family.record_width)
+        records = np.memmap(file, part.record_dtype, "r") if file.tell() else np.zeros(0, part.record_dtype)
+        yield np.asarray(records).reshape(-1, part.record_width)
 
 
 def _write_blocks(
@@ -174,17 +174,17 @@ def _write_blocks(
     draft: "IndexDraft",
     records: "Records",
     progress: Progress,
-    families: dict[str, Any],
+    parts: dict[str, Any],
     encoded: dict[str, Any],
 ) -> Progress:
     counts = []
-    for name, family in families.items():
-        with _spooled(generation.path, family, encoded[name]) as matrix:
-            blocks, summary = family.blocks(matrix)
+    for name, part in parts.items():
+        with _spooled(generation.path, part, encoded[name]) as matrix:
+            blocks, summary = part.blocks(matrix)
             counter = itertools.count()
             draft.put(name, (block for block, _ in zip(blocks, counter, strict=False)))
         counts.append(next(counter))
-        draft.replace("head", family_key(name), codec.pack(family.fields()))
+        draft.replace("head", part_key(name), codec.pack(part.fields()))
         draft.replace("head", summary_key(name), codec.pack(summary))
     return replace(
         progress,
@@ -196,14 +196,12 @@ def _write_blocks(
 
 
 def _write_calibration(
-    draft: "IndexDraft", records: "Records", progress: Progress, families: dict[str, Any], threads: int | None
+    draft: "IndexDraft", records: "Records", progress: Progress, parts: dict[str, Any], threads: int | None
 ) -> None:
     progress, calibration = replace(progress, calibrated=False, calibrated_changes=changes_of(records)), None
-    # Planes cannot tell which rows have a large inner product with a query, so such a store searches exactly.
-    is_hopeless = "hyperplane" in families and records.settings.metric == "dot"
-    if "voronoi" in families and records.live >= CALIBRATE_FROM and not is_hopeless:
+    if records.live >= CALIBRATE_FROM and ("signatures" if "hyperplane" in parts else "voronoi") in parts:
         with draft.read() as reading:
-            opened = Opened(reading, progress, families)
+            opened = Opened(reading, progress, parts)
             assert opened.sketches is not None and opened.approximate is not None
             queries, drifted_from = reading.calibration_queries(), progress.learned_rows if progress.drifted else None
             calibration = calibrate(records, opened.approximate, opened.sketches, queries, drifted_from, threads)

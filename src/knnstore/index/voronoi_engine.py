@@ -1,13 +1,14 @@
 """Searches a voronoi family's blocks where they lie in LMDB's map, approximately or by hard bounds."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import tiles
-from knnstore.index.family import Effort, locate, measuring_cost
+from knnstore.index.family import Contents, Effort, locate, measuring_cost
 from knnstore.index.flat import padded
 from knnstore.index.voronoi import BLOCK_HEADER, Voronoi
 from knnstore.index.workers import spans
@@ -29,7 +30,7 @@ LARGEST_APPROXIMATE_K = 1000
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
-TUNE = np.array([1024, 4, 0.25, 0.1, 32, 0.6, 0.45, 0.25, 0.5, 0.96, 0.16, 2.0])
+_USUAL_SHARE = 0.96
 
 
 def _list_capacity(k: int) -> int:
@@ -37,18 +38,13 @@ def _list_capacity(k: int) -> int:
 
 
 class VoronoiEngine:
-    """A query whose squared distance to every centre is above `familiar_gap` is answered exactly."""
+    """`familiar_gaps` are the kernel's `small_gap` and `greatest_gap`."""
 
     def __init__(
-        self,
-        reading: "Reading",
-        family: Voronoi,
-        summary: dict[str, Any],
-        recent: np.ndarray,
-        indexed: int,
-        familiar_gap: float,
+        self, reading: "Reading", family: Voronoi, contents: Contents, indexed: int, familiar_gaps: Sequence[float]
     ) -> None:
-        self.family, self._indexed, self._familiar_gap = family, indexed, familiar_gap
+        summary, recent = contents
+        self.family, self._indexed, self._familiar_gaps = family, indexed, familiar_gaps
         self._dim, codebook = reading.records.vectors.shape[1], family.codebook
         order, logged = family.grouped(recent)
         self._recent_tiles, starts = tiles.pack(recent[:, : family.words], order, logged["sizes"])
@@ -90,7 +86,7 @@ class VoronoiEngine:
         return self._traced(rows, effort, queries, found, distances)[0]
 
     def traits(self, rows: Rows, queries: np.ndarray, k: int) -> np.ndarray:
-        """Shape (n, 2): the squared distance to the nearest centre, and how flat the distances to centres are."""
+        """Shape (n, 2): the squared distance to the nearest centre, and the hardness."""
         traits = []
         for span in spans(len(queries), self.batch_size(k)):
             shape = span.stop - span.start, k
@@ -100,10 +96,10 @@ class VoronoiEngine:
         return np.concatenate(traits)
 
     def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
-        return float(np.quantile(self.traits(rows, queries, k)[:, 1], TUNE[9]))
+        return float(np.quantile(self.traits(rows, queries, k)[:, 1], _USUAL_SHARE))
 
     def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
-        return Effort(0.13 * level + 0.1, TUNE[5] - TUNE[6] * math.log10(missed), usual)
+        return Effort(0.13 * level + 0.1, 0.6 - 0.45 * math.log10(missed), usual)
 
     def _traced(
         self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
@@ -167,8 +163,8 @@ class VoronoiEngine:
         return Search(
             dropped_agreement=projection.dropped_agreement,
             dropped_deviation=projection.dropped_deviation,
-            familiar_gap=self._familiar_gap,
-            tune=TUNE,
+            small_gap=self._familiar_gaps[0],
+            greatest_gap=self._familiar_gaps[1],
             projector=projector,
             router=self.family.codebook.new_router(count),
             scan=scan,
@@ -181,7 +177,7 @@ class VoronoiEngine:
 
 def _addresses(reading: "Reading", family: Voronoi, sizes: np.ndarray, tile_bytes: int) -> np.ndarray:
     """Where each bucket's tiles start. Kernels trust these, so they must agree with the checksummed sizes."""
-    located, filled = locate(reading, family), np.flatnonzero(sizes)
+    located, filled = locate(reading, family.name), np.flatnonzero(sizes)
     lengths = BLOCK_HEADER.size + -(-sizes[filled] // LANES) * tile_bytes
     if not (np.array_equal(located.codes, filled) and np.array_equal(located.lengths, lengths)):
         raise DamagedError("the index's voronoi buckets are not those that it lists")

@@ -250,6 +250,11 @@ def greatest(builder: Any, lanes: Any, values: Any) -> Any:
 # Comparisons. A mask is an integer with bit i set for lane i.
 
 
+@intrinsic
+def bits_set(typing: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
 def _mask(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, _I16), _I64)
 

@@ -1,18 +1,36 @@
-"""A search of hyperplane tables: query-directed multi-probe, then collision counting.
+"""A search of hyperplane tables by query-directed multi-probe.
 
-Buckets are probed in order of how unsure the query is of the bits that must flip to reach them. Each bucket votes
-for its rows, the more the smaller and likelier it is, and the rows with the most votes are measured.
+Buckets are probed in order of how unsure the query is of the bits that must flip to reach them. Their rows are ranked
+by signature, one cache line each, and the best are measured. A signature's bits compare sketch coordinates with
+thresholds, so the number of bits that differ grows with the distance.
 """
 
 import math
 
 from knnstore.kernels.compiler import inline, kernel, routine
-from knnstore.kernels.distances import Rows, Target, is_eligible, set_target
-from knnstore.kernels.memory import Bytes, Doubles, Ints, Longs, Struct, as_bytes, as_ints, prefetch_span
+from knnstore.kernels.distances import Rows, is_eligible, set_target
+from knnstore.kernels.lanes import LANES, at_most, bits_set, load
+from knnstore.kernels.memory import (
+    Bytes,
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    Shorts,
+    Struct,
+    as_bytes,
+    as_ints,
+    as_shorts,
+    prefetch,
+    prefetch_span,
+)
 from knnstore.kernels.nearest import COMPLETE, SHORT, Nearest, clear, offer_listed, offer_range, sort, use_results
+from knnstore.kernels.projecting import Projector, rotate, take_target
 
-PROBE_COST = 64  # looking a bucket up takes as long as counting this many entries
-MOST_VOTES = 255
+PROBE_COST = 48  # looking a bucket up takes as long as ranking this many rows
+SIGNATURE_BITS = 512
+SIGNATURE_WORDS = SIGNATURE_BITS // 64
+_ROWS_AHEAD = 24
 
 
 class Shelf(Struct):
@@ -22,6 +40,9 @@ class Shelf(Struct):
     codes: Longs
     addresses: Longs
     sizes: Longs
+    first_row: int
+    end_row: int
+    signatures: Longs  # of the rows between those two
 
 
 class Flip(Struct):
@@ -36,7 +57,7 @@ class Flip(Struct):
 class Block(Struct):
     rows: Ints
     size: int
-    cost: float
+    shelf: Shelf
 
 
 class Probing(Struct):
@@ -46,8 +67,10 @@ class Probing(Struct):
     bits: int
     stored: Shelf
     recent: Shelf
-    indexed: int
-    target: Target
+    projector: Projector
+    thresholds: Floats
+    point: Floats
+    signature: Longs
     nearest: Nearest
     bit_order: Ints  # for each table, its bits from least to most certain
     bit_costs: Doubles
@@ -55,8 +78,10 @@ class Probing(Struct):
     flip_count: int
     blocks: Block
     block_count: int
-    votes: Bytes  # one per row, all zero between queries
-    voted: Longs
+    is_listed: Bytes  # one per row, all zero between queries
+    listed: Longs  # rows, with the number of differing bits in the high half
+    listed_count: int
+    most_differing: int
     tally: Longs
 
 
@@ -105,7 +130,7 @@ def _push_own_bucket(probing: Probing, table: int, margins: Doubles) -> None:
 
 
 @routine
-def _list_block(probing: Probing, shelf: Shelf, table: int, code: int, cost: float) -> int:
+def _list_block(probing: Probing, shelf: Shelf, table: int, code: int) -> int:
     """Returns the block's size, or 0 if there is none."""
     place = shelf.table_starts[table]
     span = shelf.table_starts[table + 1] - place
@@ -115,7 +140,7 @@ def _list_block(probing: Probing, shelf: Shelf, table: int, code: int, cost: flo
     if span == 0 or shelf.codes[place] != code:
         return 0
     block = probing.blocks + probing.block_count
-    block.rows, block.size, block.cost = as_ints(shelf.addresses[place]), shelf.sizes[place], cost
+    block.rows, block.size, block.shelf = as_ints(shelf.addresses[place]), shelf.sizes[place], shelf
     probing.block_count += 1
     return block.size
 
@@ -129,8 +154,8 @@ def _list_blocks(probing: Probing, margins: Doubles, budget: int) -> None:
     while budget > 0 and probing.flip_count > 0:
         cost, table, code, last = probing.flips.cost, probing.flips.table, probing.flips.code, probing.flips.last
         _pop(probing)
-        budget -= _list_block(probing, probing.stored, table, code, cost) + PROBE_COST
-        budget -= _list_block(probing, probing.recent, table, code, cost)
+        budget -= _list_block(probing, probing.stored, table, code) + PROBE_COST
+        budget -= _list_block(probing, probing.recent, table, code)
         # Every set of bits is reached exactly once, by adding the next bit or by moving the last one on.
         order, costs = probing.bit_order + table * probing.bits, probing.bit_costs + table * probing.bits
         if last + 1 < probing.bits:
@@ -141,49 +166,87 @@ def _list_blocks(probing: Probing, margins: Doubles, budget: int) -> None:
 
 
 @routine
-def _count_votes(probing: Probing) -> int:
-    """Returns how many rows got any, and lists them in `voted`."""
-    votes, voted, indexed, count, place = probing.votes, probing.voted, probing.indexed, 0, 0
-    dearest = (probing.blocks + max(probing.block_count - 1, 0)).cost + 1e-300
-    while place < probing.block_count:
-        block, following = probing.blocks + place, probing.blocks + min(place + 2, probing.block_count - 1)
-        prefetch_span(as_bytes(following.rows), min(4 * following.size, 1024))
-        weight = max(int(2.0 * math.log(indexed / block.size) - 5.0 * block.cost / dearest), 1)
-        members, entry, size = block.rows, 0, block.size
-        while entry < size:
-            row = members[entry]
-            if 0 <= row < indexed:  # a damaged block must not send us outside the vectors
-                voted[count] = row
-                count += votes[row] == 0
-                votes[row] = min(votes[row] + weight, MOST_VOTES)
-            entry += 1
-        place += 1
-    return count
+def _sign(point: Floats, width: int, thresholds: Floats, signature: Shorts) -> None:
+    """Bit i says whether coordinate `i % width` is at most threshold i."""
+    bit = 0
+    while bit < SIGNATURE_BITS:
+        signature[bit // LANES] = at_most(load(point + bit % width), load(thresholds + bit))
+        bit += LANES
+
+
+@kernel
+def sign_points(points: Floats, width: int, thresholds: Floats, count: int, signatures: Shorts) -> None:
+    while count:
+        count -= 1
+        _sign(points + count * width, width, thresholds, signatures + count * (SIGNATURE_BITS // LANES))
 
 
 @routine
-def _keep_most_voted(rows: Rows, probing: Probing, count: int, wanted: int) -> int:
-    """Leave about `wanted` eligible rows in `voted`, and clear the votes. Returns how many there are."""
-    votes, voted, tally, level, place = probing.votes, probing.voted, probing.tally, 0, 0
-    while level <= MOST_VOTES:
-        tally[level] = 0
-        level += 1
-    while place < count:
-        row = voted[place]
-        level = votes[row] if is_eligible(rows, row) else 0
-        voted[place], votes[row] = level << 32 | row, 0
-        tally[level] += 1
+def _keep_best(probing: Probing, wanted: int) -> None:
+    """Shorten the list to `wanted` rows, and from now on admit only rows better than the worst of them."""
+    listed, tally, level, kept, place = probing.listed, probing.tally, 0, 0, 0
+    while level < probing.most_differing and tally[level] < wanted:
+        wanted, level = wanted - tally[level], level + 1
+    tally[level], probing.most_differing = min(tally[level], wanted), level
+    while place < probing.listed_count:
+        entry = listed[place]
+        if entry >> 32 < level or (entry >> 32 == level and wanted > 0):
+            listed[kept], kept, wanted = entry, kept + 1, wanted - (entry >> 32 == level)
+        else:
+            probing.is_listed[entry & 0xFFFFFFFF] = 0
         place += 1
-    level = MOST_VOTES
-    while level > 1 and tally[level] < wanted:
-        wanted, level = wanted - tally[level], level - 1
-    kept = place = 0
-    while place < count:
-        tied = voted[place] >> 32 == level
-        is_kept = (voted[place] >> 32 > level) | (tied & (wanted > 0))
-        voted[kept] = voted[place] & 0xFFFFFFFF
-        kept, wanted, place = kept + is_kept, wanted - tied, place + 1
-    return kept
+    probing.listed_count = kept
+
+
+@routine
+def _rank_block(rows: Rows, probing: Probing, block: Block, following: Block, wanted: int) -> None:
+    members, size, first, own = block.rows, block.size, block.shelf.first_row, probing.signature
+    signatures, end, limit = (
+        block.shelf.signatures + -first * SIGNATURE_WORDS,
+        block.shelf.end_row,
+        probing.most_differing,
+    )
+    place = 0
+    while place < size:
+        ahead = place + _ROWS_AHEAD
+        upcoming = members[ahead] if ahead < size else following.rows[min(ahead - size, following.size - 1)]
+        prefetch(signatures + upcoming * SIGNATURE_WORDS)
+        row = members[place]
+        place += 1
+        if not first <= row < end:  # a damaged block must not send us outside the files
+            continue
+        other, differing, word = signatures + row * SIGNATURE_WORDS, 0, 0
+        while word < SIGNATURE_WORDS:
+            differing += bits_set(own[word] ^ other[word])
+            word += 1
+        if differing < limit and not probing.is_listed[row] and is_eligible(rows, row):
+            probing.is_listed[row], probing.listed[probing.listed_count] = 1, differing << 32 | row
+            probing.listed_count += 1
+            probing.tally[differing] += 1
+            if probing.listed_count == 2 * wanted:
+                _keep_best(probing, wanted)
+                limit = probing.most_differing
+
+
+@routine
+def _shortlist(rows: Rows, probing: Probing, wanted: int) -> None:
+    """Leave in `listed` the `wanted` rows of the listed blocks whose signatures are most like the query's."""
+    probing.listed_count, probing.most_differing, place = 0, SIGNATURE_BITS + 1, 0
+    while place <= probing.most_differing:
+        probing.tally[place] = 0
+        place += 1
+    place, last = 0, probing.block_count - 1
+    while place <= last:
+        later = probing.blocks + min(place + 3, last)
+        prefetch_span(as_bytes(later.rows), min(4 * later.size, 512))
+        _rank_block(rows, probing, probing.blocks + place, probing.blocks + min(place + 1, last), wanted)
+        place += 1
+    _keep_best(probing, wanted)
+    place = 0
+    while place < probing.listed_count:
+        probing.listed[place] &= 0xFFFFFFFF
+        probing.is_listed[probing.listed[place]] = 0
+        place += 1
 
 
 @kernel
@@ -199,17 +262,20 @@ def search_tables(
     found: Longs,
     distances: Doubles,
 ) -> int:
-    """Count about `budget` entries a query and measure `measured` rows. `margins` holds w.q + b for every plane."""
-    target, nearest, outcome, query = probing.target, probing.nearest, COMPLETE, 0
+    """Rank about `budget` rows a query and measure `measured` of them. `margins` holds w.q + b for every plane."""
+    projector, nearest, outcome, query = probing.projector, probing.nearest, COMPLETE, 0
     while query < count:
-        if not set_target(rows, target, vectors + query * rows.row_bytes):
+        if not set_target(rows, projector.target, vectors + query * rows.row_bytes):
             return query
+        take_target(rows, projector, True, 0)
+        rotate(projector, 1, probing.point)
+        _sign(probing.point, projector.space.width, probing.thresholds, as_shorts(probing.signature))
+        _list_blocks(probing, margins + query * probing.tables * probing.bits, budget)
+        _shortlist(rows, probing, measured)
         use_results(nearest, found, distances, k, query)
         clear(nearest, math.inf)
-        _list_blocks(probing, margins + query * probing.tables * probing.bits, budget)
-        kept = _keep_most_voted(rows, probing, _count_votes(probing), measured)
-        offer_listed(rows, target, nearest, probing.voted, 0, kept)
-        offer_range(rows, target, nearest, probing.indexed, rows.count)
+        offer_listed(rows, projector.target, nearest, probing.listed, 0, probing.listed_count)
+        offer_range(rows, projector.target, nearest, probing.recent.end_row, rows.count)
         if not sort(rows, nearest):
             outcome = SHORT
         query += 1

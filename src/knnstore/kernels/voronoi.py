@@ -20,7 +20,17 @@ from knnstore.kernels.sketches import Doubt, be_certain, be_confident
 from knnstore.metrics import COSINE, DOT
 
 EXACT = -1.0  # as `deviations`
-TRAITS = 2
+TRAITS = 2  # a query's squared distance to its nearest centre, and its hardness
+
+# An approximate query visits the bucket of rank i, with its centre at squared distance D, while
+#     (D - D1) / Dk + _CROWDING * ln(1 + i) + _GAP_WEIGHT * ln(D1 / Dk + 0.1) < reach,
+# where D1 is to the nearest centre and Dk to the k-th best row of the first bucket. The form comes from fitting where
+# true neighbours lie in image, text and word vectors. Twice the crowding fits those best, but fails other queries.
+_CROWDING = 0.1
+_GAP_WEIGHT = 0.25
+_EXTRA_REACH = 0.17  # for an unusual query: about a third of the misses, at up to three times the cost
+_LEAD_ROWS_PER_K = 4
+_CENTRES_PER_VISIT = 32
 
 
 class Search(Struct):
@@ -28,8 +38,8 @@ class Search(Struct):
 
     dropped_agreement: float  # mean cosine between the dropped parts of neighbours
     dropped_deviation: float
-    familiar_gap: float  # a query farther than this from every centre is outside what was calibrated
-    tune: Doubles
+    small_gap: float  # few calibration queries were nearer than this to a centre
+    greatest_gap: float  # and none farther than this from all of them
     projector: Projector
     router: Router
     scan: Scan
@@ -38,7 +48,7 @@ class Search(Struct):
     lead_visit: Ints
     traits: Floats  # TRAITS for each query
     reach: float
-    usual_flatness: float
+    usual_hardness: float
     radius: float
 
 
@@ -167,16 +177,9 @@ def _reach_after_crowding(route: Route, nearest_gap: float, uncrowded: float, cr
 
 
 @routine
-def _plan_approximate(search: Search, lists: Shortlists, query: Query, position: int) -> bool:
-    """Returns False, having planned nothing, for a query that calibration says nothing about."""
-    buckets, router, route, tune = (
-        search.scan.buckets,
-        search.router,
-        search.router.routes + position % BLOCK,
-        search.tune,
-    )
-    # Enough entries to hold some multiple of k eligible rows, were they evenly spread.
-    wanted, seen = tune[1] * lists.k * lists.rows.count / lists.rows.eligible, 0
+def _scan_leads(search: Search, lists: Shortlists, query: Query, position: int) -> bool:
+    """Scan the nearest buckets until the query has a limit. Returns False if eligible rows are scarce around it."""
+    buckets, wanted, seen = search.scan.buckets, _LEAD_ROWS_PER_K * lists.k * lists.rows.count / lists.rows.eligible, 0
     while seen < wanted or query.limit >= FAR:
         bucket = _scan_nearest(search, position)
         if bucket == NONE or (seen >= wanted * 2 + 1024 and query.limit >= FAR):
@@ -184,23 +187,32 @@ def _plan_approximate(search: Search, lists: Shortlists, query: Query, position:
         if seen == 0:
             query.home = bucket
         seen += block_of(buckets, bucket, 0)[ENTRIES] + block_of(buckets, bucket, 1)[ENTRIES] + 1
-    nearest_gap = routing.gap_to(buckets.centres, route, query.home)
-    gap, kth = nearest_gap + query.dropped_energy, max(float(query.limit), 1e-30)
-    query.reach_squared = kth
-    # Neighbours that are close compared with the centres still cross borders, in proportion to their distance.
-    scale = max(kth, math.sqrt(kth * gap) * 0.7)
-    # Where many centres are about equally near, neighbours scatter over more buckets than calibration saw.
-    flatness = math.log(1.0 + routing.count_within(route, nearest_gap + tune[7] * scale))
-    # So they do around a query in a void, whose neighbours are much farther than its centre.
-    flatness += tune[11] * max(math.log(kth / (gap + 0.1 * kth)), 0.0)
-    search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, flatness
-    if gap > search.familiar_gap:
+    query.reach_squared = max(float(query.limit), 1e-30)
+    return True
+
+
+@routine
+def _plan_approximate(search: Search, lists: Shortlists, query: Query, position: int) -> bool:
+    """Returns False, having planned nothing, for a query that calibration says nothing about."""
+    if not _scan_leads(search, lists, query, position):
         return False
-    reach = search.reach + min(tune[8] * max(flatness - search.usual_flatness, 0.0), tune[10])
-    uncrowded = nearest_gap + (reach - tune[2] * math.log(min(gap / kth, 2.0) + 0.1)) * scale
+    router, route = search.router, search.router.routes + position % BLOCK
+    nearest_gap = routing.gap_to(router.centres, route, query.home)
+    gap, kth = nearest_gap + query.dropped_energy, query.reach_squared
+    # Neighbours that are close compared with the centres still cross borders, in proportion to their distance.
+    scale = max(kth, 0.7 * math.sqrt(kth * gap))
+    # Neighbours scatter over many buckets where many centres are about equally near, and around a query in a void.
+    hardness = math.log(1.0 + routing.count_within(route, nearest_gap + 0.25 * scale))
+    hardness += 3.0 * max(math.log(kth / (gap + 0.1 * kth)), 0.0)
+    search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, hardness
+    if gap > search.greatest_gap:
+        return False
+    # They also do in the thick of the data, where they lie on all sides.
+    extra = 2 * _EXTRA_REACH if gap < search.small_gap else min(0.5 * (hardness - search.usual_hardness), _EXTRA_REACH)
+    reach = search.reach + max(extra, 0.0) - _GAP_WEIGHT * math.log(min(gap / kth, 2.0) + 0.1)
     while True:
-        reach_squared, count = _reach_after_crowding(route, nearest_gap, uncrowded, tune[3] * scale)
-        if not routing.open_nearest(router, position % BLOCK, int(tune[4] * count)):
+        reach_squared, count = _reach_after_crowding(route, nearest_gap, nearest_gap + reach * scale, _CROWDING * scale)
+        if not routing.open_nearest(router, position % BLOCK, _CENTRES_PER_VISIT * count):
             break
         routing.score_opened(router)
     _add_visits(search, position, reach_squared, 0.0)
@@ -263,7 +275,7 @@ def search_buckets(
     rows: Rows,
     reach: float,
     deviations: float,
-    usual_flatness: float,
+    usual_hardness: float,
     rho_squared: float,
     radius: float,
     k: int,
@@ -275,7 +287,7 @@ def search_buckets(
     """`reach` sets how many buckets are visited, and `deviations` how many rows are measured."""
     scan, lists, first = search.scan, search.scan.lists, 0
     lists.rows, lists.k, lists.rho_squared, search.reach, search.radius = rows, k, rho_squared, reach, radius
-    search.usual_flatness = usual_flatness
+    search.usual_hardness = usual_hardness
     scan.visit_count = scan.scanned = scan.visited = lists.measured = 0
     _set_confidence(search, lists, deviations)
     while first < count:

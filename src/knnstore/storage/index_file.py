@@ -11,7 +11,7 @@ from knnstore.storage import disk
 from knnstore.storage.environment import Environment, open_environment
 from knnstore.storage.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
-TABLES = ("head", "log", "voronoi", "hyperplane")
+TABLES = ("head", "log", "voronoi", "hyperplane", "signatures")
 FOLDER_PREFIX = "index-"
 COMMIT_BYTES = 32 << 20
 
