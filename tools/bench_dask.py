@@ -1,6 +1,6 @@
 """A sharded build and search on one single-core worker, then two: python -m tools.bench_dask FOLDER [--set sift]
 
-Each worker is a process pinned to a core of its own, with one shard. The workers read the rows from .npy files.
+Each worker is a process pinned to a core of its own. The workers read the rows from .npy files.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 
+import knnstore
 from knnstore.dask import ShardedStore
 from tools import datasets, measure
 
@@ -25,7 +26,12 @@ def pin(dask_worker) -> None:
         os.sched_setaffinity(int(thread), [core])
 
 
-def measure_cluster(data: datasets.DataSet, workers: int, folder: Path) -> list[float]:
+def shard_bytes(folder: str) -> dict[str, int]:
+    with knnstore.open(folder) as shard:
+        return shard.info()["bytes"]
+
+
+def measure_cluster(data: datasets.DataSet, workers: int, shards: int | None, folder: Path) -> list[float]:
     X = da.from_npy_stack(folder / "rows")
     cluster = LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster) as client:
@@ -34,7 +40,7 @@ def measure_cluster(data: datasets.DataSet, workers: int, folder: Path) -> list[
         with ShardedStore.create(folder / f"warm-{workers}.json", metric=data.metric) as store:
             store.add(X[: WARM_UP_ROWS * workers])
             store.search(data.queries[:100])
-        with ShardedStore.create(folder / f"store-{workers}.json", metric=data.metric) as store:
+        with ShardedStore.create(folder / f"store-{workers}.json", shards=shards, metric=data.metric) as store:
             build = measure.seconds(lambda: store.add(X))
             recall = measure.recall(store.search(data.queries).ids, data.truth)
             times = measure.in_turns(
@@ -43,8 +49,9 @@ def measure_cluster(data: datasets.DataSet, workers: int, folder: Path) -> list[
                     "singly": lambda: [store.search(query) for query in data.queries[:SINGLE_QUERIES]],
                 }
             )
-            disk = measure.folder_bytes(folder / f"store-{workers}.json.shards") / len(X)
-    return [build, disk, recall, len(data.queries) / times["batch"], 1000 * times["singly"] / SINGLE_QUERIES]
+            sizes = [shard_bytes(shard["folder"]) for shard in store.info()["shards"]]
+    disk, index = (sum(size[part] for size in sizes) / len(X) for part in ("total", "index"))
+    return [build, disk, index, recall, len(data.queries) / times["batch"], 1000 * times["singly"] / SINGLE_QUERIES]
 
 
 def main() -> None:
@@ -52,6 +59,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the folder of data sets")
     parser.add_argument("--set", default="sift")
     parser.add_argument("--rows", type=int, help="use only the first rows")
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2], help="the cluster sizes to try")
+    parser.add_argument("--shards", type=int, help="default: one for each worker")
     options = parser.parse_args()
     data = datasets.load(options.folder, options.set, rows=options.rows)
     print(f"{data.name}, {len(data.base):,} x {data.base.shape[1]}; {measure.machine()}")
@@ -59,17 +68,11 @@ def main() -> None:
         blocks = da.from_array(np.asarray(data.base), chunks=(len(data.base) // 16, -1), name=False)
         da.to_npy_stack(Path(scratch, "rows"), blocks)
         os.sync()
-        figures = {workers: measure_cluster(data, workers, Path(scratch)) for workers in (1, 2)}
-    header = [
-        "Workers",
-        "Build, s",
-        "Disk, B/point",
-        "Recall@10",
-        "Batch, queries/s",
-        "One query, ms",
-        "Build speed-up",
-    ]
-    print(measure.markdown_table(header, [[count, *row, figures[1][0] / row[0]] for count, row in figures.items()]))
+        figures = {
+            workers: measure_cluster(data, workers, options.shards, Path(scratch)) for workers in options.workers
+        }
+    header = ["Workers", "Build, s", "Disk, B/point", "Index, B/point", "Recall@10", "Batch, queries/s", "Singly, ms"]
+    print(measure.markdown_table(header, [[workers, *row] for workers, row in figures.items()]))
 
 
 if __name__ == "__main__":
