@@ -60,6 +60,8 @@ class Codebook:
     @cached_property
     def centres(self) -> routing.Centres:
         packed, starts = tiles.pack(self._sketches[0], np.arange(len(self)), np.diff(self.group_starts))
+        columns = np.full((padded(len(self.group_points)), self.rank), np.inf, np.float32)
+        columns[: len(self.group_points)] = self.group_points[:, : self.rank]
         return routing.Centres(
             rank=self.rank,
             width=self.points.shape[1],
@@ -68,6 +70,7 @@ class Codebook:
             points=aligned_copy(self.points),
             group_count=len(self.group_points),
             group_points=aligned_copy(self.group_points),
+            group_columns=aligned_copy(columns.reshape(-1, LANES, self.rank).transpose(0, 2, 1)),
             group_starts=self.group_starts.astype(np.int32),
             group_tiles=starts.astype(np.int32),
             tiles=packed,

@@ -25,7 +25,7 @@ from knnstore.kernels.projecting import (
 from knnstore.kernels.sketches import COORDINATES_PER_WORD
 from knnstore.metrics import DOT
 
-SAMPLE = 4096
+SAMPLE = 6144
 _SAMPLE_VALUES = 1 << 25
 _ALWAYS_KEPT = 128  # dimensions
 _MOST_KEPT = 2048  # beyond this, 16-bit dot products leave the query too few levels
@@ -117,12 +117,14 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
 def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) -> Projection:
     sphere = (_largest_norm(rows, live) * _SPHERE_HEADROOM or 1.0) if rows.metric == DOT else 0.0
     size = min(len(live), SAMPLE, _SAMPLE_VALUES // rows.dim)
-    mean, unit, centred = _centred(_uncentred(rows, np.sort(random.choice(live, size, replace=False)), sphere))
+    mean, unit, centred = _centred(_uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
         rank = -(-inputs // COORDINATES_PER_WORD) * COORDINATES_PER_WORD
         return Projection(mean, unit, sphere, *_in_16_bits(_rotation(rank, random)[:inputs]))
-    axes, (first, second) = _principal_axes(centred), _neighbour_pairs(centred)
+    # Axes look better than they are on the points that they were fitted to.
+    fitted, unseen = np.split(centred, [2 * len(centred) // 3])
+    axes, (first, second) = _principal_axes(fitted), _neighbour_pairs(unseen)
     rank = _rank_needed(np.square((first - second) @ axes).mean(0, dtype=np.float64), inputs)
     basis = axes[:, :rank] @ _rotation(rank, random)[: axes.shape[1]]
     first, second = (side - side @ basis @ basis.T for side in (first, second))

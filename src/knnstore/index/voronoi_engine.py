@@ -59,7 +59,7 @@ class VoronoiEngine:
             centres=codebook.centres,
             directory=directory,
             radii=aligned_copy(radii),
-            group_radii=np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1]),
+            group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
         self._spare: list[tuple[int, int, Search]] = []
 
@@ -99,7 +99,8 @@ class VoronoiEngine:
         return float(np.quantile(self.traits(rows, queries, k)[:, 1], _USUAL_SHARE))
 
     def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
-        return Effort(0.13 * level + 0.1, 0.6 - 0.45 * math.log10(missed), usual)
+        least = 0.45 if self.family.projection.space.truncated else 0.7  # wide rows cost more to measure
+        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual)
 
     def _traced(
         self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray

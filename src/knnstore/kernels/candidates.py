@@ -17,6 +17,7 @@ from knnstore.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
+_HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
 class Query(Struct):
@@ -114,14 +115,21 @@ def _sort_list(query: Query) -> None:
 
 
 @routine
-def measure(lists: Shortlists, query: Query) -> None:
-    """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
+def prepare_list(lists: Shortlists, query: Query) -> None:
+    """Sort the list, and start loading what `measure_prepared` reads first."""
     _sort_list(query)
-    rows, count = lists.rows, query.listed
-    listed, ahead, place, overshoot = query.listed_rows, rows_ahead(rows), 0, 0.0
-    while place < min(ahead, count):
-        prefetch_span(vector_of(rows, listed[place]), rows.row_bytes)
+    rows, place = lists.rows, 0
+    while place < min(rows_ahead(rows), query.listed):
+        prefetch_span(vector_of(rows, query.listed_rows[place]), min(rows.row_bytes, _HEAD_BYTES))
         place += 1
+    prefetch_span(query.vector, min(rows.row_bytes, _HEAD_BYTES))
+
+
+@routine
+def measure_prepared(lists: Shortlists, query: Query) -> None:
+    """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
+    rows, count = lists.rows, query.listed
+    listed, ahead, overshoot = query.listed_rows, rows_ahead(rows), 0.0
     if count:
         focus(lists, query)
     query.listed = place = 0
@@ -136,6 +144,12 @@ def measure(lists: Shortlists, query: Query) -> None:
         overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(lists, query, distance)))
         place += 1
     lists.measured += place
+
+
+@inline
+def measure(lists: Shortlists, query: Query) -> None:
+    prepare_list(lists, query)
+    measure_prepared(lists, query)
 
 
 @inline

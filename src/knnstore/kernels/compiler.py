@@ -128,15 +128,19 @@ def kernel(function: Function) -> Function:
     Calls skip Numba's dispatch, so arrays must already be contiguous and of the annotated element type.
     """
 
-    @functools.cache
-    def compiled() -> tuple[Callable[..., Any], _Compiled]:
-        dispatcher = _Compiled(function, nogil=True)
+    dispatcher = _Compiled(function, nogil=True)
+
+    def compile_and_run(*args: Any) -> Any:
+        nonlocal run
         with contextlib.suppress(RuntimeError):  # no writable cache folder
             dispatcher._cache = _DiskCache(function)
-        return dispatcher.compile_as_annotated(), dispatcher
+        run = dispatcher.compile_as_annotated()
+        return run(*args)
+
+    run: Callable[..., Any] = compile_and_run
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return compiled()[0](*args)
+        return run(*args)
 
     return cast(Function, call)

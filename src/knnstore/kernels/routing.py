@@ -41,7 +41,6 @@ from knnstore.kernels.sketches import (
 NONE = -1
 FAR = 1e30  # beyond every real squared distance, yet short of the infinity that marks an empty lane
 ROUTING_DEVIATIONS = 1.0
-_UNSEEN = -1
 
 
 class Centres(Struct):
@@ -54,6 +53,7 @@ class Centres(Struct):
     points: Floats
     group_count: int
     group_points: Floats
+    group_columns: Floats  # the same, sixteen groups at a time, coordinate by coordinate; padded with infinity
     group_starts: Ints  # each group's first bucket, then the count
     group_tiles: Ints  # each group's first tile, then the count
     tiles: Ints
@@ -65,7 +65,7 @@ class Route(Struct):
     point: Floats
     doubt: Doubt
     group_gaps: Floats  # squared distances to the groups
-    unopened: Floats  # the same, padded to whole lanes, and infinite once opened
+    unopened: Floats  # the same, but infinite once opened
     group_scores: Ints  # where each group's scores start
     scores: Floats
     score_count: int
@@ -103,16 +103,23 @@ def _position_of_least(values: Floats, count: int) -> int:
 def begin(router: Router, place: int, point: Floats, doubt: Doubt) -> None:
     centres, route, group = router.centres, router.routes + place, 0
     route.point, route.doubt, route.score_count = point, doubt, 0
-    store(route.unopened + (centres.group_count - 1) // LANES * LANES, float_lanes(math.inf))
+    columns = centres.group_columns
     while group < centres.group_count:
-        gap = squared_gap(point, centres.group_points + group * centres.width, centres.width)
-        route.group_gaps[group], route.unopened[group], route.group_scores[group] = gap, gap, _UNSEEN
-        group += 1
+        even = odd = float_lanes(0)
+        coordinate = 0
+        while coordinate < centres.rank:
+            gaps, more = load(columns) - point[coordinate], load(columns + LANES) - point[coordinate + 1]
+            even, odd = multiply_add(gaps, gaps, even), multiply_add(more, more, odd)
+            columns, coordinate = columns + 2 * LANES, coordinate + 2
+        store(route.group_gaps + group, even + odd)
+        store(route.unopened + group, even + odd)
+        group += LANES
 
 
 @inline
-def is_open(route: Route, group: int) -> bool:
-    return route.group_scores[group] != _UNSEEN
+def open_among(route: Route, first_group: int) -> int:
+    """A mask of the open ones among sixteen groups."""
+    return at_most(load(route.group_gaps + first_group), FAR) & ~at_most(load(route.unopened + first_group), FAR)
 
 
 @routine

@@ -21,7 +21,7 @@ from knnstore.kernels.lanes import (
     store,
     to_floats,
 )
-from knnstore.kernels.memory import Floats, Ints, Longs, Struct, as_bytes, as_ints, prefetch_span
+from knnstore.kernels.memory import CACHE_LINE, Floats, Ints, Longs, Struct, as_bytes, as_ints, prefetch_span
 from knnstore.kernels.routing import FAR, Centres
 from knnstore.kernels.sketches import (
     PROBES_TOGETHER,
@@ -45,6 +45,7 @@ BLOCKS_PER_BUCKET = 2  # the one in the index file, and one of recent rows in me
 
 _BYTES_AHEAD = 4096
 _BYTES_PER_COORDINATE = LANES // 2  # in a tile
+_VISITS_AHEAD = 6
 _MEASURE_AT = 12  # an exact query measures once this many rows wait
 
 
@@ -100,7 +101,7 @@ def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int, up
     trailer, bounds, queries, visitors = trailer_of(tile, rank), scan.lists.bounds, scan.queries, scan.visitors
     prefetch_span(as_bytes(trailer_of(upcoming, rank)), 4 * TRAILER_WORDS * LANES)
     ahead, place = as_bytes(upcoming), 0
-    while place + PROBES_TOGETHER <= probe_count:
+    while place + PROBES_TOGETHER - 1 <= probe_count:  # with one idle probe, four are still quicker than three
         probes = scan.probes + place
         sums = dots_of_four(tile, rank, probes, ahead, pace)
         ahead += rank * pace
@@ -109,7 +110,8 @@ def _scan_tile(scan: Scan, tile: Ints, rank: int, probe_count: int, own: int, up
         hits = at_most(first, (queries + visitors[place]).limit)
         hits |= at_most(second, (queries + visitors[place + 1]).limit) << LANES
         hits |= at_most(third, (queries + visitors[place + 2]).limit) << 2 * LANES
-        hits |= at_most(fourth, (queries + visitors[place + 3]).limit) << 3 * LANES
+        if place + 3 < probe_count:
+            hits |= at_most(fourth, (queries + visitors[place + 3]).limit) << 3 * LANES
         if hits:
             store(bounds, first)
             store(bounds + LANES, second)
@@ -185,7 +187,7 @@ def _scan_block(scan: Scan, block: Longs, column: int, next_block: Longs, probe_
     # Loading runs a fixed distance ahead of scanning, and on into the block that comes next.
     lead = (_BYTES_AHEAD // (4 * size) + 1) * LANES
     padded = (entries + LANES - 1) // LANES * LANES
-    passes = probe_count // PROBES_TOGETHER + probe_count % PROBES_TOGETHER
+    passes = (probe_count + 1) // PROBES_TOGETHER + probe_count % PROBES_TOGETHER % 3
     pace = (_BYTES_PER_COORDINATE + passes - 1) // passes
     while done < entries:
         upcoming = tile
@@ -199,16 +201,19 @@ def _scan_block(scan: Scan, block: Longs, column: int, next_block: Longs, probe_
 
 
 @routine
-def scan_bucket(scan: Scan, visits: Ints, count: int, next_bucket: int) -> None:
-    """Scan one bucket for at most MOST_PROBES visits."""
-    buckets, bucket = scan.buckets, visits[0]
+def scan_bucket(scan: Scan, visits: Ints, count: int, known: int) -> None:
+    """Scan one bucket for the first `count` of `known` visits, at most MOST_PROBES."""
+    buckets, bucket, next_bucket = scan.buckets, visits[0], visits[2 * min(count, known - 1)]
     centres, place, probe_count, column = buckets.centres, 0, 0, OWN
     while place < count:
         query, probe = scan.queries + visits[2 * place + 1], scan.probes + probe_count
         scan.visitors[probe_count] = visits[2 * place + 1]
         place += 1
-        if place < count:
-            prefetch_span(as_bytes((scan.queries + visits[2 * place + 1]).point), 4 * centres.width)
+        if place + _VISITS_AHEAD < known:
+            prefetch_span(as_bytes(scan.queries + visits[2 * (place + _VISITS_AHEAD) + 1]), 2 * CACHE_LINE)
+            prefetch_span(
+                as_bytes((scan.queries + visits[2 * (place + _VISITS_AHEAD // 2) + 1]).point), 4 * centres.width
+            )
         aim(probe, query.point, centres.points + bucket * centres.width, centres.rank, query.doubt, query.reach_squared)
         if not query.exact:
             column = ENTRIES
@@ -267,6 +272,6 @@ def scan_visits(scan: Scan) -> None:
         end = start + 1
         while end < min(count, start + MOST_PROBES) and visits[2 * end] == visits[2 * start]:
             end += 1
-        scan_bucket(scan, visits + 2 * start, end - start, visits[2 * min(end, count - 1)])
+        scan_bucket(scan, visits + 2 * start, end - start, count - start)
         start = end
     scan.visit_count = 0

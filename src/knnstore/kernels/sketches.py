@@ -50,7 +50,7 @@ PROBES_TOGETHER = 4
 
 # The best uniform 16-level quantiser of a Gaussian has steps of 0.335 standard deviations.
 _STEP = 0.335
-_LEVELS_NORM = 1 / _STEP + 0.5  # |levels - 7.5| is at most this times sqrt(rank)
+_LEVELS_NORM = 3.1  # `encode` keeps |levels - 7.5| within this times sqrt(rank)
 _LARGEST_DOT = 32700
 _SHADE = 1 - 1e-4  # covers float32 rounding in sums of squares
 _TINY = 1e-30
@@ -62,6 +62,7 @@ _HIGH_HALF = -(1 << 16)
 class Doubt(Struct):
     """How far below its estimate a distance may lie: multipliers for the three sources of error."""
 
+    is_certain: bool
     sketch: float
     rounding: float
     dropped: float
@@ -102,6 +103,18 @@ def squared_gap(point: Floats, centre: Floats, width: int) -> float:
     return total(squares)
 
 
+@inline
+def _rounded_away(point: Floats, centre: Floats, rank: int, per_step: FloatLanes) -> float:
+    """The length, in steps, of what quantising `point - centre` loses."""
+    squares, start = float_lanes(0), 0
+    while start < rank:
+        steps = (load(point + start) - load(centre + start)) * per_step
+        lost = steps - (steps + ROUNDER - ROUNDER)
+        squares = multiply_add(lost, lost, squares)
+        start += LANES
+    return math.sqrt(total(squares)) + 1e-4 * rank
+
+
 @routine
 def aim(probe: Probe, point: Floats, centre: Floats, rank: int, doubt: Doubt, reach_squared: float) -> None:
     """Prepare to scan a centre's tiles for entries within sqrt(`reach_squared`) of `point`."""
@@ -123,6 +136,8 @@ def aim(probe: Probe, point: Floats, centre: Floats, rank: int, doubt: Doubt, re
     doubled_offset = -15 * total(sums)
     probe.offset_squared, probe.dot_offset, probe.dot_gain = offset_squared, doubled_offset >> 1, -2.0 * step
     probe.rounding_slack = doubt.rounding * step
+    if doubt.is_certain:
+        probe.rounding_slack *= _rounded_away(point, centre, rank, per_step)
     probe.scale_term = -step * (doubled_offset & 1) - probe.rounding_slack
     probe.error_gain = -doubt.sketch * math.sqrt(min(offset_squared, reach_squared))
     probe.base, probe.dropped_gain = offset_squared * _SHADE, 0.0
@@ -136,16 +151,16 @@ def _finest_step(rank: int) -> float:
 
 @inline
 def be_certain(doubt: Doubt, rank: int) -> None:
-    doubt.finest_step = _finest_step(rank)
-    doubt.sketch, doubt.rounding, doubt.dropped = 2.0, 1.001 * _LEVELS_NORM * rank, 2.0
+    doubt.is_certain, doubt.finest_step = True, _finest_step(rank)
+    doubt.sketch, doubt.rounding, doubt.dropped = 2.0, 2.01 * _LEVELS_NORM * math.sqrt(rank), 2.0
 
 
 @inline
 def be_confident(doubt: Doubt, rank: int, deviations: float) -> None:
     """Allow for this many standard deviations. The dropped part is the caller's to set."""
-    doubt.finest_step = _finest_step(rank)
+    doubt.is_certain, doubt.finest_step = False, _finest_step(rank)
     doubt.sketch = 2.0 * deviations / math.sqrt(rank)
-    doubt.rounding = 2.0 * deviations * math.sqrt(rank / 12) / _STEP * 0.5
+    doubt.rounding = deviations * math.sqrt(rank / 12) / _STEP  # half its due: it adds to larger errors in squares
 
 
 @inline
@@ -224,6 +239,23 @@ def _bfloat16_above(value: float, scratch: Ints) -> int:
     return as_shorts(scratch)[1]
 
 
+@routine
+def _set_levels(
+    point: Floats, centre: Floats, width: int, rank: int, per_step: float, levels: Bytes
+) -> tuple[float, float]:
+    """Returns the products of `levels - 7.5` with the residual and with itself."""
+    overlap = squares = float_lanes(0)
+    start = 0
+    while start < rank:
+        residual = load(point + start) - load(centre + start)
+        level = to_ints(minimum(maximum(multiply_add(residual, per_step, 8), 0), 15))
+        store_low_bytes(levels + start, level)
+        centred = to_floats(level) - 7.5
+        overlap, squares = multiply_add(centred, residual, overlap), multiply_add(centred, centred, squares)
+        start += LANES
+    return total(overlap), total(squares) - 0.25 * (width - rank)
+
+
 @kernel
 def encode(
     points: Floats,
@@ -245,21 +277,15 @@ def encode(
         point, centre = points + source * width, centres + buckets[place] * width
         energy = squared_gap(point, centre, width)
         per_step = 1 / (_STEP * math.sqrt(energy / rank) + _TINY)
-        overlap = squares = float_lanes(0)
-        start = 0
-        while start < rank:
-            residual = load(point + start) - load(centre + start)
-            level = to_ints(minimum(maximum(multiply_add(residual, per_step, 8), 0), 15))
-            store_low_bytes(levels + start, level)
-            centred = to_floats(level) - 7.5
-            overlap, squares = multiply_add(centred, residual, overlap), multiply_add(centred, centred, squares)
-            start += LANES
+        overlap, levels_squared = _set_levels(point, centre, width, rank, per_step, levels)
+        while levels_squared > _LEVELS_NORM * _LEVELS_NORM * rank and energy < math.inf:
+            per_step *= 0.97
+            overlap, levels_squared = _set_levels(point, centre, width, rank, per_step, levels)
         word = 0
         while word < words:
             entry[word] = as_ints(levels)[2 * word] | as_ints(levels)[2 * word + 1] << 4
             word += 1
-        scale = energy / total(overlap) if energy > _TINY else 0.0
-        levels_squared = total(squares) - 0.25 * (width - rank)
+        scale = energy / overlap if energy > _TINY else 0.0
         error = math.sqrt(max(scale * scale * levels_squared - energy, 0.0) + energy * 1e-4)
         trailer = entry + words
         as_floats(trailer)[SCALE], as_floats(trailer)[BIAS] = scale, energy * _SHADE + dropped[2 * source]

@@ -7,7 +7,7 @@ chooses the other buckets to visit. The visits of all queries are then scanned t
 import math
 
 from knnstore.kernels import routing
-from knnstore.kernels.candidates import Query, Shortlists, focus, measure, tighten
+from knnstore.kernels.candidates import Query, Shortlists, focus, measure, measure_prepared, prepare_list, tighten
 from knnstore.kernels.compiler import inline, kernel, routine
 from knnstore.kernels.distances import Rows, set_target
 from knnstore.kernels.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
@@ -15,7 +15,7 @@ from knnstore.kernels.memory import Bytes, Doubles, Floats, Ints, Longs, Struct,
 from knnstore.kernels.nearest import COMPLETE, SHORT, clear, offer_range, sort, use_results
 from knnstore.kernels.projecting import BLOCK, Projector, dropped_energy, rotate, take_target
 from knnstore.kernels.routing import FAR, NONE, ROUTING_DEVIATIONS, Route, Router
-from knnstore.kernels.scanning import ENTRIES, Scan, block_of, is_beyond, scan_bucket, scan_visits, sort_visits
+from knnstore.kernels.scanning import ENTRIES, Scan, block_of, scan_bucket, scan_visits, sort_visits
 from knnstore.kernels.sketches import Doubt, be_certain, be_confident
 from knnstore.metrics import COSINE, DOT
 
@@ -114,26 +114,40 @@ def _scan_nearest(search: Search, position: int) -> int:
     if bucket != NONE:
         search.lead_visit[0], search.lead_visit[1] = bucket, position
         scan.is_leading = (scan.queries + position).limit >= FAR
-        scan_bucket(scan, search.lead_visit, 1, bucket)
+        scan_bucket(scan, search.lead_visit, 1, 1)
         scan.is_leading = False
     return bucket
+
+
+@inline
+def _within_reach(gaps_squared: Floats, radii: Floats, radius_weight: float, reach: float) -> int:
+    """A mask of the sixteen balls that come within reach."""
+    limits = load(radii) * radius_weight + reach
+    return at_most(load(gaps_squared), minimum(limits * limits * 1.0002, FAR))
 
 
 @routine
 def _add_visits(search: Search, position: int, reach_squared: float, radius_weight: float) -> None:
     """Visit the open groups' buckets whose centres lie within reach, plus this multiple of their radius."""
     scan, route, buckets = search.scan, search.router.routes + position % BLOCK, search.scan.buckets
-    starts, reach, count, group = buckets.centres.group_starts, math.sqrt(reach_squared), scan.visit_count, 0
-    while group < buckets.centres.group_count:
-        scores, first = route.scores + route.group_scores[group], starts[group]
-        while routing.is_open(route, group) and first < starts[group + 1]:
-            limits = load(buckets.radii + first) * radius_weight + reach
-            lanes = at_most(load(scores), minimum(limits * limits, FAR))
-            while lanes:
-                scan.visits[2 * count], scan.visits[2 * count + 1] = first + first_set(lanes), position
-                count, lanes = count + 1, lanes & lanes - 1
-            scores, first = scores + LANES, first + LANES
-        group += 1
+    starts, reach, count, first_group = buckets.centres.group_starts, math.sqrt(reach_squared), scan.visit_count, 0
+    while first_group < buckets.centres.group_count:
+        groups = routing.open_among(route, first_group)
+        while groups:
+            group, groups = first_group + first_set(groups), groups & groups - 1
+            scores, first, end = route.scores + route.group_scores[group], starts[group], starts[group + 1]
+            while first < end:
+                lanes, shift = 0, 0
+                while shift < 64 and first + shift < end:
+                    lanes |= (
+                        _within_reach(scores + shift, buckets.radii + (first + shift), radius_weight, reach) << shift
+                    )
+                    shift += LANES
+                while lanes:
+                    scan.visits[2 * count], scan.visits[2 * count + 1] = first + first_set(lanes), position
+                    count, lanes = count + 1, lanes & lanes - 1
+                scores, first = scores + 64, first + 64
+        first_group += LANES
     scan.visit_count = count
 
 
@@ -148,10 +162,11 @@ def _plan_exact(search: Search, lists: Shortlists, query: Query, position: int) 
         measure(lists, query)
         leads += 1
     while group < buckets.centres.group_count:
-        is_ruled_out = is_beyond(route.group_gaps[group], buckets.group_radii[group], query.reach_squared)
-        if not is_ruled_out and not routing.is_open(route, group):
-            routing.open_group(router, position % BLOCK, group)
-        group += 1
+        groups = _within_reach(route.unopened + group, buckets.group_radii + group, 1.0, math.sqrt(query.reach_squared))
+        while groups:
+            routing.open_group(router, position % BLOCK, group + first_set(groups))
+            groups &= groups - 1
+        group += LANES
     routing.score_opened(router)
     _add_visits(search, position, query.reach_squared, 1.0)
 
@@ -243,16 +258,19 @@ def _finish(scan: Scan, count: int) -> int:
         place += 1
     if 16 * count > scan.buckets.centres.count:
         order = sort_visits(scan, count)
+    prepare_list(lists, scan.queries + order[1])
     place = 0
     while place < count:
         query = scan.queries + order[2 * place + 1]
         place += 1
+        # Two steps ahead a query's list starts loading, and one step ahead its rows.
+        if place + 1 < count:
+            later = scan.queries + order[2 * place + 3]
+            prefetch_span(as_bytes(later.listed_rows), 4 * later.listed)
+            prefetch_span(as_bytes(later.listed_bounds), 4 * later.listed)
         if place < count:
-            following = scan.queries + order[2 * place + 1]
-            prefetch_span(following.vector, min(lists.rows.row_bytes, 1024))
-            prefetch_span(as_bytes(following.listed_rows), 256)
-            prefetch_span(as_bytes(following.listed_bounds), 256)
-        measure(lists, query)
+            prepare_list(lists, scan.queries + order[2 * place + 1])
+        measure_prepared(lists, query)
         use_results(lists.nearest, query.found, query.distances, lists.k, 0)
         if not sort(lists.rows, lists.nearest):
             outcome = SHORT
