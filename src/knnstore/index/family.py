@@ -99,7 +99,8 @@ def locate(reading: "Reading", name: str) -> Located:
 
 def stored_buckets(reading: "Reading", family: Family) -> Iterator[tuple[int, int, bytes]]:
     for key, block in reading.index_items(family.name):
-        yield *np.frombuffer(key, codec.BUCKET_KEY).item(), block
+        table, code = np.frombuffer(key, codec.BUCKET_KEY).item()
+        yield table, code, block
 
 
 def measuring_cost(rows: Rows) -> float:

@@ -118,9 +118,9 @@ class Planner:
         opened, rows = self._opened, self._rows
         if recall >= 1 or opened is None or opened.calibration is None or opened.approximate is None:
             return None
-        plan = opened.calibration.plan(k, recall)
+        engine, plan = opened.approximate, opened.calibration.plan(k, recall)
         if self.selection is not None and plan is not None:
-            if opened.approximate is not opened.sketches:
+            if engine is not opened.sketches:
                 return None  # hyperplane buckets cannot tell how far away the matches are
             # The k-th matching row is about as far as this one among all rows.
             wider = opened.calibration.plan(k * round(self._records.live / rows.eligible), recall)
@@ -130,6 +130,4 @@ class Planner:
             plan = Plan(Effort(reach, plan.effort.depth, wider.effort.usual), wider.cost)
         if plan is None or plan.cost >= self._flat_cost():
             return None
-        return Method(
-            partial(opened.approximate.search, rows, plan.effort), plan.cost, opened.approximate.batch_size(k)
-        )
+        return Method(partial(engine.search, rows, plan.effort), plan.cost, engine.batch_size(k))

@@ -25,7 +25,7 @@ from knnstore.kernels.projecting import (
 from knnstore.kernels.sketches import COORDINATES_PER_WORD
 from knnstore.metrics import DOT
 
-SAMPLE = 6144
+_SAMPLE = 6144
 _SAMPLE_VALUES = 1 << 25
 _ALWAYS_KEPT = 128  # dimensions
 _MOST_KEPT = 2048  # beyond this, 16-bit dot products leave the query too few levels
@@ -116,7 +116,7 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
 
 def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) -> Projection:
     sphere = (_largest_norm(rows, live) * _SPHERE_HEADROOM or 1.0) if rows.metric == DOT else 0.0
-    size = min(len(live), SAMPLE, _SAMPLE_VALUES // rows.dim)
+    size = min(len(live), _SAMPLE, _SAMPLE_VALUES // rows.dim)
     mean, unit, centred = _centred(_uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
@@ -126,6 +126,8 @@ def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) 
     fitted, unseen = np.split(centred, [2 * len(centred) // 3])
     axes, (first, second) = _principal_axes(fitted), _neighbour_pairs(unseen)
     rank = _rank_needed(np.square((first - second) @ axes).mean(0, dtype=np.float64), inputs)
+    if axes.shape[1] < inputs:
+        rank = min(rank, axes.shape[1] // COORDINATES_PER_WORD * COORDINATES_PER_WORD)
     basis = axes[:, :rank] @ _rotation(rank, random)[: axes.shape[1]]
     first, second = (side - side @ basis @ basis.T for side in (first, second))
     cosines = (first * second).sum(1) / (np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1) + 1e-30)

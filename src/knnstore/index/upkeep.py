@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,16 +104,19 @@ def _current(reading: "Reading") -> tuple[Progress, dict[str, Any], np.ndarray]:
 
 def _encoded(part: Part, records: "Records", listed: np.ndarray, threads: int | None) -> Iterator[np.ndarray]:
     rows = rows_of(records, in_order=True)
+
+    def encode(piece: np.ndarray, span: slice) -> np.ndarray:
+        return part.encode(rows, piece[span])
+
     for span in spans(len(listed), _ROWS_PER_PIECE):
-        piece = listed[span]
-        yield from in_parallel(lambda some, piece=piece: part.encode(rows, piece[some]), len(piece), threads, 256, 4096)
+        yield from in_parallel(partial(encode, listed[span]), span.stop - span.start, threads, 256, 4096)
 
 
 def _log(generation: "Generation", threads: int | None) -> None:
     with generation.read() as reading:
         records, (progress, parts, tail) = reading.records, _current(reading)
     items = [
-        ("log", codec.log_key(name, progress.indexed), b"".join(_encoded(part, records, tail, threads)))
+        ("log", codec.log_key(name, progress.indexed), b"".join(map(bytes, _encoded(part, records, tail, threads))))
         for name, part in parts.items()
     ]
     progress = replace(

@@ -86,9 +86,8 @@ class Voronoi:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        return cls(
-            **fields | {"projection": Projection(**fields["projection"]), "codebook": Codebook(**fields["codebook"])}
-        )
+        projection, codebook = Projection(**fields["projection"]), Codebook(**fields["codebook"])
+        return cls(projection, codebook, fields["second_cost"], fields["typical_residual"])
 
     def codes(self, rows: Rows, listed: np.ndarray) -> np.ndarray:
         return self.codebook.assign(self.projection.project(rows, listed)[0]).homes.astype(np.uint64)[:, None]

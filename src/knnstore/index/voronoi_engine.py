@@ -108,13 +108,9 @@ class VoronoiEngine:
         (count, k), rank = found.shape, self._buckets.centres.rank
         _, _, search = scratch = self._scratch(count, k)
         search_buckets(search, rows, *effort, 1.0, math.inf, k, queries, count, found, distances)
-        self.last = (
-            search.scan.current("scanned"),
-            search.scan.current("visited"),
-            search.scan.lists.current("measured"),
-        )
-        cost = self.scanning_cost(search.scan.current("scanned")) + search.scan.current("visited") * (40 + 0.2 * rank)
-        cost += search.scan.lists.current("measured") * 3 * measuring_cost(rows) + count * (2000 + 20 * rank)
+        scanned, visited = search.scan.current("scanned"), search.scan.current("visited")
+        cost = count * (2000 + 20 * rank) + visited * (40 + 0.2 * rank) + self.scanning_cost(scanned)
+        cost += search.scan.lists.current("measured") * 3 * measuring_cost(rows)
         traits = search.traits[:count].copy()
         self._spare.append(scratch)
         return cost, traits
@@ -125,7 +121,7 @@ class VoronoiEngine:
     def _scratch(self, count: int, k: int) -> tuple[int, int, Search]:
         try:
             scratch = self._spare.pop()
-            if scratch[0] >= count and scratch[1] == k:
+            if scratch[0] >= count and scratch[1] // LANES == k // LANES:
                 return scratch
         except IndexError:
             pass
@@ -147,7 +143,7 @@ class VoronoiEngine:
             point=aligned((count, centres.width), np.float32),
             listed_rows=aligned((count, capacity), np.int32),
             listed_bounds=aligned((count, capacity), np.float32),
-            uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K))), np.float32),
+            uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K) + 1)), np.float32),
         )
         scan = scanning.Scan(
             buckets=self._buckets,

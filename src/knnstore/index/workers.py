@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -50,7 +50,7 @@ def in_parallel(work: Callable[[slice], T], count: int, threads: int | None, lea
                 return
             results[number] = work(piece)
 
-    futures = []
+    futures: list[Future[None]] = []
     try:
         with suppress(RuntimeError):  # no new thread can start while the interpreter exits
             futures.extend(_pool().submit(drain) for _ in range(helpers - 1))

@@ -85,7 +85,8 @@ def _in_sketch_space(lists: Shortlists, query: Query, distance: float) -> float:
 @inline
 def tighten(lists: Shortlists, query: Query) -> None:
     """Set an exact query's limit from its k-th true distance."""
-    reach = math.sqrt(max(_in_sketch_space(lists, query, query.distances[0]), 0.0) / lists.rho_squared)
+    kth = _in_sketch_space(lists, query, query.distances[0])  # NaN for a zero vector under `dot`: no limit then
+    reach = 0.0 if kth < 0.0 else math.sqrt(kth / lists.rho_squared)
     reach = reach * (1.0 + lists.rounding) + query.fuzz
     query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
 import numba
-from numba import types
+from numba import extending, types
 from numba.core import caching, codegen, compiler
 from numba.core.registry import CPUDispatcher, cpu_target
 
@@ -29,6 +29,9 @@ def _instruction_path() -> str:
 
 
 PATH = _instruction_path()
+
+# Typed so, because an intrinsic is called without its first parameter.
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 def numba_type(annotation: Any) -> Any:
@@ -128,7 +131,8 @@ def kernel(function: Function) -> Function:
     Calls skip Numba's dispatch, so arrays must already be contiguous and of the annotated element type.
     """
 
-    dispatcher = _Compiled(function, nogil=True)
+    dispatcher: Any = _Compiled(function, nogil=True)
+    run: Callable[..., Any]
 
     def compile_and_run(*args: Any) -> Any:
         nonlocal run
@@ -137,7 +141,7 @@ def kernel(function: Function) -> Function:
         run = dispatcher.compile_as_annotated()
         return run(*args)
 
-    run: Callable[..., Any] = compile_and_run
+    run = compile_and_run
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:

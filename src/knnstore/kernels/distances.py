@@ -108,7 +108,7 @@ def _accumulate(
     squares: DoubleLanes,
 ) -> tuple[DoubleLanes, DoubleLanes]:
     wanted, scale = load(query + start), load(rows.scale + start) if is_scaled else double_lanes(1)
-    if rows.metric == COSINE or rows.metric == DOT:  # noqa: SIM109
+    if rows.metric == COSINE or rows.metric == DOT:
         values, wanted = values * scale, wanted * scale
         return multiply_add(values, wanted, sums), multiply_add(values, values, squares)
     gaps = (values - wanted) * scale

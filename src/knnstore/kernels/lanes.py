@@ -13,15 +13,15 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core.imputils import lower_builtin
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
-from knnstore.kernels.compiler import PATH
+from knnstore.kernels.compiler import PATH, intrinsic
 from knnstore.kernels.memory import call_llvm, define_operator
 
 LANES = 16
 ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
 ALL_LANES = (1 << LANES) - 1
-first_set = trailing_zeros
+first_set: Any = trailing_zeros
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _ELEMENTS = {types.int16: _I16, types.int32: _I32, types.float32: ir.FloatType(), types.float64: ir.DoubleType()}

@@ -5,7 +5,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from llvmlite import ir
@@ -13,9 +13,9 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import NativeValue, models, register_model, unbox
 
-from knnstore.kernels.compiler import inline, numba_type
+from knnstore.kernels.compiler import inline, intrinsic, numba_type
 
 CACHE_LINE = 64
 _SLOT_BYTES = 8
@@ -103,6 +103,10 @@ class Struct:
         self._slots = np.array([slots], self._layout)
         self.address = self._slots.ctypes.data
 
+    if TYPE_CHECKING:
+
+        def __add__(self, count: int) -> Self: ...
+
     def replaced(self, **values: Any) -> Self:
         given = {name: value for name, value in vars(self).items() if name in self.numba_type.fields}
         return type(self)(**given | values)
@@ -143,7 +147,7 @@ def _struct_address(struct: _StructType, instance: Any, c: Any) -> NativeValue:
 class _FieldTypes(AttributeTemplate):
     key = _StructType
 
-    def generic_resolve(self, struct: _StructType, name: str) -> Any:
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:  # type: ignore[override]
         return struct.fields.get(name)
 
 

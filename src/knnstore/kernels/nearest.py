@@ -41,7 +41,7 @@ def _is_worse(rows: Rows, distance: float, row: int, other_distance: float, othe
     """Equal distances go by order of insertion, and any row beats an empty place."""
     if distance != other_distance:
         return distance > other_distance
-    if row == NO_ROW or other_row == NO_ROW:  # noqa: SIM109
+    if row == NO_ROW or other_row == NO_ROW:
         return other_row != NO_ROW
     stride = rows.serial_stride
     return as_ints(rows.serials + row * stride)[0] > as_ints(rows.serials + other_row * stride)[0]
