@@ -45,6 +45,15 @@ def test_recall_of_single_queries(store):
     assert BruteForce(Q, X).recall(found, 10) >= 0.9 - MARGINS[0.9]
 
 
+@pytest.mark.parametrize("k", [1, 3])
+def test_a_stored_point_does_not_count_towards_its_own_recall(store, k):
+    ids = np.arange(1000)
+    truth = BruteForce(X[ids], X).nearest(k + 1)[:, 1:]
+    for target in 0.8, 0.9:
+        found = store.neighbors_of(ids, k, recall=target).ids
+        assert (found[:, :, None] == truth[:, None, :]).any(axis=2).mean() >= target - 0.025
+
+
 @pytest.mark.parametrize("field", RANKS)
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.0001])
 def test_recall_under_a_filter(store, field, share):

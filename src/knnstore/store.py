@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from knnstore import index, inputs, lookup, prediction, upkeep
+from knnstore.description import describe
 from knnstore.errors import InputError, StateError
 from knnstore.predict import averages, choice, votes
 from knnstore.predict.choice import KChoice
@@ -318,7 +319,7 @@ class Store:
     def info(self) -> dict[str, Any]:
         """Counts, settings, sizes on disk and the state of the index."""
         with self._folder.read() as reading:
-            return upkeep.describe(self.path, reading)
+            return describe(self.path, reading)
 
     def verify(self) -> Report:
         """Test every checksum and the structure of every file. Damage is reported, not raised."""
@@ -375,8 +376,12 @@ class Store:
     def _nearest_others(
         self, reading: Reading, own: np.ndarray, k: Any, options: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        k, vectors = inputs.checked_k(k), reading.records.vectors
-        rows, distances, _ = self._nearest(reading, vectors[own], k + 1, **_search_options(options))
+        k, records = inputs.checked_k(k), reading.records
+        if _search_options(options).get("rho") is None:
+            # The point itself is a sure find among the k + 1, so it must not count towards the target.
+            recall = inputs.checked_accuracy(options.get("recall"), None, records.settings.metric)[0]
+            options = {**options, "recall": (k * recall + 1) / (k + 1)}
+        rows, distances, _ = self._nearest(reading, records.vectors[own], k + 1, **options)
         return lookup.without_own(own, rows, distances, k)
 
     def _voters(

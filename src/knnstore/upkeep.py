@@ -1,6 +1,5 @@
-"""Looking after a store: keeping its index up, rebuilding, calibrating, and describing it."""
+"""Looking after a store: keeping its index up, rebuilding and calibrating."""
 
-import os
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,11 +10,9 @@ import numpy as np
 from knnstore import index, inputs
 from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError
 from knnstore.settings import awaits_scale, restandardized
-from knnstore.storage import Folder, Generation, Reading, Settings, marker
-from knnstore.storage.disk import folder_bytes
+from knnstore.storage import Folder, Generation, Settings
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.generation import put_settings
-from knnstore.storage.index_file import index_path
 
 MOST_CALIBRATION_QUERIES = 2000
 
@@ -68,35 +65,6 @@ def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
 def sample(count: int, most: int, seed: int) -> np.ndarray:
     """Sorted positions of at most `most` of `count` things."""
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
-
-
-def describe(path: str, reading: Reading) -> dict[str, Any]:
-    records, state, settings = reading.records, reading.records.state, reading.records.settings
-    vector_bytes = os.fstat(records.files.vectors.descriptor).st_size
-    index_bytes = folder_bytes(index_path(reading.generation.path, state.index))
-    total_bytes = folder_bytes(path)
-    return {
-        "path": path,
-        "format": marker.FORMAT,
-        "count": records.live,
-        "deleted": state.dead,
-        "dim": settings.dim,
-        "dtype": settings.dtype.name if settings.dtype_is_fixed else None,
-        "metric": settings.metric,
-        "standardize": settings.standardize,
-        "feature_weights": None if settings.feature_weights is None else settings.feature_weights.tolist(),
-        "ids": state.ids,
-        "targets": state.targets,
-        "target_width": state.target_width if state.targets == "vector" else None,
-        "attributes": reading.attributes(),
-        "bytes": {
-            "vectors": vector_bytes,
-            "records": max(total_bytes - vector_bytes - index_bytes, 0),
-            "index": index_bytes,
-            "total": total_bytes,
-        },
-        "index": index.describe(reading),
-    }
 
 
 def _is_indexable(settings: Settings) -> bool:
