@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 import msgpack
 import numpy as np
 
+from knnstore.limits import EXACT_IN_FLOAT
+
 Comparison = Callable[[Any, Any], Any]
 
 _BULKY_LENGTH = 128
 _NUMBER_TYPES = frozenset({int, float})
 _FIXED_SIZE_TYPES = _NUMBER_TYPES | {bool, type(None)}
 _CONTAINER_TYPES = frozenset({list, dict})
-_EXACT_IN_FLOAT = 2.0**53
 # Stands for a dict, a nested list or an empty list: the field exists, but equals nothing.
 _OPAQUE = object()
 
@@ -112,7 +113,7 @@ class Column:
         nearest, remainders = numbers.parts
         pairs = [_split(number) for number in wanted]
         passed = _is_in(nearest, [rounded for rounded, _ in pairs])
-        if any(abs(rounded) >= _EXACT_IN_FLOAT for rounded, _ in pairs):
+        if any(abs(rounded) >= EXACT_IN_FLOAT for rounded, _ in pairs):
             # As complex numbers, both parts are matched in one pass.
             passed[passed] = np.isin(nearest[passed] + 1j * remainders[passed], [complex(*pair) for pair in pairs])
         return numbers.mask(passed)
@@ -122,7 +123,7 @@ class Column:
         nearest, remainders = numbers.parts
         rounded, remainder = _split(bound)
         passed = compare(nearest, rounded)
-        if abs(rounded) >= _EXACT_IN_FLOAT:
+        if abs(rounded) >= EXACT_IN_FLOAT:
             passed = np.where(nearest == rounded, compare(remainders, remainder), passed)
         return numbers.mask(passed)
 
@@ -165,7 +166,7 @@ class Column:
     def _add_numbers(self, rows: list[int], numbers: list) -> None:
         nearest = np.array(numbers, dtype=np.float64)
         remainders = np.zeros(len(numbers), dtype=np.int16)
-        large = np.flatnonzero(np.abs(nearest) >= _EXACT_IN_FLOAT)
+        large = np.flatnonzero(np.abs(nearest) >= EXACT_IN_FLOAT)
         remainders[large] = [_split(numbers[position])[1] for position in large.tolist()]
         self._numbers.append(rows, nearest, remainders)
 

@@ -14,16 +14,23 @@ from knnstore.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADA
 _SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 
 
-def pack_rows(rows: Any, count: int, first_row: int = 0) -> tuple[list[bytes], list[dict]]:
-    """Each row's bytes (empty for no metadata), and its dict as it will come back.
+def as_rows(rows: Any, count: int) -> Any:
+    """The metadata of `count` rows as something to slice: a sequence of dicts or None, or a DataFrame's `iloc`."""
+    if not _is_frame(rows) and not isinstance(rows, list | tuple):
+        if isinstance(rows, Mapping | Set | str | bytes) or not isinstance(rows, Iterable):
+            kind = type(rows).__name__
+            raise InputError(f"metadata must be a list with one dict a row, or a DataFrame, not a {kind}")
+        rows = list(rows)
+    if len(rows) != count:
+        raise InputError(f"there are {len(rows)} metadata rows for {count} rows")
+    return rows.iloc if _is_frame(rows) else rows
 
-    `rows` is a sequence of dicts or None, or a DataFrame, whose empty cells become missing fields.
-    """
-    dicts = _row_list(rows)
-    if len(dicts) != count:
-        raise InputError(f"there are {len(dicts)} metadata rows for {count} rows")
+
+def pack_rows(rows: Any, first_row: int) -> list[bytes]:
+    """The bytes of each row in a slice of `as_rows`, empty for no metadata. Empty cells become missing fields."""
+    dicts = _frame_rows(rows) if _is_frame(rows) else rows
     if _are_flat(dicts) and (packed := _pack_flat(dicts)) is not None:
-        return packed, dicts
+        return packed
     return _pack_one_by_one(dicts, first_row)
 
 
@@ -47,12 +54,8 @@ def plain_scalar(value: Any) -> Any:
     return value
 
 
-def _row_list(rows: Any) -> list:
-    if hasattr(rows, "columns") and hasattr(rows, "notna"):
-        return _frame_rows(rows)
-    if isinstance(rows, Mapping | Set | str | bytes) or not isinstance(rows, Iterable):
-        raise InputError(f"metadata must be a list with one dict a row, or a DataFrame, not a {type(rows).__name__}")
-    return list(rows)
+def _is_frame(rows: Any) -> bool:
+    return hasattr(rows, "columns") and hasattr(rows, "iloc")
 
 
 def _frame_rows(frame: Any) -> list[dict]:
@@ -94,9 +97,9 @@ def _pack_flat(rows: list[dict]) -> list[bytes] | None:
     return packed
 
 
-def _pack_one_by_one(rows: list, first_row: int) -> tuple[list[bytes], list[dict]]:
+def _pack_one_by_one(rows: list, first_row: int) -> list[bytes]:
     packer = msgpack.Packer()
-    packed, dicts = [], []
+    packed = []
     known_names: set[str] = set()
     for row, given in enumerate(rows, first_row):
         try:
@@ -110,8 +113,7 @@ def _pack_one_by_one(rows: list, first_row: int) -> tuple[list[bytes], list[dict
             packed.append(_packed(fields, packer) if fields else b"")
         except InputError as error:
             raise InputError(f"the metadata of row {row} {error}") from None
-        dicts.append(fields)
-    return packed, dicts
+    return packed
 
 
 def _packed(value: Any, packer: msgpack.Packer) -> bytes:

@@ -10,8 +10,9 @@ import numpy as np
 from knnstore import filters, inputs
 from knnstore.errors import InputError, MissingIdError, StateError, StorageError
 from knnstore.inputs import Targets, shown
+from knnstore.limits import EXACT_IN_FLOAT
 from knnstore.lookup import Ids, check_id_kind, id_array, require_found
-from knnstore.metadata import pack_rows
+from knnstore.metadata import as_rows, pack_rows
 from knnstore.settings import settled_by_first_batch
 from knnstore.storage import Folder, Settings, Writer
 from knnstore.storage.disk import reported
@@ -19,7 +20,6 @@ from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.rows import chunk_rows, id_keys, id_prefixes
 
 LARGEST_ID = 2**63 - 1
-EXACT_IN_FLOAT = 2**53
 # Rows of metadata packed at a time. Their size is unknown until then.
 METADATA_CHUNK_ROWS = 4096
 
@@ -72,7 +72,7 @@ class Transaction:
                 raise InputError("ids must be in the order of the targets and metadata, which a set has not")
             ids = inputs.as_ids(ids, None, unique=True)
             rows = require_found(ids, self._writer.find(ids), self._writer.state.ids)
-            metadata = _metadata_rows(metadata, len(rows))
+            metadata = None if metadata is None else as_rows(metadata, len(rows))
             checked_targets = None if targets is None else inputs.as_targets(targets, len(rows))
             if len(rows):
                 if checked_targets is not None:
@@ -128,7 +128,7 @@ class Transaction:
         writer, state = self._writer, self._writer.state
         matrix = inputs.as_matrix(X, writer.settings.dim)
         count = len(matrix)
-        metadata = _metadata_rows(metadata, count)
+        metadata = None if metadata is None else as_rows(metadata, count)
         checked_targets = None if targets is None else inputs.as_targets(targets, count)
         automatic = ids is None
         ids = self._automatic_ids(count) if automatic else inputs.as_ids(ids, count, unique=True)
@@ -181,7 +181,7 @@ class Transaction:
         prefixes = id_prefixes(ids[part]) if isinstance(ids, list) else None
         if metadata is None:
             return prefixes
-        packed = pack_rows(getattr(metadata, "iloc", metadata)[part], part.stop - part.start, part.start)[0]
+        packed = pack_rows(metadata[part], part.start)
         self._writer.state.has_metadata |= any(packed)
         return packed if prefixes is None else list(map(bytes.__add__, prefixes, packed))
 
@@ -227,14 +227,3 @@ def _check_exact_in_float(integers: np.ndarray) -> None:
     for value in integers[(integers > EXACT_IN_FLOAT) | (integers < -EXACT_IN_FLOAT)].tolist():
         if float(value) != value:
             raise InputError(f"integer and float targets would mix, but no float equals the target {value}")
-
-
-def _metadata_rows(metadata: Any, count: int) -> Any:
-    """The metadata as something that can be sliced, with one item a row."""
-    if metadata is None:
-        return None
-    if not isinstance(metadata, list | tuple) and not hasattr(metadata, "iloc"):
-        return pack_rows(metadata, count)[1]
-    if len(metadata) != count:
-        raise InputError(f"there are {len(metadata)} metadata rows for {count} rows")
-    return metadata
