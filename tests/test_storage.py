@@ -7,8 +7,8 @@ import pytest
 
 import knnstore
 from knnstore import index
+from knnstore.storage import deletions, writer
 from knnstore.storage import ids as id_table
-from knnstore.storage import writer
 
 X = np.random.default_rng(0).normal(size=(100, 3)).astype(np.float32)
 
@@ -55,6 +55,26 @@ def test_ids_and_filters_follow_a_dictionary(store, tiny_blocks, monkeypatch, ki
         found = store.search(X[0], 999, where={"v": {"$lt": 4}}, among=universe)
         assert sorted(found.ids) == sorted(key for key in model if model[key] < 4)
     assert store.verify().ok
+
+
+def test_readers_catch_up_from_any_number_of_deletions_behind(store, monkeypatch):
+    monkeypatch.setattr(deletions, "LAST_DEAD_ROWS", 6)
+    monkeypatch.setattr(deletions, "CHUNK_ROWS", 16)
+    rng, live = np.random.default_rng(2), set(store.add(X).tolist())
+    readers = {period: knnstore.open(store.path) for period in (1, 2, 3, 7)}
+    for step in range(40):
+        earlier, earlier_live = store.batches(), sorted(live)
+        with store.transaction() as transaction:
+            for _ in range(rng.integers(1, 3)):
+                live.update(transaction.add(X[: rng.integers(4)]).tolist())
+                doomed = rng.choice(sorted(live), rng.choice([0, 1, 1, 2, 7]), replace=False).tolist()
+                transaction.delete(doomed)
+                live.difference_update(doomed)
+        assert next(earlier).ids.tolist() == earlier_live
+        for period, reader in readers.items():
+            assert step % period or reader.ids().tolist() == sorted(live)
+        with knnstore.open(store.path) as newcomer:
+            assert newcomer.ids().tolist() == sorted(live)
 
 
 def test_a_transaction_is_all_or_nothing(store):

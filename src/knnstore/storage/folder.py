@@ -35,6 +35,10 @@ def generation_number(generation: Generation) -> int:
     return int(os.path.basename(generation.path).removeprefix(GENERATION_PREFIX))
 
 
+def _is_generation(name: str) -> bool:
+    return name.startswith(GENERATION_PREFIX) and name.removeprefix(GENERATION_PREFIX).isdigit()
+
+
 def holds_store(path: str) -> bool:
     """Whether a store is there. False means that one could be made; anything else at the path raises."""
     for _ in range(2):  # a listing can miss a marker that is being renamed into place
@@ -48,7 +52,7 @@ def holds_store(path: str) -> bool:
             return True
         if names <= {WRITER_LOCK} or marker.FIRST_DRAFT_NAME in names:
             return False
-    if any(name.startswith(GENERATION_PREFIX) and name[len(GENERATION_PREFIX) :].isdigit() for name in names):
+    if any(map(_is_generation, names)):
         raise DamagedError(f"{os.path.join(path, marker.NAME)} is missing")
     raise StorageError(f"{path} is not a store, and is not empty")
 
@@ -188,8 +192,7 @@ class Folder:
         return generation
 
     def _other_generations(self, generation: Generation) -> list[str]:
-        names = [name for name in os.listdir(self.path) if name.startswith(GENERATION_PREFIX)]
-        paths = [os.path.join(self.path, name) for name in names if name[len(GENERATION_PREFIX) :].isdigit()]
+        paths = [os.path.join(self.path, name) for name in os.listdir(self.path) if _is_generation(name)]
         return [path for path in paths if path != generation.path]
 
     def _tidy_if_idle(self, generation: Generation) -> None:

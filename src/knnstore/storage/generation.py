@@ -144,10 +144,10 @@ class Generation:
             settings = known.settings
         else:
             settings = Settings.unpack(snapshot.require(SETTINGS_KEY))
-        if known is not None and known.state.dead == state.dead and known.rows <= state.rows:
-            alive = known.alive
+        if known is not None and known.state.commit <= state.commit:
+            alive = deletions.load_alive(snapshot, state, known.alive, known.state.dead)
         else:
-            alive = deletions.load_alive(snapshot, state)
+            alive = deletions.load_alive(snapshot, state, None, 0)
         return Records(state, settings, self.files, alive, self.labels.load(snapshot, state.labels))
 
 

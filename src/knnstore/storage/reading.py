@@ -84,8 +84,8 @@ class Reading:
     def index_get(self, table: str, key: bytes) -> bytes | None:
         return None if self._index_snapshot is None else self._index_snapshot.get(key, table)
 
-    def index_items(self, table: str, prefix: bytes = b"", start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        return iter(()) if self._index_snapshot is None else self._index_snapshot.items(table, prefix, start)
+    def index_items(self, table: str, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        return iter(()) if self._index_snapshot is None else self._index_snapshot.items(table, prefix)
 
     def index_locate(self, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
         """A table's joined keys, and the address and length of each payload. No checksum is tested."""

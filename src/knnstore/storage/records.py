@@ -8,6 +8,7 @@ import numpy as np
 
 from knnstore import metadata
 from knnstore.errors import DamagedError
+from knnstore.storage.deletions import extended
 from knnstore.storage.rows import ID_LENGTH_BYTES, RowFiles, checksums, chunk_rows, metadata_start, row_dtype
 from knnstore.storage.state import Settings, State
 
@@ -51,10 +52,7 @@ class Records:
         return np.arange(self.rows) if self.alive is None else np.flatnonzero(self.live_mask())
 
     def live_mask(self) -> np.ndarray:
-        mask = np.ones(self.rows, bool)
-        if self.alive is not None:
-            mask[: len(self.alive)] = self.alive[: self.rows]
-        return mask
+        return extended(self.alive, self.rows)
 
     def are_alive(self, rows: np.ndarray) -> np.ndarray:
         if self.alive is None:

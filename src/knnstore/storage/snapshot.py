@@ -142,8 +142,5 @@ class Change(Snapshot):
             if not self._transaction.put(key, value, append=True, db=database):
                 self._transaction.put(key, value, db=database)
 
-    def delete(self, key: bytes) -> None:
-        self._transaction.delete(key)
-
     def commit(self) -> None:
         self._transaction.commit()

@@ -10,8 +10,8 @@ import numpy as np
 from knnstore import metadata
 from knnstore.errors import InputError
 from knnstore.filters import Filter
-from knnstore.storage import deletions
 from knnstore.storage.arrays import Appender
+from knnstore.storage.deletions import Deletions
 from knnstore.storage.fields import catalogue_fields, matching_uncommitted
 from knnstore.storage.generation import Generation, change_settings
 from knnstore.storage.ids import UncataloguedKeys, catalogue_ids, find_rows
@@ -35,8 +35,7 @@ class Writer:
         lengths = file_lengths(base.state, base.settings)
         self._appenders = [Appender(file, length) for file, length in zip(generation.files, lengths, strict=True)]
         self._uncatalogued = UncataloguedKeys(base.state.catalogued)
-        self._alive = base.alive
-        self._dead_chunks: set[int] = set()
+        self._deletions = Deletions(base.alive)
         self._new_labels: dict[str, int] = {}
         self._new_attributes: bytes | None = None
         self._view = base
@@ -46,7 +45,8 @@ class Writer:
         if self._view.state != self.state:
             for appender in self._appenders:
                 appender.flush()
-            self._view = Records(self.state.copy(), self.settings, self.base.files, self._alive, self.base.labels)
+            base = self.base
+            self._view = Records(self.state.copy(), self.settings, base.files, self._deletions.alive, base.labels)
         return self._view
 
     def find(self, ids: np.ndarray | list[str]) -> np.ndarray:
@@ -108,17 +108,10 @@ class Writer:
 
     def delete(self, rows: np.ndarray) -> None:
         """Mark distinct live rows dead."""
-        if not len(rows):
-            return
-        if self._alive is None or self._alive is self.base.alive or len(self._alive) <= rows.max():
-            # A private copy, with room for a long transaction to grow into.
-            grown = np.ones(2 * self.state.rows - self.base.rows, bool)
-            if self._alive is not None:
-                grown[: len(self._alive)] = self._alive
-            self._alive = grown
-        self._alive[rows] = False
-        self._dead_chunks.update(np.unique(rows // deletions.CHUNK_ROWS).tolist())
-        self.state.dead += len(rows)
+        if len(rows):
+            # With room for a long transaction to grow into.
+            self._deletions.mark(rows, 2 * self.state.rows - self.base.rows)
+            self.state.dead += len(rows)
 
     def attributes(self) -> dict[str, Any]:
         if self._new_attributes is not None:
@@ -147,8 +140,7 @@ class Writer:
         state.index, state.settings_commit = stored.index, stored.settings_commit
         if self.settings is not self.base.settings:
             change_settings(change, state, self.settings, ("dim", "dtype", "dtype_is_fixed", "scale"))
-        if self._alive is not None:
-            deletions.save_chunks(change, self._alive, self._dead_chunks)
+        self._deletions.save(change)
         for label, number in self._new_labels.items():
             change.put(numbered(LABEL_PREFIX, number), label.encode())
         if self._new_attributes is not None:
