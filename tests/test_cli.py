@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
@@ -116,6 +117,20 @@ def test_search_a_store_made_in_python_with_csv_and_filters(run):
     assert sorted(row["id"] for row in found) == [1, 2, 4]
 
 
+def test_where_takes_any_column_that_was_kept(run):
+    homes = pd.read_csv("examples/homes.csv")
+    expected = set(homes.query("rooms >= 4 and price < 400000 and garden == 'no' and id != 'H0001'").id)
+    where = "--where 'Rooms>=4' --where 'price<400000' --where garden=no --where id!=H0001"
+    assert {row["id"] for row in run(f"search homes.knn --id H0002 -k 400 {where}").rows()} == expected
+    assert run(f"delete homes.knn {where} --yes --json").json()["deleted"] == len(expected) > 0
+    assert run(f"search homes.knn --id H0002 {where}").rows() == []
+    assert run("delete homes.knn --where 'target<0' --json").json()["deleted"] == 0
+
+
+def test_prices_become_classes_only_on_request(run):
+    assert "--task classify" in run("predict homes.knn examples/new_homes.csv --probabilities", 2).err
+
+
 def test_mass_delete_asks_first(run, monkeypatch):
     matches = Path("examples/homes.csv").read_text().count("Harbour")
     assert f"{matches} of 400 points; pass --yes" in run("delete homes.knn --where district=Harbour", 1).err
@@ -157,11 +172,14 @@ def test_verify_and_report_show_damage(run):
         ("add new.knn nothing.csv", "cannot read nothing.csv"),
         ("add new.knn examples/homes.csv --target prise", "did you mean 'price'"),
         ("add examples examples/homes.csv", "examples"),
-        ("add homes.knn examples/homes.csv", "already"),
+        ("add homes.knn examples/homes.csv", "already in the store; --upsert"),
         ("add homes.knn examples/new_homes.csv", "target column 'price'"),
         ("add homes.knn examples/homes.csv --metric cosine", "cosine"),
         ("search homes.knn --id nobody", "nobody"),
-        ("search homes.knn --id H0001 --where rooms=3", "not kept as metadata"),
+        ("delete homes.knn --where distrct!=Harbour --yes", "no point has a field 'distrct'"),
+        ("info nowhere.knn", "knnstore add creates one"),
+        ("report homes.knn examples/homes.csv", "would replace"),
+        ("export homes.knn out.json", "--format"),
         ("search homes.knn --id H0001 --where '{'", "JSON"),
         ("predict homes.knn examples/new_homes.csv --recall 2", "recall"),
         ("evaluate homes.knn examples/new_homes.csv", "target"),

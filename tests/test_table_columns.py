@@ -58,7 +58,7 @@ def test_later_tables_match_by_name_in_any_order_or_by_position(path, homes):
     frame = pd.read_csv(HOMES).dropna()
     expected = homes.get(frame.id.tolist()).vectors
     renamed = frame.iloc[:, ::-1].rename(columns=lambda name: f" {name.upper().replace('_', ' ')}").assign(extra=1)
-    renamed[" DISTRICT"] = renamed[" DISTRICT"].str.upper()
+    renamed[" DISTRICT"] = renamed[" DISTRICT"].str.upper() + "."
     np.testing.assert_array_equal(encode_table(homes, as_csv(path, renamed)), expected)
     for columns in (frame.columns, frame.columns[:-1], frame.columns[1:-1]):
         np.testing.assert_array_equal(encode_table(homes, as_csv(path, frame[columns], header=False)), expected)
@@ -155,18 +155,47 @@ def test_a_failed_first_add_leaves_an_empty_folder_empty(path):
         ([0.5, 1.0] * 50, "regress"),
         (list(range(100_000, 200_000, 1000)), "regress"),
         ([150_000, 210_000, 99_000], "regress"),
-        (list(range(100)) * 10, None),
-        ([100_000, 200_000] * 50, None),
+        (list(range(100)) * 10, "classify"),
+        ([100_000, 200_000] * 50, "regress"),
+        ([50010, 50011, 50014] * 10, "classify"),
     ],
 )
-def test_task_is_inferred_or_asked_for(targets, task):
+def test_task_is_inferred_from_the_targets(targets, task):
     with knnstore.temporary() as store:
         store.add(np.ones((len(targets), 1)), targets=targets)
-        if task is None:
-            with pytest.raises(InputError, match="--task"):
-                infer_task(store)
-        else:
-            assert infer_task(store)[0] == task
+        assert infer_task(store)[0] == task
+
+
+@pytest.mark.parametrize(
+    ("name", "targets", "task"),
+    [("SalePrice", [5, 10], "regress"), ("class size", [5, 10], "regress"), ("price_class", [200, 404], "classify")],
+)
+def test_the_name_of_a_column_of_whole_numbers_tells_its_task(path, name, targets, task):
+    add_table(path, pd.DataFrame({"x": [0.5, 1.5], name: targets}), target=name)
+    with knnstore.open(path) as store:
+        assert infer_task(store)[0] == task
+
+
+@pytest.mark.parametrize(("features", "expected"), [("3,4", [3, 4]), ("34", [34]), ("-1", [40]), ("1,2-3", [1, 2, 3])])
+def test_column_numbers_are_never_run_together(path, features, expected):
+    add_table(path, np.arange(1.0, 41)[None], features=features)
+    assert contents(path)[0].vectors.tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    "columns", [{"x": range(30)}, {"Year": range(1990, 2020), "age": np.arange(20, 50)[::-1]}], ids=["alone", "named"]
+)
+def test_a_run_of_whole_numbers_can_be_what_to_predict_from(path, columns):
+    add_table(path, pd.DataFrame({**columns, "y": 0.5}), target="y")
+    with knnstore.open(path) as store:
+        assert schema_of(store).coordinate_names() == list(columns)
+
+
+def test_targets_and_ids_from_a_series_or_a_list(path):
+    frame = pd.read_csv(HOMES)
+    add_table(path, frame[["area_m2"]], targets_from=frame.price, ids_from=list(frame.id))
+    points = contents(path)[0]
+    assert (points.ids.tolist(), points.targets.tolist()) == (list(frame.id), list(frame.price))
 
 
 def assert_same_store(one, other):
@@ -213,8 +242,10 @@ def test_exported_csv_keeps_the_columns_and_runs_no_formula(tmp_path, path):
     with knnstore.open(path) as store:
         export(store, tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv").id.str.startswith("'=").all()
-    add_table(tmp_path / "copy", tmp_path / "out.csv")
+    add_table(tmp_path / "copy", tmp_path / "out.csv", target="target", id="id")
     assert_same_store(path, tmp_path / "copy")
+    (tmp_path / "out.csv.knnstore.json").unlink()
+    assert "without its settings" in add_table(tmp_path / "bare", tmp_path / "out.csv").notes[0]
 
 
 def test_companions_of_an_overwritten_npy_are_not_applied(tmp_path, homes):

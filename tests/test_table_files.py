@@ -103,6 +103,7 @@ def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
         ("a.csv", "x\n1,5\n2,5\n", "line 2 has 2 cells.*--separator"),
         ("a.csv", "name,2019,2020\na,1.5,2.5\nb,3.5,4.5\nc,1,2\n", "--header or --no-header"),
         ("a.csv", "x,y\n" + "".join(f"{n} mm,0.{n}\n" for n in range(9)), "the unit 'mm'"),
+        ("a.csv", "x,y\n" + "".join(f"{n} m²,0.{n}\n" for n in range(9)), "the unit 'm2'"),
         ("a.csv", 'v,n\n"[1, 2]",a\n"[1, 2, 3]",b\n', "line 3, column 'v'"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "gzip"),
         ("a.jsonl", '{"x": 1}\n{"x": \n', "line 2 is not valid JSON"),

@@ -11,7 +11,7 @@ import click
 
 from knnstore.cli import inspecting, maintaining, pictures, points, querying
 from knnstore.cli.output import note, safe_stdout
-from knnstore.errors import Error
+from knnstore.errors import Error, StoreNotFoundError
 
 _CLOSED_PIPE, _INTERRUPTED = 141, 130
 
@@ -75,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             _fail(error.format_message(), error.exit_code)
         except click.Abort:
             _fail("stopped", _INTERRUPTED)
+        except StoreNotFoundError as error:
+            _fail(str(error).replace('mode "a"', "knnstore add"))
         except Error as error:
             _fail(str(error))
         except OSError as error:

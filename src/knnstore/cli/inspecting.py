@@ -7,10 +7,10 @@ import knnstore
 from knnstore.cli import options, output, surveys
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import DamagedError, InputError
+from knnstore.phrases import counted
 from knnstore.tables import Reading
 from knnstore.tables.learning import Choices
 from knnstore.tables.queries import open_queries
-from knnstore.tables.table import counted
 
 _BAR_WIDTH = 40
 

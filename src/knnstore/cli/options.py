@@ -1,8 +1,6 @@
 """Options that several commands share, and their conversion to the library's arguments."""
 
 import functools
-import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any
@@ -12,19 +10,14 @@ import click
 import knnstore
 from knnstore.cli.output import note
 from knnstore.errors import InputError
-from knnstore.tables import Reading, schema_of
-from knnstore.tables.adding import open_side_table
-from knnstore.tables.cells import PLAIN_INTEGER, CellReader
+from knnstore.predict.tasks import TASKS
+from knnstore.tables import Reading, infer_task
+from knnstore.tables.cells import PLAIN_INTEGER
 from knnstore.tables.encoding import read_ids
-from knnstore.tables.readers import FORMATS
-from knnstore.tables.table import listed, name_key
-from knnstore.tables.tasks import TASKS, infer_task
+from knnstore.tables.readers import FORMATS, open_side_table
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
-
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
-_ORDER_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 
 
 def combined(*decorators: Decorator) -> Decorator:
@@ -59,7 +52,7 @@ label_options = combined(
     click.option("--skip-unlabelled", is_flag=True, help="Leave out rows without a target, which are else refused."),
 )
 where_option = click.option(
-    "--where", multiple=True, metavar="FILTER", help="On metadata: city=Ames, 'rooms>=3', or JSON. All must hold."
+    "--where", multiple=True, metavar="FILTER", help="Such as city=Ames, 'rooms>=3', or JSON. All must hold."
 )
 search_options = combined(
     where_option,
@@ -121,40 +114,3 @@ def stored_ids(store: knnstore.Store, texts: Sequence[str], file: str | None = N
             for chunk in table.chunks([0]):
                 ids.extend(read_ids(table, chunk, 0, kind))
     return ids
-
-
-def parsed_filter(store: knnstore.Store, conditions: Sequence[str]) -> dict[str, Any] | None:
-    filters = [_condition(store, text.strip()) for text in conditions]
-    return {"$and": filters} if len(filters) > 1 else next(iter(filters), None)
-
-
-def _condition(store: knnstore.Store, text: str) -> dict[str, Any]:
-    if text.startswith("{"):
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"--where is not valid JSON: {error}") from error
-    if not (match := _CONDITION.fullmatch(text)):
-        raise InputError(f"--where takes a condition such as city=Ames or 'rooms>=3', or JSON, not {text!r}")
-    field, operator, spelled = metadata_field(store, match[1]), match[2], match[3]
-    value = CellReader(".").typed(spelled)
-    value = spelled if value is None else value
-    if operator in _ORDER_OPERATORS:
-        return {field: {_ORDER_OPERATORS[operator]: value}}
-    # A shell cannot tell 3 from "3", so either matches.
-    equal = {field: {"$in": [value, spelled]}}
-    return {"$not": equal} if operator == "!=" else equal
-
-
-def metadata_field(store: knnstore.Store, name: str) -> str:
-    """The field's name as the store spells it. A column that was not kept as metadata is refused."""
-    schema = schema_of(store)
-    if schema is None or name in schema.metadata:
-        return name
-    for field in schema.metadata:
-        if name_key(field) == name_key(name):
-            return field
-    if name_key(name) in map(name_key, schema.columns):
-        kept = listed(list(schema.metadata)) or "none"
-        raise InputError(f"the column {name!r} was not kept as metadata (kept: {kept}); see add --metadata")
-    return name

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from knnstore.tables.adding import Progress
-from knnstore.tables.exports import spreadsheet_text, to_json
+from knnstore.tables.exports import csv_cell, to_json
 
 # Control characters, and those that reorder text: a terminal would obey them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -110,9 +110,7 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     # The writer quotes a carriage return only if its line end has one.
     writer = csv.writer(line, lineterminator="\r\n")
     for row in chain([header], first, rows):
-        writer.writerow(
-            to_json(cell) if isinstance(cell, list | dict | bytes) else spreadsheet_text(cell) for cell in row
-        )
+        writer.writerow(map(csv_cell, row))
         print(line.getvalue()[:-2])
         line.seek(0)
         line.truncate()

@@ -49,6 +49,8 @@ def plot(
     """
     from knnstore import plots
 
+    if Path(file).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise InputError(f"cannot tell a picture format from the name {file}; end it in .png, .svg or .pdf")
     with knnstore.open(path) as store:
         schema = schema_of(store)
         names = schema.coordinate_names() if schema else None
@@ -70,8 +72,6 @@ def plot(
             figure = plots.neighborhood(store, query, feature_names=names)
         else:
             raise click.UsageError("--kind neighborhood needs --query X,Y")
-    if Path(file).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
-        raise InputError(f"cannot tell a picture format from the name {file}; end it in .png, .svg or .pdf")
     figure.savefig(file)
     output.note(f"Wrote {file}.")
 
@@ -88,6 +88,9 @@ def report(path: str, file: str) -> None:
     Example:
       knnstore report homes.knn homes.html
     """
+    # Other commands read the FILE in this place, so it may be the user's data.
+    if Path(file).is_file() and Path(file).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"the report would replace {file}; give it a name that ends in .html")
     with knnstore.open(path) as store, output.progress_bar() as progress:
         progress("Measuring", 0, None)
         page = report_page(store)

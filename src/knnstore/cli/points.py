@@ -12,8 +12,9 @@ from knnstore.cli import options, output
 from knnstore.cli.options import columns_option
 from knnstore.errors import InputError, StateError
 from knnstore.metrics import METRICS
+from knnstore.phrases import counted
+from knnstore.tables.conditions import narrowing
 from knnstore.tables.exports import EXPORT_FORMATS, point_records
-from knnstore.tables.table import counted
 
 # Deleting more IDs than this at once asks first, as every filter does.
 _MOST_UNCONFIRMED = 100
@@ -42,7 +43,8 @@ def add(path: str, file: str, as_json: bool, **arguments: Any) -> None:
     """Add every row of FILE, or none. The first add makes STORE.
 
     FILE is CSV or TSV, JSON Lines, Parquet, xlsx, .npy, .fvecs, .bvecs, HDF5, or GloVe or word2vec text, gzipped or
-    not; - is standard input. COLUMNS are names, numbers from 1 or ranges such as 3-7, with commas between them.
+    not; - is standard input. COLUMNS are names, numbers from 1 (-1 is the last) or ranges such as 3-7, with
+    commas between them.
 
     \b
     Example:
@@ -114,10 +116,10 @@ def delete(
         raise click.UsageError("give either IDs or --where")
     with knnstore.open(path, "r+", timeout=timeout) as store:
         wanted = set(options.stored_ids(store, ids, ids_from))
-        which = {"where": options.parsed_filter(store, where)} if where else {"ids": list(wanted)}
-        allowed = None if yes or (not where and len(wanted) <= _MOST_UNCONFIRMED) else _confirmed_count(store, which)
+        is_unasked = yes or (not where and len(wanted) <= _MOST_UNCONFIRMED)
+        allowed = None if is_unasked else _confirmed_count(store, wanted, where)
         with store.transaction() as transaction:
-            deleted = transaction.delete(**which)
+            deleted = _delete(store, transaction, wanted, where)
             if allowed is not None and deleted > allowed:
                 raise StateError(f"{deleted:,} points match by now, not {allowed:,}, so none was deleted")
         left = len(store)
@@ -129,10 +131,16 @@ def delete(
         output.note(f"Deleted {counted(deleted, 'point')}; {path} holds {left:,}.")
 
 
-def _confirmed_count(store: knnstore.Store, which: dict[str, Any]) -> int:
+def _delete(store: knnstore.Store, transaction: knnstore.Transaction, ids: set[Any], where: tuple[str, ...]) -> int:
+    """The conditions are tested within the transaction, so that no other writer changes a point in between."""
+    matches = narrowing(store, where) or {"among": list(ids)}
+    return transaction.delete(matches.get("among"), where=matches.get("where"))
+
+
+def _confirmed_count(store: knnstore.Store, ids: set[Any], where: tuple[str, ...]) -> int:
     """Counts in a trial run, so that other writers need not wait for the answer."""
     with suppress(_TrialRun), store.transaction() as trial:
-        count = trial.delete(**which)
+        count = _delete(store, trial, ids, where)
         raise _TrialRun
     share = f"{count:,} of {counted(len(store), 'point')}"
     if count and not sys.stdin.isatty():

@@ -12,14 +12,15 @@ import knnstore
 from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import StateError
+from knnstore.phrases import counted
 from knnstore.tables import Reading, schema_of
-from knnstore.tables.adding import as_columns
 from knnstore.tables.cells import as_list, plain
+from knnstore.tables.conditions import metadata_field, narrowing
 from knnstore.tables.evaluation import score_table
-from knnstore.tables.learning import Choices
+from knnstore.tables.learning import Choices, as_columns
 from knnstore.tables.matching import Match
 from knnstore.tables.queries import open_queries
-from knnstore.tables.table import Table, counted
+from knnstore.tables.table import Table, name_key
 
 _USUAL_KS = (1, 3, 5, 7, 10, 15, 25)
 # Queries go to the store in groups with about this many neighbours, or classes, in all.
@@ -76,7 +77,7 @@ def search(
     table = None
     with ExitStack() as cleanup:
         store = cleanup.enter_context(knnstore.open(path))
-        settings = {"where": options.parsed_filter(store, where), "include": _INCLUDED, **accuracy}
+        settings = {"include": _INCLUDED, **narrowing(store, where), **accuracy}
         results: Iterable[tuple[list[Any], knnstore.Neighbors]]
         if file:
             table, match = cleanup.enter_context(open_queries(store, file, Choices(features=features), reading))
@@ -107,11 +108,11 @@ def _print_neighbors(store: knnstore.Store, records: Iterator[dict[str, Any]], s
     schema = schema_of(store)
     first = list(islice(records, 1000))
     if not first:
-        output.note("No point matches.")
+        output.note("No point matches. In --where, the case of a value counts.")
     columns = ["query", "rank", "id", "distance", *(["target"] if store.info()["targets"] else [])]
     fields: list[str] = []
     if show is not None:
-        fields = [options.metadata_field(store, name.strip()) for name in show.split(",") if name]
+        fields = [metadata_field(store, name.strip()) for name in show.split(",") if name]
     elif schema and "metadata" not in schema.metadata:
         features = {feature.name for feature in schema.features}
         fields = [name for name in schema.metadata if name not in features]
@@ -160,11 +161,12 @@ def predict(
     Example:
       knnstore predict homes.knn examples/new_homes.csv -k 10
     """
-    with knnstore.open(path) as store, open_queries(store, file, Choices(features=features), reading) as (table, match):
-        task = options.chosen_task(store, "classify" if probabilities and not task else task)
+    with knnstore.open(path) as store, ExitStack() as cleanup:
+        task = options.chosen_task(store, task)
         if probabilities and task == "regress":
             raise click.UsageError("--probabilities goes with --task classify")
-        settings["where"] = options.parsed_filter(store, where)
+        table, match = cleanup.enter_context(open_queries(store, file, Choices(features=features), reading))
+        settings |= narrowing(store, where)
         shown = table.select(keep) or ([] if match.id is None else [match.id])
         classes = store.classes().tolist() if probabilities else []
         computed = ["prediction", *(f"p({label})" for label in classes)]
@@ -226,9 +228,12 @@ def evaluate(
     """
     with knnstore.open(path) as store:
         task = options.chosen_task(store, task)
-        settings["where"] = options.parsed_filter(store, where)
+        settings |= narrowing(store, where)
         ks = sorted(set(ks or [k for k in _USUAL_KS if k < max(len(store), 2)]))
         if file is None:
+            own_target = schema.target if (schema := schema_of(store)) else None
+            if targets_from or features or (target and name_key(target) != name_key(own_target or "")):
+                raise click.UsageError("--target and --features describe a test FILE; a store keeps those of its add")
             choice = store.choose_k(ks, task, **settings)
             rows, scores = choice.sample, {k: {choice.measure: score} for k, score in choice.scores.items()}
         else:

@@ -12,9 +12,9 @@ import knnstore
 from knnstore.cli import surveys
 from knnstore.cli.markup import Markup, bar_chart, speed_chart, svg, table, tag
 from knnstore.cli.output import for_people
-from knnstore.errors import Error, InputError, StateError
+from knnstore.errors import Error, StateError
+from knnstore.phrases import counted
 from knnstore.tables import infer_task
-from knnstore.tables.table import counted
 
 _MAP_POINTS, _MAP_CELLS = 2000, 2_000_000
 _MAP_WIDTH, _MAP_HEIGHT, _MAP_MARGIN = 1000, 520, 12
@@ -161,17 +161,12 @@ def _colors(store: knnstore.Store, targets: np.ndarray | None, count: int) -> tu
     """A colour for each point, by class or by fifth of the targets, and the legend."""
     if targets is None or targets.ndim > 1:
         return [_CLASS_COLORS[0]] * count, []
-    try:
-        is_classes = targets.dtype.kind in "Ob" or infer_task(store)[0] == "classify"
-    except InputError:
-        is_classes = False
-    if is_classes:
+    if targets.dtype.kind in "Ob" or infer_task(store)[0] == "classify":
         commonest = [label for label, _ in Counter(targets.tolist()).most_common(len(_CLASS_COLORS))]
         by_label = dict(zip(sorted(commonest), _CLASS_COLORS, strict=False))
         colors = [by_label.get(label, _OTHER_COLOR) for label in targets.tolist()]
         return colors, [*by_label.items(), *([("other classes", _OTHER_COLOR)] if _OTHER_COLOR in colors else [])]
     edges = np.quantile(targets, np.linspace(0, 1, len(_STEP_COLORS) + 1)).tolist()
     names = [f"{for_people(low)} to {for_people(high)}" for low, high in pairwise(edges)]
-    return [_STEP_COLORS[step] for step in np.searchsorted(edges[1:-1], targets)], list(
-        zip(names, _STEP_COLORS, strict=True)
-    )
+    colors = [_STEP_COLORS[step] for step in np.searchsorted(edges[1:-1], targets)]
+    return colors, list(zip(names, _STEP_COLORS, strict=True))

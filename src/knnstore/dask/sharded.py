@@ -11,17 +11,16 @@ import numpy as np
 from distributed import Client, get_client
 
 import knnstore
-from knnstore import prediction
 from knnstore.dask import appending, tasks
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Paths, array_pieces, parquet_pieces
 from knnstore.errors import InputError, StateError, StoreExistsError
-from knnstore.inputs import as_queries, checked_k
+from knnstore.inputs import as_queries, checked_count, checked_k, checked_path, checked_timeout
 from knnstore.metrics import DEFAULT_METRIC
 from knnstore.predict import averages, votes
+from knnstore.predict.tasks import check_targets
 from knnstore.predict.weights import Weighting, neighbor_weights
-from knnstore.settings import checked_count, checked_path, checked_timeout
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
 _QUERY_BATCH_BYTES = 8 << 20
@@ -121,8 +120,7 @@ class ShardedStore:
     def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any) -> Any:
         """As `Store.classify`: the label that the k nearest of all shards vote for. One label, or shape (n,)."""
         labels, shares, was_vector = self._voters("classify", Q, k, weights, options)
-        classes, codes = np.unique(labels, return_inverse=True)
-        winners = classes[votes.vote(codes.reshape(labels.shape), shares)]
+        winners = votes.vote(labels, shares)
         return winners[0] if was_vector else winners
 
     def regress(
@@ -138,7 +136,7 @@ class ShardedStore:
     ) -> tuple[np.ndarray, np.ndarray | None, bool]:
         manifest = Manifest.read(self.path)
         metric = manifest.settings.get("metric", DEFAULT_METRIC)
-        prediction.check_targets(task, weights, metric, manifest.count, manifest.targets)
+        check_targets(task, weights, metric, manifest.count, manifest.targets)
         fields, was_vector = self._nearest(manifest, Q, k, options | {"include": ("targets",)})
         if not fields["ids"].shape[1]:
             raise StateError(f"cannot {task}: no point matches the filter")

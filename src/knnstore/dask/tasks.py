@@ -1,5 +1,6 @@
 """What runs on the workers. Dask may run any of these twice, or late, so each is safe to repeat."""
 
+import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,6 @@ from knnstore.dask.manifest import Shard, ShardError
 from knnstore.dask.sources import Batch
 from knnstore.errors import InputError, StoreNotFoundError
 from knnstore.inputs import as_targets
-from knnstore.storage import disk
 
 # The attribute in which a shard notes the latest append, and the runs of IDs it took from it.
 _LEDGER = "sharded_append"
@@ -130,7 +130,7 @@ def survey(folders: list[str], dask_worker: Worker) -> tuple[object, list[str]]:
 def discard(shard: Shard) -> None:
     """Remove a shard that no append has been committed to."""
     release(str(shard.folder))
-    disk.remove_folder(str(_path(shard.folder)))
+    shutil.rmtree(_path(shard.folder), ignore_errors=True)
 
 
 def release(folder: str) -> None:
@@ -141,12 +141,8 @@ def release(folder: str) -> None:
 
 
 def _open(shard: Shard, mode: str, **settings: Any) -> knnstore.Store:
-    path = _path(shard.folder)
-    if mode == "a":
-        with disk.reported(str(path)):
-            path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        return knnstore.open(path, mode, threads=get_worker().state.nthreads, **settings)
+        return knnstore.open(_path(shard.folder), mode, threads=get_worker().state.nthreads, **settings)
     except StoreNotFoundError as error:
         raise ShardError(f"the shard {shard.folder} is missing from {shard.host}") from error
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from knnstore import Store
 from knnstore.errors import InputError, StateError
+from knnstore.phrases import counted
 from knnstore.plots.scene import Scene, borders, pale, panels
 
 _COMBINATIONS = {"intersection": "tab:red", "union": "tab:blue"}
@@ -30,9 +31,9 @@ def buckets(store: Store, *, table: int = 0, feature_names: Sequence[str] | None
     figure, (axes,) = panels(1)
     scene.paint(axes, colors)
     scene.draw_points(axes, "0.35")
-    family = _counted(index["bits"], "plane") if index["hash"] == "hyperplane" else "voronoi"
+    family = counted(index["bits"], "plane") if index["hash"] == "hyperplane" else "voronoi"
     in_use = int(np.count_nonzero(store.buckets().tables == table))
-    axes.set_title(f"{family}: {_counted(in_use, 'bucket')} in use")
+    axes.set_title(f"{family}: {counted(in_use, 'bucket')} in use")
     return figure
 
 
@@ -74,14 +75,10 @@ def neighborhood(
         scene.paint(axes, colors)
         scene.draw_points(axes, np.where(members[:, panel, None], color, 0.7))
         axes.plot(*position, marker="*", markersize=13, color="black", markeredgecolor="white")
-        axes.set_title(f"{name}, {_counted(count, 'table')}: {_counted(sizes[panel], 'point')}", fontsize=11)
+        axes.set_title(f"{name}, {counted(count, 'table')}: {counted(sizes[panel], 'point')}", fontsize=11)
         axes.label_outer()
     return figure
 
 
 def _is_among(number: object, allowed: range) -> bool:
     return isinstance(number, int | np.integer) and not isinstance(number, bool) and int(number) in allowed
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.predict import averages
+from knnstore.predict.tasks import checked_task
 from knnstore.predict.votes import running_votes, vote
 from knnstore.predict.weights import Weighting, neighbor_weights
 
@@ -21,12 +22,6 @@ class KChoice(NamedTuple):
     scores: dict[int, float]
     measure: str
     sample: int
-
-
-def checked_task(task: object) -> str:
-    if isinstance(task, str) and task in ("classify", "regress"):
-        return task
-    raise InputError(f'task must be "classify" or "regress", not {task!r}')
 
 
 def score_ks(

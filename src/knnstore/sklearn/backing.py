@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import knnstore
+from knnstore.creating import holds_something, new_store
 from knnstore.errors import StateError, StorageError, StoreExistsError
 
 _FIT_ID = "sklearn.fit_id"
@@ -118,31 +119,16 @@ class FolderBacking:
         _require_same_fit(self.store, self._fit_id)
 
 
-def holds_something(path: Path) -> bool:
-    return bool(os.listdir(path)) if path.is_dir() else path.exists()
-
-
 def _remove_unless_forked(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _create(path: Path, lesson: Lesson, metric: str, threads: int | None) -> None:
-    was_there = path.exists()
-    with knnstore.open(path, "x", metric=metric, threads=threads) as store:
-        try:
-            with store.transaction() as transaction:
-                transaction.add(lesson.vectors, targets=lesson.targets)
-                transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
-                transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)
-        except BaseException:
-            # An empty store left behind would make the next fit refuse the path.
-            if not len(store):
-                store.close()
-                shutil.rmtree(path)
-                if was_there:
-                    path.mkdir()
-            raise
+    with new_store(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
+        transaction.add(lesson.vectors, targets=lesson.targets)
+        transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
+        transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)
 
 
 def _require_same_fit(store: knnstore.Store, fit_id: str | None) -> None:

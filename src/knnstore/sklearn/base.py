@@ -14,9 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knnstore import Neighbors, Store
+from knnstore.creating import holds_something
 from knnstore.errors import Error, InputError, StateError
 from knnstore.sklearn import parameters
-from knnstore.sklearn.backing import FolderBacking, Lesson, TemporaryBacking, holds_something
+from knnstore.sklearn.backing import FolderBacking, Lesson, TemporaryBacking
 
 StorePath = str | PathLike[str]
 

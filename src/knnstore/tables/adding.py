@@ -2,32 +2,28 @@
 
 import os
 import re
-import shutil
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import knnstore
-from knnstore.errors import InputError, StorageError
-from knnstore.predict.choice import checked_task
-from knnstore.storage.disk import sync_folder
+from knnstore.creating import holds_something, new_store
+from knnstore.errors import InputError
+from knnstore.phrases import counted, listed
+from knnstore.predict.tasks import checked_task
 from knnstore.tables import encoding
-from knnstore.tables.learning import Choices, Column, Learner
+from knnstore.tables.learning import Choices, Column, Columns, Learner, as_columns
 from knnstore.tables.matching import Match, match_columns, split_if_chosen
-from knnstore.tables.readers import Source, open_table
+from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.arrays import ArrayTable
 from knnstore.tables.readers.joined import JoinedTable
-from knnstore.tables.restoring import Batch, find_manifest, restored_batches
+from knnstore.tables.restoring import Batch, find_manifest, has_exported_columns, restored_batches
 from knnstore.tables.schema import SCHEMA_ATTRIBUTE, schema_of
-from knnstore.tables.table import Chunk, Reading, Table, counted, listed
+from knnstore.tables.table import VECTOR, Reading, Table
 
-Columns = Column | Sequence[Column] | None
 # Called with the name of a stage, the rows just done, and the rows in all if that is known.
 Progress = Callable[[str, int, int | None], None]
 
@@ -45,10 +41,6 @@ class _Plan:
     batches: Iterator[Batch]
     settings: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
-
-
-def as_columns(columns: Columns) -> list[Column]:
-    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
 
 
 def add_table(
@@ -88,7 +80,7 @@ def add_table(
     folder = Path(path)
     with ExitStack() as cleanup:
         store = None
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        if holds_something(folder):
             store = cleanup.enter_context(knnstore.open(folder, "r+", **settings))
         schema = None if store is None else schema_of(store)
         expected = choices.names() + (schema.columns if schema and schema.has_header else [])
@@ -107,11 +99,6 @@ def add_table(
         return job.write(store, job.plan_for(store))
 
 
-def open_side_table(source: Source) -> Any:
-    """A file of targets or IDs: a 1-D array, or text with one value on each line and no header."""
-    return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
-
-
 @dataclass
 class _Job:
     table: Table
@@ -123,43 +110,18 @@ class _Job:
     progress: Progress
 
     def create(self, folder: Path, settings: dict[str, Any]) -> Added:
-        """Fill the store under another name, so that a failure or a crash leaves none behind."""
         plan = self._first_plan(settings.get("metric") or self.table.metric)
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
-        if folder.exists():
-            # An empty folder may be a mount point, which cannot be replaced.
-            return self._fill_empty_folder(folder, settings, plan)
-        if not folder.parent.is_dir():
-            raise StorageError(f"cannot make {folder}: there is no folder {folder.parent}")
-        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
-        try:
-            with knnstore.open(draft, "x", **settings) as store:
-                added = self.write(store, plan)
-            try:
-                draft.rename(folder)
-            except OSError as error:
-                raise StorageError(f"{folder} was made by someone else meanwhile, so nothing was added") from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        sync_folder(str(folder.parent))
-        return added
-
-    def _fill_empty_folder(self, folder: Path, settings: dict[str, Any], plan: _Plan) -> Added:
-        with knnstore.open(folder, "x", **settings) as store:
-            try:
-                return self.write(store, plan)
-            except BaseException:
-                if not len(store):
-                    store.close()
-                    for entry in folder.iterdir():
-                        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-                raise
+        with new_store(folder, **settings) as store:
+            return self.write(store, plan)
 
     def _first_plan(self, metric: str | None, can_scale: bool = True) -> _Plan:
         table = self.table
         if manifest := self._manifest():
             table.notes = ["Restored the settings of the exported store."]
             return _Plan(restored_batches(table, self.source, manifest), manifest["settings"], manifest["attributes"])
+        if has_exported_columns(table):
+            table.notes.append("This looks like an export, but was read without its settings, such as the metric.")
         learner = Learner(table, self.choices, lambda rows: self.progress("Reading", rows, table.row_count))
         match = match_columns(table, learner.schema, learner.schema.dim, Choices())
         settings: dict[str, Any] = {"metric": metric, "dtype": learner.dtype}
@@ -169,9 +131,14 @@ class _Job:
         return _Plan(batches, settings, {SCHEMA_ATTRIBUTE: learner.schema.as_attribute()})
 
     def _manifest(self) -> dict[str, Any] | None:
-        return None if self.choices.names() else find_manifest(self.table, self.source)
+        """Giving an export's columns the roles that they have anyway changes nothing."""
+        choices = self.choices
+        roles = {"id": choices.id, "target": choices.target, VECTOR: choices.features, "metadata": choices.metadata}
+        if choices.categorical or choices.ignore or any(set(given) - {name} for name, given in roles.items()):
+            return None
+        return find_manifest(self.table, self.source)
 
-    def plan_for(self, store: "knnstore.Store") -> _Plan:
+    def plan_for(self, store: knnstore.Store) -> _Plan:
         table, info, schema = self.table, store.info(), schema_of(store)
         if self.standardize not in (None, bool(info["standardize"])):
             raise InputError(f"the scaling of {store.path} was fixed when it was made; see rebuild --standardize")
@@ -208,7 +175,7 @@ class _Job:
         for chunk in table.chunks(match.positions):
             targets = None
             if match.target is not None and target_kind:
-                labelled = labelled_rows(table, chunk, match.target, target_kind, self.skip_unlabelled)
+                labelled = encoding.labelled_rows(table, chunk, match.target, target_kind, self.skip_unlabelled)
                 skipped += len(chunk) - len(labelled)
                 if not (chunk := labelled):
                     continue
@@ -220,7 +187,7 @@ class _Job:
         if skipped:
             table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
 
-    def write(self, store: "knnstore.Store", plan: _Plan) -> Added:
+    def write(self, store: knnstore.Store, plan: _Plan) -> Added:
         rows = 0
         with store.transaction() as transaction:
             for name, value in plan.attributes.items():
@@ -251,24 +218,7 @@ def _in_file_terms(message: str, table: Table, batch: Batch) -> str:
         return f"{table.unit}{match['plural']} {numbers}"
 
     pattern = r"""(?<!\w)('.*?'|".*?")|\brow(?P<plural>s?) (?P<rows>[0-9]+(?: and [0-9]+)?)"""
-    return f"{table.label}: {re.sub(pattern, renumbered, message)}"
-
-
-def labelled_rows(table: Table, chunk: Chunk, position: int, kind: str, may_skip: bool) -> Chunk:
-    """The rows of a chunk that have a target. The others are refused, unless they may be skipped."""
-    keep = ~encoding.unlabelled_rows(table, chunk, position, kind)
-    if keep.all():
-        return chunk
-    if not may_skip:
-        raise InputError(
-            f"{table.place(chunk, int(keep.argmin()), position)}: the target is missing; "
-            "fill it in, or pass --skip-unlabelled to leave such rows out"
-        )
-    columns = {
-        at: cells[keep] if isinstance(cells, np.ndarray) else list(compress(cells, keep))
-        for at, cells in chunk.columns.items()
-    }
-    return Chunk(columns, list(compress(chunk.places, keep)))
+    return f"{table.label}: {re.sub(pattern, renumbered, message)}".replace("; upsert ", "; --upsert ")
 
 
 def _coordinates(attribute: dict[str, Any]) -> list[Any]:

@@ -150,7 +150,8 @@ class CellReader:
             return ""
         if math.isfinite(value := self.number(cell)) and abs(value) < 1e15:
             return str(int(value)) if value.is_integer() else repr(value)
-        return folded(cell if isinstance(cell, str) else json.dumps(plain(cell), default=str).strip('"'))
+        text = cell if isinstance(cell, str) else json.dumps(plain(cell), default=str).strip('"')
+        return folded(text).removesuffix(".")
 
     def categories(self, cells: Cells) -> list[str]:
         values = as_list(cells)

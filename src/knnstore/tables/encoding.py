@@ -4,14 +4,16 @@ import json
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.phrases import counted, listed, quoted
 from knnstore.tables.cells import BOOLEANS, PLAIN_INTEGER, CellReader, as_list, is_numeric_array, plain, vector_of
 from knnstore.tables.schema import Feature
-from knnstore.tables.table import Chunk, Table, counted, listed, quoted
+from knnstore.tables.table import Chunk, Table
 
 _MOST_UNSEEN_NAMED = 20
 
@@ -127,7 +129,7 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     return ids
 
 
-def unlabelled_rows(table: Table, chunk: Chunk, position: int, kind: str) -> np.ndarray:
+def _unlabelled_rows(table: Table, chunk: Chunk, position: int, kind: str) -> np.ndarray:
     """A mask of the rows without a target."""
     reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
     if kind in ("int", "float"):
@@ -179,3 +181,20 @@ def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]
             elif value is not None and value == value:
                 row[field] = value
     return rows
+
+
+def labelled_rows(table: Table, chunk: Chunk, position: int, kind: str, may_skip: bool) -> Chunk:
+    """The rows of a chunk that have a target. The others are refused, unless they may be skipped."""
+    keep = ~_unlabelled_rows(table, chunk, position, kind)
+    if keep.all():
+        return chunk
+    if not may_skip:
+        raise InputError(
+            f"{table.place(chunk, int(keep.argmin()), position)}: the target is missing; "
+            "fill it in, or pass --skip-unlabelled to leave such rows out"
+        )
+    columns = {
+        at: cells[keep] if isinstance(cells, np.ndarray) else list(compress(cells, keep))
+        for at, cells in chunk.columns.items()
+    }
+    return Chunk(columns, list(compress(chunk.places, keep)))

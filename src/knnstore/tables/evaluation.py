@@ -1,25 +1,23 @@
 """How well a store predicts the targets of a test table."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from knnstore import Store
 from knnstore.errors import InputError
+from knnstore.phrases import counted
 from knnstore.predict.averages import average as averaged
 from knnstore.predict.votes import vote
 from knnstore.predict.weights import neighbor_weights
-from knnstore.tables.adding import labelled_rows
-from knnstore.tables.encoding import read_targets
+from knnstore.tables.encoding import labelled_rows, read_targets
 from knnstore.tables.matching import Match
-from knnstore.tables.table import Table, counted
-
-if TYPE_CHECKING:
-    from knnstore import Store
+from knnstore.tables.table import Table
 
 
 def score_table(
-    store: "Store",
+    store: Store,
     table: Table,
     match: Match,
     ks: Sequence[int],
@@ -44,8 +42,7 @@ def score_table(
         queries = match.encoder.vectors(chunk)
         truth = np.asarray(read_targets(table, chunk, match.target, kind))
         # The store refuses here whatever does not suit the task, as it would in a prediction.
-        first = store.classify(queries[:1], weights=weights, **options) if task == "classify" else None
-        first = store.regress(queries[:1], weights=weights, **options) if first is None else first
+        first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
         if truth.shape[1:] != first.shape[1:]:
             raise InputError(f"the targets in {table.label} are not as long as the store's")
         found = store.search(queries, max(ks), include=("targets",), **options)
@@ -53,8 +50,7 @@ def score_table(
         for k in ks:
             shares = neighbor_weights(found.distances[:, :k], weights)
             if task == "classify":
-                labels, codes = np.unique(targets[:, :k], return_inverse=True)
-                sums[k] += np.sum(labels[vote(codes.reshape(len(truth), -1), shares)] == truth)
+                sums[k] += np.sum(vote(targets[:, :k], shares) == truth)
             else:
                 errors = averaged(targets[:, :k], shares, average) - truth
                 sums[k] += np.sum(errors**2), np.sum(np.abs(errors))

@@ -10,17 +10,15 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from knnstore import Points, Store
 from knnstore.errors import InputError
 from knnstore.tables.readers.frames import parquet_module
-from knnstore.tables.readers.opening import format_of_name
+from knnstore.tables.readers.opening import name_suffix
 from knnstore.tables.table import CHUNK_BYTES, VECTOR
-
-if TYPE_CHECKING:
-    from knnstore import Points, Store
 
 EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")
 MANIFEST_KEY = b"knnstore"
@@ -31,8 +29,10 @@ BYTES_KEY = "$bytes"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 
 
-def spreadsheet_text(value: Any) -> Any:
-    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def csv_cell(value: Any) -> Any:
+    """Structures become JSON, and text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, list | dict | bytes):
+        return to_json(value)
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
@@ -49,7 +49,7 @@ def fingerprint(vectors: np.ndarray) -> int:
 
 
 def export(
-    store: "Store",
+    store: Store,
     path: str | os.PathLike[str],
     format: str | None = None,
     *,
@@ -60,7 +60,7 @@ def export(
     The format is "parquet", "jsonl", "csv" or "npy", by default from the name. `add_table` makes the same store again.
     """
     name = os.fspath(path)
-    form = format or ("jsonl" if name == "-" else format_of_name(name))
+    form = format or ("jsonl" if name == "-" else name_suffix(name))
     if form not in EXPORT_FORMATS:
         raise InputError(f"cannot export to {name}: end the name in .parquet, .jsonl, .csv or .npy, or pass --format")
     if form in ("npy", "parquet") and (name == "-" or name.endswith(".gz")):
@@ -69,7 +69,7 @@ def export(
     manifest = _manifest(store, info)
     columns = ["id", VECTOR, *(["target"] if info["targets"] else []), "metadata"]
 
-    def batches() -> Iterator["Points"]:
+    def batches() -> Iterator[Points]:
         for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1):
             yield points
             on_rows(len(points.ids))
@@ -92,7 +92,7 @@ def export(
     return [Path(name + suffix) for suffix in suffixes]
 
 
-def _manifest(store: "Store", info: dict[str, Any]) -> dict[str, Any]:
+def _manifest(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     settings = {name: info[name] for name in ("metric", "dim", "dtype", "feature_weights")}
     settings |= {name: info["index"][name] for name in ("hash", "seed")}
     if settings["hash"] == "hyperplane":
@@ -123,27 +123,24 @@ def _new_files() -> Iterator[Callable[[str], Path]]:
             partial.replace(final)
 
 
-def point_records(points: "Points", columns: list[str]) -> Iterator[dict[str, Any]]:
+def point_records(points: Points, columns: list[str]) -> Iterator[dict[str, Any]]:
     arrays = {"id": points.ids, VECTOR: points.vectors, "target": points.targets}
     values = [points.metadata if name == "metadata" else np.asarray(arrays[name]).tolist() for name in columns]
     return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
 
 
-def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable["Points"]) -> None:
+def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable[Points]) -> None:
     records = (record for points in batches for record in point_records(points, columns))
     if form == "jsonl":
         stream.writelines(to_json(record) + "\n" for record in records)
         return
     writer = csv.writer(stream)
     writer.writerow(columns)
-    for record in records:
-        writer.writerow(
-            to_json(cell) if isinstance(cell, list | dict) else spreadsheet_text(cell) for cell in record.values()
-        )
+    writer.writerows(map(csv_cell, record.values()) for record in records)
 
 
 def _write_npy(
-    path: Path, records_path: Path, columns: list[str], batches: Iterable["Points"], info: dict[str, Any]
+    path: Path, records_path: Path, columns: list[str], batches: Iterable[Points], info: dict[str, Any]
 ) -> dict[str, int]:
     dtype = np.dtype(info["dtype"] or np.float32)
     rows, first_rows = 0, np.empty((0, info["dim"] or 0), dtype)
@@ -165,7 +162,7 @@ def _write_npy(
     return {"rows": rows, "fingerprint": fingerprint(first_rows)}
 
 
-def _write_parquet(path: Path, columns: list[str], batches: Iterable["Points"], manifest: dict[str, Any]) -> None:
+def _write_parquet(path: Path, columns: list[str], batches: Iterable[Points], manifest: dict[str, Any]) -> None:
     parquet = parquet_module()
     import pyarrow
 

@@ -8,14 +8,16 @@ from typing import Literal
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.phrases import counted, listed, quoted
 from knnstore.tables.cells import as_list, vector_of
 from knnstore.tables.encoding import vector_block
 from knnstore.tables.profiles import Moments, profile_columns
 from knnstore.tables.roles import Role, is_numeric, refuse_units, role_of
 from knnstore.tables.schema import Feature, Schema
-from knnstore.tables.table import VECTOR, Table, counted, listed, name_key, quoted
+from knnstore.tables.table import VECTOR, Table, name_key
 
 Column = str | int
+Columns = Column | Sequence[Column] | None
 EXPORTED_COLUMNS = ("id", VECTOR, "target", "metadata")
 
 # A column swamps the others when its spread is this many times the median column's.
@@ -42,6 +44,10 @@ class Choices:
     def names(self) -> list[str]:
         groups = self.target, self.id, self.features, self.metadata, self.categorical, self.ignore
         return [part for group in groups for name in group for part in str(name).split(",")]
+
+
+def as_columns(columns: Columns) -> list[Column]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
 
 
 def one_column(table: Table, wanted: Sequence[Column], option: str) -> int | None:
@@ -138,6 +144,10 @@ class Learner:
             profile = self._profiles[position]
             is_categorical = position in self._categorical
             role = role_of(table, position, profile, is_chosen=bool(self._chosen), is_categorical=is_categorical)
+            is_sole_predictor = len(candidates) == 1 and self._target is not None
+            if role == "identifier" and is_sole_predictor and profile.numbers.count == profile.rows:
+                table.notes.append(f"{name!r} looks like IDs or row numbers, but is the only column to predict from.")
+                role = "number"
             by_role[role].append(position)
             if role == "number":
                 self._features[position] = Feature(name, "number", fill=float(profile.numbers.mean))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.phrases import counted, listed
 from knnstore.tables.cells import CellReader
 from knnstore.tables.encoding import VectorEncoder
 from knnstore.tables.learning import Choices, one_column, vector_widths
@@ -13,7 +14,7 @@ from knnstore.tables.profiles import Profile
 from knnstore.tables.readers.arrays import ArrayTable
 from knnstore.tables.roles import role_of
 from knnstore.tables.schema import Feature, Schema
-from knnstore.tables.table import Table, counted, listed
+from knnstore.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _unnamed_features(
     if (width := sum(feature.width for feature, _ in features)) != dim:
         hint = "; pick the columns with --features" if len(table.names) > 1 else ""
         raise InputError(
-            f"{table.label} has {counted(width, 'number')} in a row, but the store's points have {dim}{hint}"
+            f"{table.label} has {counted(width, 'value')} in a row, but the store's points have {dim}{hint}"
         )
     return features
 

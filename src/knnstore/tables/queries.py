@@ -3,29 +3,26 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from knnstore import Store
 from knnstore.errors import StateError
-from knnstore.predict.choice import checked_task
-from knnstore.tables.adding import Columns, as_columns, open_side_table
-from knnstore.tables.learning import Choices
+from knnstore.predict.tasks import checked_task
+from knnstore.tables.learning import Choices, Columns, as_columns
 from knnstore.tables.matching import Match, match_columns, split_if_chosen
-from knnstore.tables.readers import Source, open_table
+from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.arrays import ArrayTable
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.schema import schema_of
 from knnstore.tables.table import Reading, Table
 from knnstore.tables.tasks import infer_task
 
-if TYPE_CHECKING:
-    from knnstore import Store
-
 
 @contextmanager
 def open_queries(
-    store: "Store", source: Source, choices: Choices, reading: Reading | None, targets_from: Source = None
+    store: Store, source: Source, choices: Choices, reading: Reading | None, targets_from: Source = None
 ) -> Iterator[tuple[Table, Match]]:
     """A table matched to a store's columns. On leaving, `table.notes` also tells what was filled in."""
     if store.dim is None:
@@ -45,7 +42,7 @@ def open_queries(
 
 
 def encode_table(
-    store: "Store", source: Source, *, features: Columns = None, reading: Reading | None = None
+    store: Store, source: Source, *, features: Columns = None, reading: Reading | None = None
 ) -> np.ndarray:
     """The rows of a file or a DataFrame as vectors for `store`, of shape (rows, dim).
 
@@ -59,7 +56,7 @@ def encode_table(
 
 
 def predict_table(
-    store: "Store",
+    store: Store,
     source: Source,
     k: int = 5,
     *,

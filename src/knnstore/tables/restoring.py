@@ -40,10 +40,14 @@ def _with_bytes(value: Any) -> Any:
     return {key: _with_bytes(item) for key, item in value.items()}
 
 
+def has_exported_columns(table: Table) -> bool:
+    return {"id", VECTOR, "metadata"} <= set(table.names) <= set(EXPORTED_COLUMNS)
+
+
 def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
     """The settings of the store that a table was exported from, if it was."""
-    has_columns = {"id", VECTOR, "metadata"} <= set(table.names) <= set(EXPORTED_COLUMNS)
-    if not isinstance(source, str | os.PathLike) or not (has_columns or isinstance(table, ArrayTable)):
+    may_be_export = has_exported_columns(table) or isinstance(table, ArrayTable)
+    if not (may_be_export and isinstance(source, str | os.PathLike)):
         return None
     beside = Path(os.fspath(source) + exports.MANIFEST_SUFFIX)
     text = table.file_metadata.get(exports.MANIFEST_KEY) if isinstance(table, ParquetTable) else None

@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.phrases import quoted
 from knnstore.tables.cells import is_number
 from knnstore.tables.profiles import MAX_CATEGORIES, Profile
-from knnstore.tables.table import Table, name_key, quoted
+from knnstore.tables.table import Table, name_key, name_words
 
 Role = Literal["number", "category", "identifier", "free text", "empty"]
 
@@ -18,8 +19,10 @@ _IDENTIFIER_NAMES = frozenset(
     {"id", "uid", "uuid", "guid", "pid", "idx", "rowid", "rownumber", "rownum", "rownames", "unnamed0", "indexlevel0"}
 )
 _COUNTER_NAMES = frozenset({"index", "row", "key", "order", "no", "nr", "number", "serial", "column1", "#"})
+# In a short table these can be as distinct and as dense as row numbers.
+_MEASUREMENT_WORDS = frozenset({"year", "age", "month", "week", "day", "hour"})
 _IDENTIFIER_ENDING = re.compile(r"[\W_](?i:id)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
-_NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^0-9]{1,12})")
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^0-9]{1,12}|[a-z]{1,2}[23])")
 
 
 def role_of(table: Table, position: int, profile: Profile, *, is_chosen: bool, is_categorical: bool) -> Role:
@@ -88,7 +91,7 @@ def _is_identifier(table: Table, position: int, profile: Profile) -> bool:
         return False
     if name_key(name) in _COUNTER_NAMES:
         return True
-    if rows < 10:
+    if rows < 10 or _MEASUREMENT_WORDS.intersection(name_words(name)):
         return False
     span = profile.highest - profile.lowest + 1
     # So many whole numbers from so short a range would repeat, if they were measurements.

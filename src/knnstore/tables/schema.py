@@ -1,12 +1,10 @@
 """The columns that a store was made from, which it remembers so that later files are read the same way."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from knnstore import Store
 from knnstore.errors import StateError
-
-if TYPE_CHECKING:
-    from knnstore import Store
 
 SCHEMA_ATTRIBUTE = "table"
 _VERSION = 1
@@ -53,7 +51,7 @@ class Schema:
         return {"version": _VERSION, **asdict(self)}
 
 
-def schema_of(store: "Store") -> Schema | None:
+def schema_of(store: Store) -> Schema | None:
     """The columns that a store remembers, or None if it was not made from a table."""
     stored = store.attributes.get(SCHEMA_ATTRIBUTE)
     if stored is None:

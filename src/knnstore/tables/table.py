@@ -1,6 +1,7 @@
 """What every reader gives: named columns that can be streamed, more than once, in chunks."""
 
 import difflib
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from knnstore.errors import InputError
+from knnstore.phrases import listed
 
 # A numeric array (2-D for a column of vectors), or any sequence of Python values.
 Cells = Any
@@ -17,6 +19,8 @@ Cells = Any
 CHUNK_BYTES = 1 << 24
 MAX_COLUMNS = 100_000
 VECTOR = "vector"
+
+_COLUMN_NUMBERS = re.compile(r"(-?[0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -99,17 +103,22 @@ class Table(ABC):
         return matches[0] if len(matches) == 1 else None
 
     def select(self, wanted: Sequence[str | int]) -> list[int]:
-        """The positions of columns given by name, by number from 1, or as a range of numbers such as 3-7."""
+        """The positions of columns given by name, by number from 1 (-1 is the last), or as a range such as 3-7."""
         return list(dict.fromkeys(position for item in wanted for position in self._select(str(item))))
 
     def _select(self, item: str) -> Sequence[int]:
-        first, _, last = item.partition("-")
-        is_numbers = first.isdecimal() and (last.isdecimal() or first == item) and len(item) < 20
-        if (item in self._positions or not is_numbers) and (position := self.find(item)) is not None:
+        if item in self._positions:
+            return [self._positions[item]]
+        count = len(self.names)
+        # Loose matching overlooks punctuation, so it would take "3,4" for the column "34", and "-1" for "1".
+        if numbers := _COLUMN_NUMBERS.fullmatch(item):
+            first = int(numbers[1]) + (count + 1 if item.startswith("-") else 0)
+            last = int(numbers[2] or first)
+            if 1 <= first <= last <= count:
+                return range(first - 1, last)
+        elif (position := self.find(item)) is not None and item.count(",") <= self.names[position].count(","):
             return [position]
-        if is_numbers and 1 <= int(first) <= int(last or first) <= len(self.names):
-            return range(int(first) - 1, int(last or first))
-        if "," in item:
+        elif "," in item:
             return [position for part in item.split(",") for position in self._select(part.strip())]
         if not self.has_header:
             hint = f"it has no header, so columns go by number, 1 to {len(self.names)} (if it has one, pass --header)"
@@ -129,19 +138,10 @@ def name_key(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
+def name_words(name: str) -> list[str]:
+    """The words of a name such as SalePrice or sale_price, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def numbered(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    shown = ", ".join(quoted(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def quoted(value: object) -> str:
-    text = str(value)
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

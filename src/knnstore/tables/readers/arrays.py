@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.phrases import listed
 from knnstore.tables.readers.files import File, optional_module
-from knnstore.tables.table import CHUNK_BYTES, VECTOR, Cells, Chunk, Table, listed, numbered
+from knnstore.tables.table import CHUNK_BYTES, VECTOR, Cells, Chunk, Table, numbered
 
 VECS_TYPES = {"fvecs": "<f4", "bvecs": "u1", "ivecs": "<i4"}
 _BENCHMARK_METRICS = {"angular": "cosine", "euclidean": "euclidean", "dot": "dot", "ip": "dot"}

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,13 @@ def open_table(
         yield table
 
 
+def open_side_table(source: Source) -> AbstractContextManager[Table]:
+    """Targets or IDs: a list, a Series, an array, or a text file with one value on each line and no header."""
+    if isinstance(source, list | tuple | range) or hasattr(source, "to_frame"):
+        source = np.array(list(source))
+    return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
+
+
 def _regular_file(source: str | os.PathLike[str], cleanup: ExitStack) -> File:
     if source == "-":
         return _spooled(sys.stdin.buffer, "standard input", cleanup)
@@ -77,13 +84,13 @@ def _spooled(stream: Any, label: str, cleanup: ExitStack) -> File:
     return File(path, label)
 
 
-def format_of_name(name: str) -> str:
-    suffix = Path(name.lower().removesuffix(".gz")).suffix[1:]
-    return _SUFFIXES.get(suffix, suffix)
+def name_suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix[1:]
 
 
 def _format(file: File, reading: Reading) -> str:
-    named = format_of_name(file.label)
+    suffix = name_suffix(file.label)
+    named = _SUFFIXES.get(suffix, suffix)
     if named in _OTHER_PROGRAMS:
         raise InputError(f"{file.label}: .{named} files cannot be read; {_OTHER_PROGRAMS[named]}")
     with file.open() as stream:
