@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.neighbors import NearestNeighbors
 
 import knnstore
 from tests.oracles import FAMILIES, BruteForce
@@ -45,13 +46,13 @@ def test_recall_of_single_queries(store):
     assert BruteForce(Q, X).recall(found, 10) >= 0.9 - MARGINS[0.9]
 
 
-@pytest.mark.parametrize("k", [1, 3])
-def test_a_stored_point_does_not_count_towards_its_own_recall(store, k):
-    ids = np.arange(1000)
-    truth = BruteForce(X[ids], X).nearest(k + 1)[:, 1:]
-    for target in 0.8, 0.9:
-        found = store.neighbors_of(ids, k, recall=target).ids
-        assert (found[:, :, None] == truth[:, None, :]).any(axis=2).mean() >= target - 0.025
+def test_a_stored_point_does_not_count_towards_its_own_recall():
+    points, ids = np.random.default_rng(0).normal(size=(ROWS, 24)), np.arange(0, ROWS, 10)
+    nearest_other = NearestNeighbors(algorithm="brute").fit(points).kneighbors(points[ids], 2)[1][:, 1:]
+    with knnstore.temporary() as store:
+        store.add(points)
+        for target in 0.8, 0.9, 0.95:
+            assert (store.neighbors_of(ids, 1, recall=target).ids == nearest_other).mean() >= target
 
 
 @pytest.mark.parametrize("field", RANKS)
