@@ -1,8 +1,10 @@
 """Turns callers' arguments into plain arrays and numbers, or refuses them with the cause and the row."""
 
 import math
+import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence, Set
+from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -154,6 +156,26 @@ def checked_radius(radius: Any, metric: str | None = None) -> float:
     if radius < 0 and metric not in (None, "dot"):
         raise InputError(f"radius must be at least 0 under the {metric} metric, not {radius}")
     return radius
+
+
+def checked_path(path: Any) -> str:
+    """The path with links resolved, so that neither a later chdir nor a changed link moves the store."""
+    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
+        raise InputError(f"the path must name a folder, not {shown(path)}")
+    return os.path.realpath(os.fsdecode(path))
+
+
+def checked_count(value: Any, name: str, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        limit = "" if most == math.inf else f" and at most {most:,}"
+        raise InputError(f"{name} must be an integer of at least 1{limit}, not {shown(value)}")
+    return int(value)
+
+
+def checked_timeout(timeout: Any) -> float | None:
+    if timeout is not None and (not isinstance(timeout, Real) or not float(timeout) >= 0):
+        raise InputError(f"timeout must be None or a number of seconds, not {shown(timeout)}")
+    return None if timeout is None else float(timeout)
 
 
 def shown(value: Any) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from knnstore import upkeep
 from knnstore.errors import InputError
-from knnstore.inputs import shown
-from knnstore.settings import check_agreement, checked_count, checked_path, checked_timeout, requested_settings
+from knnstore.inputs import checked_count, checked_path, checked_timeout, shown
+from knnstore.settings import check_agreement, requested_settings
 from knnstore.storage import Folder
 from knnstore.storage.disk import reported
 from knnstore.store import Store

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.errors import InputError, StateError
-from knnstore.predict.weights import checked_weighting
+from knnstore.predict.tasks import check_targets
 from knnstore.storage import Records
 
 _classes: "weakref.WeakKeyDictionary[Records, tuple[np.ndarray, np.ndarray]]" = weakref.WeakKeyDictionary()
@@ -14,19 +13,6 @@ _classes: "weakref.WeakKeyDictionary[Records, tuple[np.ndarray, np.ndarray]]" = 
 
 def check_task(records: Records, task: str, weights: Any) -> None:
     check_targets(task, weights, records.settings.metric, records.live, records.state.targets)
-
-
-def check_targets(task: str, weights: Any, metric: str, count: int, kind: str | None) -> None:
-    """Refuse a prediction that `count` points with this kind of target cannot give."""
-    if checked_weighting(weights) == "distance" and metric == "dot":
-        raise InputError('weights="distance" has no meaning under the dot metric, whose distances can be negative')
-    if not count:
-        raise StateError(f"cannot {task}: the store is empty")
-    if kind is None:
-        raise StateError(f"cannot {task}: the store's points have no targets")
-    if (task, kind) in (("classify", "vector"), ("regress", "str")):
-        other = "regress" if task == "classify" else "classify"
-        raise StateError(f"cannot {task}: the store's targets are of kind {kind}; use {other}")
 
 
 def classes(records: Records) -> np.ndarray:

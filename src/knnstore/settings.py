@@ -1,10 +1,7 @@
 """From the arguments of `open` and the first batch to a store's settings."""
 
-import math
-import os
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -20,31 +17,11 @@ DTYPES = ("float16", "float32", "float64")
 LEAST_ROWS_TO_STANDARDIZE = 10
 
 
-def checked_path(path: Any) -> str:
-    """The path with links resolved, so that neither a later chdir nor a changed link moves the store."""
-    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
-        raise InputError(f"the path must name a folder, not {inputs.shown(path)}")
-    return os.path.realpath(os.fsdecode(path))
-
-
-def checked_count(value: Any, name: str, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        limit = "" if most == math.inf else f" and at most {most:,}"
-        raise InputError(f"{name} must be an integer of at least 1{limit}, not {inputs.shown(value)}")
-    return int(value)
-
-
-def checked_timeout(timeout: Any) -> float | None:
-    if timeout is not None and (not isinstance(timeout, Real) or not float(timeout) >= 0):
-        raise InputError(f"timeout must be None or a number of seconds, not {inputs.shown(timeout)}")
-    return None if timeout is None else float(timeout)
-
-
 def requested_settings(
     metric: Any, dim: Any, dtype: Any, standardize: Any, feature_weights: Any, index_settings: tuple[Any, ...]
 ) -> Settings:
     """The settings that a new store would get."""
-    dim = None if dim is None else checked_count(dim, "dim", MAX_DIM)
+    dim = None if dim is None else inputs.checked_count(dim, "dim", MAX_DIM)
     weights = scale = None
     if feature_weights is not None:
         weights = scale = _per_column(feature_weights, "feature_weights", dim)

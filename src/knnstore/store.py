@@ -10,11 +10,11 @@ import numpy as np
 from knnstore import index, inputs, lookup, prediction, upkeep
 from knnstore.description import describe
 from knnstore.errors import InputError, StateError
-from knnstore.predict import averages, choice, votes
+from knnstore.predict import averages, choice, tasks, votes
 from knnstore.predict.choice import KChoice
 from knnstore.predict.weights import Weighting, neighbor_weights
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
-from knnstore.settings import awaits_scale, checked_count, checked_path
+from knnstore.settings import awaits_scale
 from knnstore.storage import Folder, Reading, Records, Settings
 from knnstore.storage.backup import backup
 from knnstore.storage.compaction import compact
@@ -159,7 +159,7 @@ class Store:
 
     def batches(self, size: int = 10_000) -> Iterator[Points]:
         """All points as they are now, in order of insertion, `size` at a time. Later writes do not show."""
-        size, records = checked_count(size, "size"), self._records()
+        size, records = inputs.checked_count(size, "size"), self._records()
         rows = records.in_insertion_order(records.live_rows())
         return (lookup.points(records, rows[start : start + size]) for start in range(0, len(rows), size))
 
@@ -268,10 +268,10 @@ class Store:
         ks = [inputs.checked_k(k) for k in (ks if isinstance(ks, Iterable) else [ks])]
         if not ks:
             raise InputError("choose_k needs at least one k")
-        sample, average = checked_count(sample, "sample"), averages.checked_average(average)
+        sample, average = inputs.checked_count(sample, "sample"), averages.checked_average(average)
         with self._folder.read() as reading:
             records = reading.records
-            prediction.check_task(records, choice.checked_task(task), weights)
+            prediction.check_task(records, tasks.checked_task(task), weights)
             selection = lookup.selection(reading, options.get("where"), options.get("among"))
             own = records.live_rows() if selection is None else selection.rows
             if max(ks) >= len(own):
@@ -345,7 +345,7 @@ class Store:
 
     def backup(self, path: Any) -> None:
         """Copy the latest commit to a new store at `path`, while writers go on."""
-        backup(self._folder, checked_path(path))
+        backup(self._folder, inputs.checked_path(path))
 
     def _records(self) -> Records:
         with self._folder.read() as reading:
