@@ -121,7 +121,10 @@ def test_where_takes_any_column_that_was_kept(run):
     homes = pd.read_csv("examples/homes.csv")
     expected = set(homes.query("rooms >= 4 and price < 400000 and garden == 'no' and id != 'H0001'").id)
     where = "--where 'Rooms>=4' --where 'price<400000' --where garden=no --where id!=H0001"
-    assert {row["id"] for row in run(f"search homes.knn --id H0002 -k 400 {where}").rows()} == expected
+    found = run(f"search homes.knn --id H0002 -k 400 {where} --show area_m2,district").rows()
+    assert {row["id"]: float(row["area_m2"]) for row in found} == homes.set_index("id").area_m2[
+        list(expected)
+    ].to_dict()
     assert run(f"delete homes.knn {where} --yes --json").json()["deleted"] == len(expected) > 0
     assert run(f"search homes.knn --id H0002 {where}").rows() == []
     assert run("delete homes.knn --where 'target<0' --json").json()["deleted"] == 0
@@ -175,6 +178,7 @@ def test_verify_and_report_show_damage(run):
         ("add homes.knn examples/homes.csv", "already in the store; --upsert"),
         ("add homes.knn examples/new_homes.csv", "target column 'price'"),
         ("add homes.knn examples/homes.csv --metric cosine", "cosine"),
+        ("search homes.knn H0001", "pass --id"),
         ("search homes.knn --id nobody", "nobody"),
         ("delete homes.knn --where distrct!=Harbour --yes", "no point has a field 'distrct'"),
         ("info nowhere.knn", "knnstore add creates one"),

@@ -98,6 +98,7 @@ def test_identifiers_and_free_text_are_kept_out_of_the_distance(path):
             "customerId": chance.integers(0, 9, 60),
             "parcel": [f"{number:08}" for number in range(0, 6000, 100)],
             "name": [f"person {number}" for number in range(60)],
+            "remark": [f"see note {number}" if number % 3 == 0 else "none" for number in range(60)],
             "paid": chance.integers(10_000, 900_000, 60),
             "width": chance.integers(0, 30, 60),
         }
@@ -105,8 +106,8 @@ def test_identifiers_and_free_text_are_kept_out_of_the_distance(path):
     notes = " ".join(add_table(path, as_csv(path, frame)).notes)
     with knnstore.open(path) as store:
         assert schema_of(store).coordinate_names() == ["paid", "width"]
-        assert store.get(1).metadata == [frame.iloc[1, :4].to_dict()]
-    assert all(name in notes for name in frame.columns[:4])
+        assert store.get(1).metadata == [frame.iloc[1, :5].to_dict()]
+    assert all(name in notes for name in frame.columns[:5])
 
 
 @pytest.mark.parametrize("ids", [["007", "8", "9"], [7, -8, 2**63 - 1], ["1", "2", str(2**63)], ["NA", "null", "1.0"]])

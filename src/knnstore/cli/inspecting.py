@@ -19,7 +19,7 @@ _BAR_WIDTH = 40
 @options.store_argument
 @options.json_option
 def info(path: str, as_json: bool) -> None:
-    """Show what a store holds: settings, counts, classes, sizes, index.
+    """Show a store's settings, counts, classes, sizes and index.
 
     \b
     Example:

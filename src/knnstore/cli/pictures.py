@@ -80,7 +80,7 @@ def plot(
 @options.store_argument
 @click.argument("file", default="-")
 def report(path: str, file: str) -> None:
-    """Write one HTML page: health, buckets, recall and a map of the data.
+    """Write one HTML page: health, buckets, recall and a data map.
 
     The page needs no other file and no network. Without FILE, it is printed.
 

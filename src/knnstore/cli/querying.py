@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,12 +12,13 @@ import numpy as np
 import knnstore
 from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE, NumberList
-from knnstore.errors import StateError
+from knnstore.errors import InputError, StateError
 from knnstore.phrases import counted
 from knnstore.tables import Reading, schema_of
 from knnstore.tables.cells import as_list, plain
-from knnstore.tables.conditions import metadata_field, narrowing
+from knnstore.tables.conditions import narrowing
 from knnstore.tables.evaluation import score_table
+from knnstore.tables.fields import Place, column_cells, column_places, field_name
 from knnstore.tables.learning import Choices, as_columns
 from knnstore.tables.matching import Match
 from knnstore.tables.queries import open_queries
@@ -25,7 +27,6 @@ from knnstore.tables.table import Table, name_key
 _USUAL_KS = (1, 3, 5, 7, 10, 15, 25)
 # Queries go to the store in groups with about this many neighbours, or classes, in all.
 _RESULTS_AT_ONCE = 200_000
-_INCLUDED = ("targets", "metadata")
 
 
 def _query_batches(
@@ -48,7 +49,7 @@ def _query_batches(
 @click.option("--id", "ids", multiple=True, help="Instead of FILE: search around this stored point. May be repeated.")
 @click.option("-k", type=POSITIVE, default=10, show_default=True, help="The number of neighbours.")
 @options.search_options
-@click.option("--show", metavar="FIELDS", help="The metadata to print.  [default: what is not a feature]")
+@click.option("--show", metavar="FIELDS", help="The columns to print.  [default: metadata that is not a feature]")
 @options.query_features_option
 @options.reading_options
 @options.json_option
@@ -64,7 +65,7 @@ def search(
     as_json: bool,
     **accuracy: Any,
 ) -> None:
-    """Find the nearest points to each row of FILE, or to stored points.
+    """Find the neighbours of each row of FILE, or of stored points.
 
     Prints one line for each neighbour: a table on a terminal, else CSV.
 
@@ -74,10 +75,16 @@ def search(
     """
     if bool(file) == bool(ids):
         raise click.UsageError("give either a FILE of queries or --id with a stored ID")
+    if file and file != "-" and not Path(file).exists():
+        raise InputError(f"there is no file {file}; to search around a stored point, pass --id")
     table = None
     with ExitStack() as cleanup:
         store = cleanup.enter_context(knnstore.open(path))
-        settings = {"include": _INCLUDED, **narrowing(store, where), **accuracy}
+        places = column_places(store)
+        fields = None if show is None else [field_name(store, name.strip(), places) for name in show.split(",") if name]
+        shown = {field: places[field] for field in fields or () if field in places}
+        include = ("targets", "metadata", *(["vectors"] if shown else []))
+        settings = {"include": include, **narrowing(store, where), **accuracy}
         results: Iterable[tuple[list[Any], knnstore.Neighbors]]
         if file:
             table, match = cleanup.enter_context(open_queries(store, file, Choices(features=features), reading))
@@ -86,38 +93,43 @@ def search(
         else:
             own = options.stored_ids(store, ids)
             results = [(own, store.neighbors_of(own, k, **settings))]
-        records = (record for names, found in results for record in _neighbor_records(names, found))
+        records = (record for names, found in results for record in _neighbor_records(names, found, shown))
         if as_json:
             output.print_json_array(records)
         else:
-            _print_neighbors(store, records, show)
+            _print_neighbors(store, records, fields)
     output.note(*(table.notes if table else ()))
 
 
-def _neighbor_records(names: list[Any], found: knnstore.Neighbors) -> Iterator[dict[str, Any]]:
+def _neighbor_records(names: list[Any], found: knnstore.Neighbors, shown: dict[str, Place]) -> Iterator[dict[str, Any]]:
+    """The `shown` columns join each neighbour's metadata."""
+    parts = [getattr(found, part) for part in knnstore.Points._fields]
     for row, name in enumerate(names):
-        columns = {"id": found.ids[row].tolist(), "distance": found.distances[row].tolist()}
-        if found.targets is not None:
-            columns["target"] = found.targets[row].tolist()
-        columns["metadata"] = (found.metadata or [])[row]
+        points = knnstore.Points._make(None if values is None else values[row] for values in parts)
+        for field, place in shown.items():
+            for metadata, cell in zip(points.metadata, column_cells(points, place), strict=True):
+                metadata[field] = cell
+        columns = {"id": points.ids.tolist(), "distance": found.distances[row].tolist()}
+        if points.targets is not None:
+            columns["target"] = points.targets.tolist()
+        columns["metadata"] = points.metadata
         for rank, values in enumerate(zip(*columns.values(), strict=True), 1):
             yield {"query": name, "rank": rank, **dict(zip(columns, values, strict=True))}
 
 
-def _print_neighbors(store: knnstore.Store, records: Iterator[dict[str, Any]], show: str | None) -> None:
+def _print_neighbors(store: knnstore.Store, records: Iterator[dict[str, Any]], fields: list[str] | None) -> None:
     schema = schema_of(store)
     first = list(islice(records, 1000))
     if not first:
         output.note("No point matches. In --where, the case of a value counts.")
     columns = ["query", "rank", "id", "distance", *(["target"] if store.info()["targets"] else [])]
-    fields: list[str] = []
-    if show is not None:
-        fields = [metadata_field(store, name.strip()) for name in show.split(",") if name]
-    elif schema and "metadata" not in schema.metadata:
+    if fields is None and schema and "metadata" not in schema.metadata:
         features = {feature.name for feature in schema.features}
         fields = [name for name in schema.metadata if name not in features]
-    elif any(record["metadata"] for record in first):
-        columns.append("metadata")
+    elif fields is None:
+        fields = []
+        if any(record["metadata"] for record in first):
+            columns.append("metadata")
     rows = ([*map(record.get, columns), *map(record["metadata"].get, fields)] for record in chain(first, records))
     output.print_rows([*columns, *(_unlike(name, columns) for name in fields)], rows)
 
@@ -220,7 +232,7 @@ def evaluate(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Score predictions for several k, on a test FILE or by leave-one-out.
+    """Score several k, on a test FILE or by leave-one-out.
 
     \b
     Example:

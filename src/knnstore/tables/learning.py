@@ -174,6 +174,8 @@ class Learner:
         if self._target is None:
             if self._choices.task:
                 raise InputError("--task needs --target")
+            if not self._widths:
+                self._table.notes.append("No --target was named, so the store can search but not predict.")
             return None
         if self._target in self._widths:
             return "vector"

@@ -46,8 +46,9 @@ def role_of(table: Table, position: int, profile: Profile, *, is_chosen: bool, i
         if categories is None:
             raise InputError(f"{table.label}: column {name!r} has over {MAX_CATEGORIES:,} values, too many to encode")
         return "category"
-    is_repeating = categories is not None and len(categories) <= min(USUAL_CATEGORIES, max(3, profile.rows * 0.6))
-    return "category" if is_repeating else "free text"
+    # The last bound is for remarks and the like, which are mostly empty and otherwise all different.
+    most = min(USUAL_CATEGORIES, max(3, profile.rows * 0.6), max(10, profile.filled * 0.6))
+    return "category" if categories is not None and len(categories) <= most else "free text"
 
 
 def is_numeric(profile: Profile, remedy: str) -> bool:
