@@ -69,11 +69,18 @@ class Calibration:
         if above == len(self.ks):
             return None
         near = [above] if self.ks[above] == k else [above - 1, above]
-        steps = np.array([np.max([_step_for(curve, 1 - recall) for curve in self.curves[i]], axis=0) for i in near])
+        steps = np.array([_hardest([_step_for(curve, 1 - recall) for curve in self.curves[i]]) for i in near])
         if np.isnan(steps).any():
             return None
         _, cost, *effort = (float(np.interp(math.log(k), np.log(np.take(self.ks, near)), part)) for part in steps.T)
         return Plan(Effort(*effort), cost)
+
+
+def _hardest(steps: list[np.ndarray]) -> np.ndarray:
+    """A step that satisfies every sample: the most of each column, but the least `usual` hardness."""
+    step, usual = np.max(steps, axis=0), 2 + Effort._fields.index("usual")
+    step[usual] = np.min(steps, axis=0)[usual]
+    return step
 
 
 def _step_for(curve: np.ndarray, missed: float) -> np.ndarray:
@@ -99,7 +106,7 @@ class _Sample:
         costs = in_parallel(search, len(queries), self._threads, 16, engine.batch_size(k))
         return found, distances, sum(costs) / len(queries)
 
-    def curve(self, engine: Engine, k: int, true_kth: np.ndarray, usual: float, most_cost: float) -> np.ndarray:
+    def curve(self, engine: Engine, k: int, true_kth: np.ndarray, hardness: np.ndarray, most_cost: float) -> np.ndarray:
         count = len(true_kth)
         unseen = 1 / (count * math.sqrt(k))  # what so few queries could miss without showing it
 
@@ -110,10 +117,10 @@ class _Sample:
                 [misses.mean() + _STANDARD_ERRORS * misses.std() / math.sqrt(count) + unseen, cost, *effort]
             )
 
-        steps, level, stride = [step(engine.effort(k, 0.0, 0.3, usual))], 0.0, 1.0
+        steps, level, stride = [step(engine.effort(k, 0.0, 0.3, hardness))], 0.0, 1.0
         while len(steps) < _MOST_STEPS and steps[-1][0] > 4 * unseen and steps[-1][1] < most_cost:
             level += stride
-            steps.append(step(engine.effort(k, level, min(steps[-1][0], 0.6) / _MISSES_PER_STEP, usual)))
+            steps.append(step(engine.effort(k, level, min(steps[-1][0], 0.6) / _MISSES_PER_STEP, hardness)))
             gain = math.log(steps[-2][0] / steps[-1][0])
             stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
         place = 1
@@ -169,9 +176,11 @@ def calibrate(
             (sample, distances[:, k - 1], cost)
             for sample, (_, distances, cost) in zip(samples, answers[max(k, ks[1])], strict=True)
         ]
-        usual = max(engine.usual_hardness(sample.rows, sample.queries[: len(kth)], k, kth) for sample, kth, _ in cases)
+        hardness = np.concatenate(
+            [engine.hardness(each.rows, each.queries[: len(kth)], k, kth) for each, kth, _ in cases]
+        )
         share = _WORTHWHILE[records.settings.hash]
-        curves.append([sample.curve(engine, k, kth, usual, share * cost) for sample, kth, cost in cases])
+        curves.append([sample.curve(engine, k, kth, hardness, share * cost) for sample, kth, cost in cases])
     gaps = np.concatenate([exact.traits(sample.rows, sample.queries, 1)[:, 0] for sample in samples])
     familiar_gaps = [float(np.quantile(gaps, _SMALL_GAP_SHARE)), _GAP_HEADROOM * float(gaps.max())]
     return Calibration(ks, curves, answers[ks[1]][0][2], familiar_gaps)

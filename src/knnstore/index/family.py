@@ -23,6 +23,7 @@ class Effort(NamedTuple):
     reach: float  # how many buckets are read
     depth: float  # how many rows are measured
     usual: float  # a query whose hardness is above this gets more effort
+    extra: float = 0.0  # how much more
 
 
 class Part(Protocol):
@@ -75,10 +76,10 @@ class Engine(Protocol):
     def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         """`search` for calibration. Returns the modelled cost of all the queries, in nanoseconds."""
 
-    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
-        """A hardness that few of these queries exceed."""
+    def hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> np.ndarray:
+        """For each query, a number that grows with the share of its neighbours that a search tends to miss."""
 
-    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
+    def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
         """An effort that grows with `level` from 0, deep enough for a search that misses this share."""
 
 

@@ -108,10 +108,11 @@ class HyperplaneEngine:
         self.search(rows, effort, queries, found, distances)
         return len(queries) * (4 * 2**effort.reach + 2**effort.depth * 3 * measuring_cost(rows))
 
-    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
-        return float(np.quantile(_angles(rows, self.family.margins(queries), true_kth), _USUAL_SHARE))
+    def hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> np.ndarray:
+        return _angles(rows, self.family.margins(queries), true_kth)
 
-    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
+    def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
+        usual = float(np.quantile(hardness, _USUAL_SHARE))
         budget = (1024 + 32 * k) * 2 ** (0.75 * level)
         return Effort(np.log2(budget), np.log2(budget * _MEASURED_SHARE + 4 * k), usual)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from knnstore import inputs
 from knnstore.errors import DamagedError, InputError
-from knnstore.index.calibration import Plan
-from knnstore.index.family import Effort, measuring_cost
+from knnstore.index.calibration import Calibration, Plan
+from knnstore.index.family import measuring_cost
 from knnstore.index.flat import FLAT_BATCH, rows_of, search_flat
 from knnstore.index.opened import Opened
 from knnstore.index.voronoi_engine import EXACTLY
@@ -25,6 +25,7 @@ _PIECE_COST = 500_000_000  # Ctrl-C waits for one piece
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
 _MOST_METHODS = 64
+_FILTERED_MISSES = 0.6  # of those allowed; matches that lie to one side of the queries are harder to find
 
 
 class Method(NamedTuple):
@@ -118,16 +119,24 @@ class Planner:
         opened, rows = self._opened, self._rows
         if recall >= 1 or opened is None or opened.calibration is None or opened.approximate is None:
             return None
-        engine, plan = opened.approximate, opened.calibration.plan(k, recall)
-        if self.selection is not None and plan is not None:
-            if engine is not opened.sketches:
-                return None  # hyperplane buckets cannot tell how far away the matches are
-            # The k-th matching row is about as far as this one among all rows.
-            wider = opened.calibration.plan(k * round(self._records.live / rows.eligible), recall)
-            if wider is None:
-                return None
-            reach = max(plan.effort.reach, wider.effort.reach)
-            plan = Plan(Effort(reach, plan.effort.depth, wider.effort.usual), wider.cost)
+        engine = opened.approximate
+        if self.selection is None:
+            plan = opened.calibration.plan(k, recall)
+        elif engine is opened.sketches:
+            plan = _filtered_plan(opened.calibration, k, recall, round(self._records.live / rows.eligible))
+        else:
+            plan = None  # hyperplane buckets cannot tell how far away the matches are
         if plan is None or plan.cost >= self._flat_cost():
             return None
         return Method(partial(engine.search, rows, plan.effort), plan.cost, engine.batch_size(k))
+
+
+def _filtered_plan(calibration: Calibration, k: int, recall: float, rows_per_match: int) -> Plan | None:
+    """The k-th match is about as far away as a later neighbour among all rows, so both plans must hold."""
+    recall = 1 - _FILTERED_MISSES * (1 - recall)
+    own, wider = calibration.plan(k, recall), calibration.plan(k * rows_per_match, recall)
+    if own is None or wider is None:
+        return None
+    return Plan(
+        wider.effort._replace(reach=max(own.effort.reach, wider.effort.reach), depth=own.effort.depth), wider.cost
+    )

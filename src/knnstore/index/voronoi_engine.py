@@ -30,7 +30,6 @@ LARGEST_APPROXIMATE_K = 1000
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
-_USUAL_SHARE = 0.96
 
 
 def _list_capacity(k: int) -> int:
@@ -95,12 +94,14 @@ class VoronoiEngine:
             )
         return np.concatenate(traits)
 
-    def usual_hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> float:
-        return float(np.quantile(self.traits(rows, queries, k)[:, 1], _USUAL_SHARE))
+    def hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> np.ndarray:
+        return self.traits(rows, queries, k)[:, 1]
 
-    def effort(self, k: int, level: float, missed: float, usual: float) -> Effort:
+    def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
         least = 0.45 if self.family.projection.space.truncated else 0.7  # wide rows cost more to measure
-        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual)
+        # Hard queries miss a multiple of the usual share, so they need more help the larger that is.
+        usual = float(np.quantile(hardness, max(0.99 - 14 * missed**2, 0.6)))
+        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual, min(0.1 + 32 * missed**2, 0.5))
 
     def _traced(
         self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray

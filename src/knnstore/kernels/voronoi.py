@@ -28,7 +28,6 @@ TRAITS = 2  # a query's squared distance to its nearest centre, and its hardness
 # true neighbours lie in image, text and word vectors. Twice the crowding fits those best, but fails other queries.
 _CROWDING = 0.1
 _GAP_WEIGHT = 0.25
-_EXTRA_REACH = 0.17  # for an unusual query: about a third of the misses, at up to three times the cost
 _LEAD_ROWS_PER_K = 4
 _CENTRES_PER_VISIT = 32
 
@@ -49,6 +48,7 @@ class Search(Struct):
     traits: Floats  # TRAITS for each query
     reach: float
     usual_hardness: float
+    extra_reach: float
     radius: float
 
 
@@ -222,8 +222,9 @@ def _plan_approximate(search: Search, lists: Shortlists, query: Query, position:
     search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, hardness
     if gap > search.greatest_gap:
         return False
-    # They also do in the thick of the data, where they lie on all sides.
-    extra = 2 * _EXTRA_REACH if gap < search.small_gap else min(0.5 * (hardness - search.usual_hardness), _EXTRA_REACH)
+    extra = min(3.0 * (hardness - search.usual_hardness), 1.0) * search.extra_reach
+    if gap < search.small_gap:  # in the thick of the data, neighbours lie on all sides
+        extra = 2.0 * search.extra_reach
     reach = search.reach + max(extra, 0.0) - _GAP_WEIGHT * math.log(min(gap / kth, 2.0) + 0.1)
     while True:
         reach_squared, count = _reach_after_crowding(route, nearest_gap, nearest_gap + reach * scale, _CROWDING * scale)
@@ -294,6 +295,7 @@ def search_buckets(
     reach: float,
     deviations: float,
     usual_hardness: float,
+    extra_reach: float,
     rho_squared: float,
     radius: float,
     k: int,
@@ -302,10 +304,13 @@ def search_buckets(
     found: Longs,
     distances: Doubles,
 ) -> int:
-    """`reach` sets how many buckets are visited, and `deviations` how many rows are measured."""
+    """`reach` sets how many buckets are visited, and `deviations` how many rows are measured.
+
+    A query that is harder than usual gets up to `extra_reach` more.
+    """
     scan, lists, first = search.scan, search.scan.lists, 0
     lists.rows, lists.k, lists.rho_squared, search.reach, search.radius = rows, k, rho_squared, reach, radius
-    search.usual_hardness = usual_hardness
+    search.usual_hardness, search.extra_reach = usual_hardness, extra_reach
     scan.visit_count = scan.scanned = scan.visited = lists.measured = 0
     _set_confidence(search, lists, deviations)
     while first < count:
