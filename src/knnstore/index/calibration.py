@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 CALIBRATE_FROM = 16384  # live rows; in a smaller store, exact search costs about the same
 
-_QUERIES_FOR_K = {1: 1024, 10: 1024, 100: 256, LARGEST_APPROXIMATE_K: 64}
+_QUERIES_FOR_K = {1: 1024, 10: 1024, 100: 256, LARGEST_APPROXIMATE_K: 48}
 _MOST_QUERIES = max(_QUERIES_FOR_K.values())
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
@@ -26,6 +26,8 @@ _STANDARD_ERRORS = 2.0
 _MISSES_PER_STEP = 2.2  # each step of a curve should divide the misses by about this
 _WIDEST_STEP = 4.0  # interpolating across more is not safe
 _MOST_STEPS = 20
+_SETTLING = 0.04  # from this share of misses down, a query that missed nothing will not do so again
+_PRICED_ONE_IN = 16
 _COPIES_SOUGHT = 32
 _SMALL_GAP_SHARE = 0.07
 _GAP_HEADROOM = 1.1
@@ -95,45 +97,68 @@ class _Sample:
     def __init__(self, rows: Rows, queries: np.ndarray, threads: int | None) -> None:
         self.rows, self.queries, self._threads = rows, queries, threads
 
-    def run(self, engine: Engine, effort: Effort, k: int, count: int) -> tuple[np.ndarray, np.ndarray, float]:
-        """The first `count` queries' rows and distances, and the mean cost."""
-        queries = self.queries[:count]
+    def run(
+        self, engine: Engine, effort: Effort, k: int, which: slice | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Some queries' rows and distances, and the mean cost."""
+        queries = self.queries[which]
         found, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
 
         def search(span: slice) -> float:
             return engine.trial(self.rows, effort, queries[span], found[span], distances[span])
 
-        costs = in_parallel(search, len(queries), self._threads, 16, engine.batch_size(k))
-        return found, distances, sum(costs) / len(queries)
+        costs = in_parallel(search, len(queries), self._threads, 4, engine.batch_size(k))
+        return found, distances, sum(costs) / max(len(queries), 1)
 
-    def curve(self, engine: Engine, k: int, true_kth: np.ndarray, hardness: np.ndarray, most_cost: float) -> np.ndarray:
-        count = len(true_kth)
-        unseen = 1 / (count * math.sqrt(k))  # what so few queries could miss without showing it
 
-        def step(effort: Effort) -> np.ndarray:
-            _, distances, cost = self.run(engine, effort, k, count)
-            misses = (distances > true_kth[:, None]).mean(1)
-            return np.array(
-                [misses.mean() + _STANDARD_ERRORS * misses.std() / math.sqrt(count) + unseen, cost, *effort]
-            )
+class _Step(NamedTuple):
+    missed: float  # a bound on the mean of `misses`
+    cost: float
+    effort: Effort
+    misses: np.ndarray  # each query's share
 
-        steps, level, stride = [step(engine.effort(k, 0.0, 0.3, hardness))], 0.0, 1.0
-        while len(steps) < _MOST_STEPS and steps[-1][0] > 4 * unseen and steps[-1][1] < most_cost:
-            level += stride
-            steps.append(step(engine.effort(k, level, min(steps[-1][0], 0.6) / _MISSES_PER_STEP, hardness)))
-            gain = math.log(steps[-2][0] / steps[-1][0])
+
+class _Ladder:
+    """Searches one sample for one k, at rising effort."""
+
+    def __init__(self, sample: _Sample, engine: Engine, k: int, true_kth: np.ndarray) -> None:
+        self._sample, self._engine, self._k, self._true_kth = sample, engine, k, true_kth
+        self._unseen = 1 / (len(true_kth) * math.sqrt(k))  # what so few queries could miss without showing it
+
+    def curve(self, hardness: np.ndarray, most_cost: float) -> np.ndarray:
+        engine, level, stride = self._engine, 0.0, 1.0
+        steps = [self._step(engine.effort(self._k, level, 0.3, hardness), None)]
+        while len(steps) < _MOST_STEPS and steps[-1].missed > 4 * self._unseen and steps[-1].cost < most_cost:
+            level, expected = level + stride, min(steps[-1].missed, 0.6) / _MISSES_PER_STEP
+            steps.append(self._step(engine.effort(self._k, level, expected, hardness), steps[-1]))
+            if steps[-1].missed > _SETTLING / 2 and abs(math.log(steps[-1].missed / expected)) > 0.25:
+                # An effort suits the misses it was made for, so make it again for those it had.
+                steps[-1] = self._step(engine.effort(self._k, level, steps[-1].missed, hardness), steps[-2])
+            gain = math.log(steps[-2].missed / steps[-1].missed)
             stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
         place = 1
         while place < len(steps) < 2 * _MOST_STEPS:
-            if steps[place - 1][0] > max(_WIDEST_STEP * steps[place][0], 0.005):
-                steps.insert(place, step(Effort(*(steps[place - 1][2:] + steps[place][2:]) / 2)))
+            below, above = steps[place - 1], steps[place]
+            if below.missed > max(_WIDEST_STEP * above.missed, 0.005):
+                steps.insert(place, self._step(Effort(*np.add(below.effort, above.effort) / 2), below))
             else:
                 place += 1
-        curve = np.array(steps)
+        curve = np.array([[step.missed, step.cost, *step.effort] for step in steps])
         # Luck at one step must not count: no step is better than any that takes more effort.
         curve[:, 0] = np.maximum.accumulate(curve[::-1, 0])[::-1]
         curve = curve[np.append(True, curve[1:, 0] < curve[:-1, 0])]
         return curve[: np.searchsorted(np.maximum.accumulate(curve[:, 1]), 1.5 * most_cost)]
+
+    def _step(self, effort: Effort, below: _Step | None) -> _Step:
+        """The dear steps repeat only the queries that still missed something, and a few others to learn the cost."""
+        count = len(self._true_kth)
+        misses, priced = np.zeros(count), np.arange(count // _PRICED_ONE_IN + 1)
+        unsettled = np.arange(count) if below is None or below.missed > _SETTLING else np.flatnonzero(below.misses)
+        for which in unsettled[unsettled >= len(priced)], priced:
+            _, distances, cost = self._sample.run(self._engine, effort, self._k, which)
+            misses[which] = (distances > self._true_kth[which, None]).mean(1)
+        bound = misses.mean() + _STANDARD_ERRORS * misses.std() / math.sqrt(count) + self._unseen
+        return _Step(float(bound), cost, effort, misses)
 
 
 def _held_out(records: "Records", exact: VoronoiEngine, first_row: int, threads: int | None) -> _Sample:
@@ -145,7 +170,7 @@ def _held_out(records: "Records", exact: VoronoiEngine, first_row: int, threads:
     sample = _Sample(rows_of(records, mask, int(mask.sum())), records.vectors[chosen], threads)
     if records.settings.metric == "dot" or not len(chosen):
         return sample
-    found, distances, _ = sample.run(exact, NEAREST_BUCKET, _COPIES_SOUGHT, _MOST_QUERIES)
+    found, distances, _ = sample.run(exact, NEAREST_BUCKET, _COPIES_SOUGHT, slice(None))
     is_copy = distances == 0
     usable = ~is_copy[:, -1] & (np.cumsum(is_copy.sum(1) * ~is_copy[:, -1]) <= records.live // 8)
     mask[found[is_copy & usable[:, None]]] = False
@@ -157,11 +182,11 @@ def calibrate(
     engine: Engine,
     exact: VoronoiEngine,
     user_queries: np.ndarray | None,
-    drifted_from: int | None,
+    drifted_from: int,
     threads: int | None,
 ) -> Calibration | None:
     """Rows from `drifted_from` on are a sample of their own, lest the older rows' good recall hide theirs."""
-    samples = [_held_out(records, exact, first_row, threads) for first_row in {0, drifted_from or 0}]
+    samples = [_held_out(records, exact, first_row, threads) for first_row in {0, drifted_from}]
     if user_queries is not None:
         shuffled = np.random.default_rng(0).permutation(user_queries)[:_MOST_QUERIES]
         samples.append(_Sample(rows_of(records), shuffled, threads))
@@ -169,7 +194,7 @@ def calibrate(
     if not samples:
         return None
     ks = [k for k in _QUERIES_FOR_K if k * _ROWS_PER_K <= records.live]
-    answers = {k: [sample.run(exact, EXACTLY, k, _QUERIES_FOR_K[k]) for sample in samples] for k in ks[1:]}
+    answers = {k: [sample.run(exact, EXACTLY, k, slice(_QUERIES_FOR_K[k])) for sample in samples] for k in ks[1:]}
     curves = []
     for k in ks:
         cases = [
@@ -180,7 +205,7 @@ def calibrate(
             [engine.hardness(each.rows, each.queries[: len(kth)], k, kth) for each, kth, _ in cases]
         )
         share = _WORTHWHILE[records.settings.hash]
-        curves.append([sample.curve(engine, k, kth, hardness, share * cost) for sample, kth, cost in cases])
+        curves.append([_Ladder(sample, engine, k, kth).curve(hardness, share * cost) for sample, kth, cost in cases])
     gaps = np.concatenate([exact.traits(sample.rows, sample.queries, 1)[:, 0] for sample in samples])
     familiar_gaps = [float(np.quantile(gaps, _SMALL_GAP_SHARE)), _GAP_HEADROOM * float(gaps.max())]
     return Calibration(ks, curves, answers[ks[1]][0][2], familiar_gaps)

@@ -41,6 +41,15 @@ class Codebook:
     def __len__(self) -> int:
         return len(self.points)
 
+    def joined(self, other: "Codebook") -> "Codebook":
+        points, group_points = (
+            np.vstack([self.points, other.points]),
+            np.vstack([self.group_points, other.group_points]),
+        )
+        return Codebook(
+            self.rank, points, group_points, np.append(self.group_starts[:-1], other.group_starts + len(self))
+        )
+
     @cached_property
     def groups(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.group_points)), np.diff(self.group_starts))

@@ -25,7 +25,7 @@ class Progress:
     `changes` are rows ever added plus rows deleted.
     """
 
-    model: bytes  # names what was learned; it lasts until the next relearning
+    model: bytes  # names what was learned; a reader keeps that for as long as the name stays
     parts: list[str]  # the user's own hash family first
     learned_live: int
     learned_rows: int
@@ -38,7 +38,7 @@ class Progress:
     merged_changes: int = 0
     calibrated_changes: int = 0
     calibrated: bool = False
-    drifted: bool = False  # whether rows added since learning are unlike those before
+    drifted_from: int = 0  # the first of the latest rows that needed centres of their own
 
     def packed(self) -> bytes:
         return codec.pack({"version": VERSION, **asdict(self)})

@@ -25,7 +25,7 @@ _PIECE_COST = 500_000_000  # Ctrl-C waits for one piece
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
 _MOST_METHODS = 64
-_FILTERED_MISSES = 0.6  # of those allowed; matches that lie to one side of the queries are harder to find
+_STRICTER_MISSES = 0.65
 
 
 class Method(NamedTuple):
@@ -121,7 +121,7 @@ class Planner:
             return None
         engine = opened.approximate
         if self.selection is None:
-            plan = opened.calibration.plan(k, recall)
+            plan = opened.calibration.plan(k, _stricter(recall) if opened.progress.drifted_from else recall)
         elif engine is opened.sketches:
             plan = _filtered_plan(opened.calibration, k, recall, round(self._records.live / rows.eligible))
         else:
@@ -131,10 +131,14 @@ class Planner:
         return Method(partial(engine.search, rows, plan.effort), plan.cost, engine.batch_size(k))
 
 
+def _stricter(recall: float) -> float:
+    """For queries that may lie to one side of the rows searched: under a filter, or in a store that drifts."""
+    return 1 - _STRICTER_MISSES * (1 - recall)
+
+
 def _filtered_plan(calibration: Calibration, k: int, recall: float, rows_per_match: int) -> Plan | None:
     """The k-th match is about as far away as a later neighbour among all rows, so both plans must hold."""
-    recall = 1 - _FILTERED_MISSES * (1 - recall)
-    own, wider = calibration.plan(k, recall), calibration.plan(k * rows_per_match, recall)
+    own, wider = (calibration.plan(each, _stricter(recall)) for each in (k, k * rows_per_match))
     if own is None or wider is None:
         return None
     return Plan(

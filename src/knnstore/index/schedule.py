@@ -1,6 +1,7 @@
 """When the index needs which upkeep. Each step is tied to a share of the store, so its cost per row is bounded."""
 
 import enum
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from knnstore.index.head import Progress, UnusableIndexError, read_progress
@@ -37,7 +38,16 @@ def parts_for(records: "Records") -> list[str]:
 
 
 def needs_calibration(records: "Records", progress: Progress) -> bool:
-    return changes_of(records) - progress.calibrated_changes >= _RECALIBRATE_SHARE * progress.learned_live
+    share = _RECALIBRATE_SHARE / (2 if progress.drifted_from else 1)
+    return changes_of(records) - progress.calibrated_changes >= share * progress.learned_live
+
+
+def ongoing_drift(reading: "Reading") -> int:
+    """`drifted_from`, if the data has drifted since the index last learned. It will likely go on doing so."""
+    with suppress(UnusableIndexError):
+        if (progress := read_progress(reading)) and progress.drifted_from >= progress.learned_rows:
+            return progress.drifted_from
+    return 0
 
 
 def next_step(reading: "Reading") -> Step | None:

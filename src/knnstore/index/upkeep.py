@@ -20,7 +20,7 @@ from knnstore.index.flat import rows_of
 from knnstore.index.head import PROGRESS_KEY, Progress, read_progress
 from knnstore.index.hyperplane import Hyperplanes
 from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
-from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, parts_for
+from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, ongoing_drift, parts_for
 from knnstore.index.signatures import Signatures
 from knnstore.index.voronoi import Voronoi
 from knnstore.index.workers import in_parallel, spans
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from knnstore.storage import Generation, IndexDraft, Reading, Records, Settings
 
 _ROWS_PER_PIECE = 1 << 16
-_DRIFT_GROWTH = 0.35  # drifting data is relearned whenever it has grown by this share
 _MOST_ROUNDS = 3  # other writers may add as fast as we catch up
 
 
@@ -40,7 +39,7 @@ class _OutgrownError(Exception):
 def keep_up(generation: "Generation", threads: int | None) -> None:
     for _ in range(_MOST_ROUNDS):
         with generation.read() as reading:
-            step = next_step(reading)
+            step, drifted_from = next_step(reading), ongoing_drift(reading)
         if step is None:
             return
         try:
@@ -49,10 +48,12 @@ def keep_up(generation: "Generation", threads: int | None) -> None:
         except (_OutgrownError, DamagedError):
             step = Step.LEARN
         if step is Step.LEARN:
-            rebuild(generation, threads)
+            rebuild(generation, threads, None, drifted_from)
 
 
-def rebuild(generation: "Generation", threads: int | None, settings: "Settings | None" = None) -> None:
+def rebuild(
+    generation: "Generation", threads: int | None, settings: "Settings | None" = None, drifted_from: int = 0
+) -> None:
     records = generation.records()
     if settings is not None:
         records = copy.copy(records)
@@ -72,6 +73,7 @@ def rebuild(generation: "Generation", threads: int | None, settings: "Settings |
         parts=names,
         learned_live=records.live,
         learned_rows=records.rows,
+        drifted_from=drifted_from,
         tables=planes.tables if planes else 1,
         bits=planes.bits if planes else None,
         sketch_dim=sketched.projection.rank if sketched else None,
@@ -130,17 +132,21 @@ def _merge(generation: "Generation", threads: int | None, recalibrating: bool = 
     with generation.new_index() as draft:
         with generation.read() as reading:
             records, (progress, parts, tail) = reading.records, _current(reading)
-            # Sketches are worth carrying over. The other parts cost little more to encode again.
-            encoded = {name: _encoded(part, records, records.live_rows(), threads) for name, part in parts.items()}
+            carried = {}
             if sketched := parts.get("voronoi"):
                 summary, logged = read_contents(reading, sketched)
                 recent = np.concatenate([logged, *_encoded(sketched, records, tail, threads)])
                 if sketched.has_drifted(recent, summary["own"]):
-                    if records.rows - progress.learned_rows >= _DRIFT_GROWTH * progress.learned_live:
-                        raise _OutgrownError
-                    recalibrating, progress = True, replace(progress, drifted=True)
-                encoded["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
+                    unlike, earlier = np.unique(sketched.rows_of(recent)).astype(np.int64), int(summary["own"].sum())
+                    sketched = sketched.extended(rows_of(records), unlike, earlier, records.settings.seed, threads)
+                    parts["voronoi"], recent = sketched, np.concatenate([*_encoded(sketched, records, unlike, threads)])
+                    progress = replace(progress, model=os.urandom(8), drifted_from=int(unlike[0]))
+                carried["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = reading.index_get("head", CALIBRATION_KEY)
+        # Only sketches are worth carrying over. The other parts cost little more to encode again.
+        encoded = {
+            name: _encoded(part, records, records.live_rows(), threads) for name, part in parts.items()
+        } | carried
         progress = _write_blocks(generation, draft, records, progress, parts, encoded)
         if recalibrating or calibration is None or needs_calibration(records, progress):
             _write_calibration(draft, records, progress, parts, threads)
@@ -207,7 +213,7 @@ def _write_calibration(
         with draft.read() as reading:
             opened = Opened(reading, progress, parts)
             assert opened.sketches is not None and opened.approximate is not None
-            queries, drifted_from = reading.calibration_queries(), progress.learned_rows if progress.drifted else None
+            queries, drifted_from = reading.calibration_queries(), progress.drifted_from
             calibration = calibrate(records, opened.approximate, opened.sketches, queries, drifted_from, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))

@@ -3,13 +3,13 @@
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from knnstore.index import codec, tiles
-from knnstore.index.centres import Codebook, learn_codebook
+from knnstore.index.centres import Assignment, Codebook, learn_codebook
 from knnstore.index.projection import Projection, learn_projection
 from knnstore.index.workers import in_parallel
 from knnstore.kernels.distances import Rows
@@ -42,6 +42,28 @@ def is_held_out(serials: np.ndarray) -> np.ndarray:
     return (serials * np.uint32(0x9E3779B1)) < 2**32 // _HELD_OUT
 
 
+def _learn_centres(
+    rows: Rows, listed: np.ndarray, projection: Projection, count: int, random: np.random.Generator, threads: int | None
+) -> Codebook:
+    held_out, width = is_held_out(rows.serials[listed]), projection.space.width
+    trainable = listed if held_out.all() else listed[~held_out]
+    size = min(len(trainable), count * _SAMPLE_PER_CENTRE, max(_SAMPLE_BYTES // (4 * width), 8 * count))
+    sample, points = np.sort(random.choice(trainable, size, replace=False)), np.empty((size, width), np.float32)
+
+    def project(span: slice) -> None:
+        points[span] = projection.project(rows, sample[span])[0]
+
+    in_parallel(project, size, threads, 1024, 8192)
+    return learn_codebook(points, projection.rank, count, random, threads)
+
+
+def _trial(rows: Rows, listed: np.ndarray, projection: Projection, codebook: Codebook) -> Assignment:
+    """How the centres suit rows that did not train them."""
+    held_out = is_held_out(rows.serials[listed])
+    tried = listed[held_out] if held_out.any() else listed
+    return codebook.assign(projection.project(rows, tried[:: len(tried) // 2048 + 1])[0], _RUNNERS_UP)
+
+
 @dataclass
 class Voronoi:
     projection: Projection
@@ -63,23 +85,21 @@ class Voronoi:
         random = np.random.default_rng(seed)
         projection = learn_projection(rows, live, random)
         count = max(min(len(live) // _BUCKET_SIZE, 8 * math.isqrt(len(live))), 1)
-        held_out = is_held_out(rows.serials[live])
-        trainable = live[~held_out]
-        affordable = max(_SAMPLE_BYTES // (4 * projection.space.width), 8 * count)
-        size = min(len(trainable), count * _SAMPLE_PER_CENTRE, affordable)
-        sample = np.sort(random.choice(trainable, size, replace=False))
-        points = np.empty((len(sample), projection.space.width), np.float32)
-
-        def project(span: slice) -> None:
-            points[span] = projection.project(rows, sample[span])[0]
-
-        in_parallel(project, len(sample), threads, 1024, 8192)
-        codebook = learn_codebook(points, projection.rank, count, random, threads)
-        tried = live[held_out] if held_out.any() else live
-        trial = codebook.assign(projection.project(rows, tried[:: len(tried) // 2048 + 1])[0], _RUNNERS_UP)
+        codebook = _learn_centres(rows, live, projection, count, random, threads)
+        trial = _trial(rows, live, projection, codebook)
         share = _doubled_share(rows.dim, projection.rank)
         second_cost = float(np.quantile(np.minimum(trial.second_costs, 1e30), share)) if approximate else 0.0
         return cls(projection, codebook, second_cost, float(np.sqrt(trial.gaps).mean()))
+
+    def extended(self, rows: Rows, recent: np.ndarray, earlier: int, seed: int, threads: int | None) -> Self:
+        """With more centres, for `recent` rows that are unlike the `earlier` many. Old buckets keep their codes."""
+        random, count = (
+            np.random.default_rng(seed),
+            math.ceil(len(self.codebook) * len(recent) / max(earlier, len(recent))),
+        )
+        codebook = self.codebook.joined(_learn_centres(rows, recent, self.projection, count, random, threads))
+        residual = float(np.sqrt(_trial(rows, recent, self.projection, codebook).gaps).mean())
+        return replace(self, codebook=codebook, typical_residual=residual)
 
     def fields(self) -> dict[str, Any]:
         return asdict(self)

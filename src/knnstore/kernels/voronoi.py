@@ -222,10 +222,10 @@ def _plan_approximate(search: Search, lists: Shortlists, query: Query, position:
     search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, hardness
     if gap > search.greatest_gap:
         return False
-    extra = min(3.0 * (hardness - search.usual_hardness), 1.0) * search.extra_reach
+    extra = min(3.0 * max(hardness - search.usual_hardness, 0.0), 1.0) * search.extra_reach
     if gap < search.small_gap:  # in the thick of the data, neighbours lie on all sides
         extra = 2.0 * search.extra_reach
-    reach = search.reach + max(extra, 0.0) - _GAP_WEIGHT * math.log(min(gap / kth, 2.0) + 0.1)
+    reach = search.reach + extra - _GAP_WEIGHT * math.log(min(gap / kth, 2.0) + 0.1)
     while True:
         reach_squared, count = _reach_after_crowding(route, nearest_gap, nearest_gap + reach * scale, _CROWDING * scale)
         if not routing.open_nearest(router, position % BLOCK, _CENTRES_PER_VISIT * count):
