@@ -225,11 +225,17 @@ def scan_bucket(scan: Scan, visits: Ints, count: int, known: int) -> None:
     if probe_count == 0:
         return
     scan.visited += probe_count
-    next_block = block_of(buckets, next_bucket, 0)
+    stored, recent, next_block = (
+        block_of(buckets, bucket, 0),
+        block_of(buckets, bucket, 1),
+        block_of(buckets, next_bucket, 0),
+    )
     prefetch_span(as_bytes(centres.points + next_bucket * centres.width), 4 * centres.width)
-    _scan_block(scan, block_of(buckets, bucket, 0), column, next_block, probe_count)
-    if block_of(buckets, bucket, 1)[column]:
-        _scan_block(scan, block_of(buckets, bucket, 1), column, next_block, probe_count)
+    if recent[column]:
+        prefetch_span(as_bytes(recent[ADDRESS]), 4 * tile_words(centres.rank))
+    _scan_block(scan, stored, column, next_block, probe_count)
+    if recent[column]:
+        _scan_block(scan, recent, column, next_block, probe_count)
     while probe_count:
         probe_count -= 1
         query = scan.queries + scan.visitors[probe_count]
