@@ -29,7 +29,7 @@ _MOST_STEPS = 20
 _SETTLING = 0.04  # from this share of misses down, a query that missed nothing will not do so again
 _PRICED_ONE_IN = 16
 _COPIES_SOUGHT = 32
-_SMALL_GAP_SHARE = 0.07
+_USUAL_GAPS = 0.07, 0.97  # quantiles
 _GAP_HEADROOM = 1.1
 
 # Of the cost of an exact search. Hyperplanes get more, since whoever chose them wants them used.
@@ -207,5 +207,5 @@ def calibrate(
         share = _WORTHWHILE[records.settings.hash]
         curves.append([_Ladder(sample, engine, k, kth).curve(hardness, share * cost) for sample, kth, cost in cases])
     gaps = np.concatenate([exact.traits(sample.rows, sample.queries, 1)[:, 0] for sample in samples])
-    familiar_gaps = [float(np.quantile(gaps, _SMALL_GAP_SHARE)), _GAP_HEADROOM * float(gaps.max())]
+    familiar_gaps = [*np.quantile(gaps, _USUAL_GAPS).tolist(), _GAP_HEADROOM * float(gaps.max())]
     return Calibration(ks, curves, answers[ks[1]][0][2], familiar_gaps)

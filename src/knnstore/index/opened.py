@@ -51,7 +51,7 @@ class Opened:
         self.calibration = Calibration(**read_entry(reading, CALIBRATION_KEY)) if progress.calibrated else None
         self.sketches: VoronoiEngine | None = None
         if voronoi := self.parts.get(Voronoi.name):
-            gaps = self.calibration.familiar_gaps if self.calibration else (0.0, math.inf)
+            gaps = self.calibration.familiar_gaps if self.calibration else (0.0, math.inf, math.inf)
             self.sketches = VoronoiEngine(reading, voronoi, read_contents(reading, voronoi), progress.indexed, gaps)
         self.approximate: Engine | None = self.sketches
         if (signatures := self.parts.get(Signatures.name)) and self.sketches is not None:

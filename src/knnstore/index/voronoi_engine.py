@@ -37,7 +37,7 @@ def _list_capacity(k: int) -> int:
 
 
 class VoronoiEngine:
-    """`familiar_gaps` are the kernel's `small_gap` and `greatest_gap`."""
+    """`familiar_gaps` are the kernel's `small_gap`, `large_gap` and `greatest_gap`."""
 
     def __init__(
         self, reading: "Reading", family: Voronoi, contents: Contents, indexed: int, familiar_gaps: Sequence[float]
@@ -100,8 +100,8 @@ class VoronoiEngine:
     def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
         least = 0.45 if self.family.projection.space.truncated else 0.7  # wide rows cost more to measure
         # Hard queries miss a multiple of the usual share, so they need more help the larger that is.
-        usual = float(np.quantile(hardness, max(0.99 - 14 * missed**2, 0.6)))
-        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual, min(0.1 + 32 * missed**2, 0.5))
+        usual = float(np.quantile(hardness, max(0.99 - 7 * missed**2, 0.7)))
+        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual, min(0.1 + 14 * missed**2, 0.3))
 
     def _traced(
         self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
@@ -162,7 +162,8 @@ class VoronoiEngine:
             dropped_agreement=projection.dropped_agreement,
             dropped_deviation=projection.dropped_deviation,
             small_gap=self._familiar_gaps[0],
-            greatest_gap=self._familiar_gaps[1],
+            large_gap=self._familiar_gaps[1],
+            greatest_gap=self._familiar_gaps[2],
             projector=projector,
             router=self.family.codebook.new_router(count),
             scan=scan,

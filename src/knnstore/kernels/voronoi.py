@@ -28,6 +28,7 @@ TRAITS = 2  # a query's squared distance to its nearest centre, and its hardness
 # true neighbours lie in image, text and word vectors. Twice the crowding fits those best, but fails other queries.
 _CROWDING = 0.1
 _GAP_WEIGHT = 0.25
+_WHOLE_REACH = 1.0  # outweighs any crowding
 _LEAD_ROWS_PER_K = 4
 _CENTRES_PER_VISIT = 32
 
@@ -38,7 +39,8 @@ class Search(Struct):
     dropped_agreement: float  # mean cosine between the dropped parts of neighbours
     dropped_deviation: float
     small_gap: float  # few calibration queries were nearer than this to a centre
-    greatest_gap: float  # and none farther than this from all of them
+    large_gap: float  # few were farther than this from all of them
+    greatest_gap: float  # and none farther than this
     projector: Projector
     router: Router
     scan: Scan
@@ -217,14 +219,16 @@ def _plan_approximate(search: Search, lists: Shortlists, query: Query, position:
     # Neighbours that are close compared with the centres still cross borders, in proportion to their distance.
     scale = max(kth, 0.7 * math.sqrt(kth * gap))
     # Neighbours scatter over many buckets where many centres are about equally near, and around a query in a void.
-    hardness = math.log(1.0 + routing.count_within(route, nearest_gap + 0.25 * scale))
-    hardness += 3.0 * max(math.log(kth / (gap + 0.1 * kth)), 0.0)
+    rivals = routing.count_within(route, nearest_gap + 0.25 * scale)
+    hardness = math.log(1.0 + rivals) + 3.0 * max(math.log(kth / (gap + 0.1 * kth)), 0.0)
     search.traits[TRAITS * position], search.traits[TRAITS * position + 1] = gap, hardness
     if gap > search.greatest_gap:
         return False
     extra = min(3.0 * max(hardness - search.usual_hardness, 0.0), 1.0) * search.extra_reach
     if gap < search.small_gap:  # in the thick of the data, neighbours lie on all sides
         extra = 2.0 * search.extra_reach
+    if gap > search.large_gap and 2 * rivals > route.score_count:  # the centres say nothing about this query
+        extra = _WHOLE_REACH
     reach = search.reach + extra - _GAP_WEIGHT * math.log(min(gap / kth, 2.0) + 0.1)
     while True:
         reach_squared, count = _reach_after_crowding(route, nearest_gap, nearest_gap + reach * scale, _CROWDING * scale)
