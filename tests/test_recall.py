@@ -133,3 +133,15 @@ def test_recall_while_the_store_grows_twentyfold_and_drifts(family):
                 # The newest points are the ones that the buckets were not learned from.
                 queries = np.vstack([past[:10] for past in eras[:count]] + [era[10:110] + np.float32(0.3)])
                 check_recall(store, queries, BruteForce(queries, np.vstack([past[10:] for past in eras[:count]])))
+
+
+def test_few_neighbours_are_found_approximately_at_the_default_recall():
+    """Sketches of wide rows drop much, which must not leave exact search as the only way to 0.99."""
+    rng = np.random.default_rng(5)
+    rows = rng.normal(size=(23_000, 10)) @ rng.normal(size=(10, 400)) + rng.normal(size=(23_000, 400))
+    queries, points = np.split(rows.astype(np.float32), [3000])
+    with knnstore.temporary() as store:
+        store.add(points)
+        for k in 1, 5:
+            found = (store.search(queries, k).distances <= store.search(queries, k, recall=1).distances[:, -1:]).mean()
+            assert 0.985 <= found < 1

@@ -24,6 +24,7 @@ _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
 _STANDARD_ERRORS = 2.5
 _MISSES_PER_STEP = 2.2  # each step of a curve should divide the misses by about this
+_STALLED_GAIN = math.log(1.5)
 _WIDEST_STEP = 4.0  # interpolating across more is not safe
 _MOST_STEPS = 20
 _SETTLING = 0.04  # from this share of misses down, a query that missed nothing will not do so again
@@ -126,16 +127,24 @@ class _Ladder:
         self._unseen = 1 / (len(true_kth) * math.sqrt(k))  # what so few queries could miss without showing it
 
     def curve(self, hardness: np.ndarray, most_cost: float) -> np.ndarray:
-        engine, level, stride = self._engine, 0.0, 1.0
-        steps = [self._step(engine.effort(self._k, level, 0.3, hardness), None)]
+        level, stride, deeper = 0.0, 1.0, 0.0
+
+        def effort_for(missed: float) -> Effort:
+            effort = self._engine.effort(self._k, level, missed, hardness)
+            return effort._replace(depth=effort.depth + deeper)
+
+        steps = [self._step(effort_for(0.3), None)]
         while len(steps) < _MOST_STEPS and steps[-1].missed > 4 * self._unseen and steps[-1].cost < most_cost:
             level, expected = level + stride, min(steps[-1].missed, 0.6) / _MISSES_PER_STEP
-            steps.append(self._step(engine.effort(self._k, level, expected, hardness), steps[-1]))
+            steps.append(self._step(effort_for(expected), steps[-1]))
             if steps[-1].missed > _SETTLING / 2 and abs(math.log(steps[-1].missed / expected)) > 0.25:
                 # An effort suits the misses it was made for, so make it again for those it had.
-                steps[-1] = self._step(engine.effort(self._k, level, steps[-1].missed, hardness), steps[-2])
+                steps[-1] = self._step(effort_for(steps[-1].missed), steps[-2])
             gain = math.log(steps[-2].missed / steps[-1].missed)
-            stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
+            if gain < _STALLED_GAIN and steps[-1].missed < 2 * _SETTLING:
+                deeper += 0.4  # more buckets no longer help, so the misses are rows that went unmeasured
+            else:
+                stride *= min(max(math.log(_MISSES_PER_STEP) / max(gain, 1e-9), 0.5), 2.0)
         place = 1
         while place < len(steps) < 2 * _MOST_STEPS:
             below, above = steps[place - 1], steps[place]

@@ -99,6 +99,7 @@ class VoronoiEngine:
 
     def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
         least = 0.45 if self.family.projection.space.truncated else 0.7  # wide rows cost more to measure
+        least += 0.8 / k**2  # a limit that rests on one estimate is itself unsure
         # Hard queries miss a multiple of the usual share, so they need more help the larger that is.
         usual = float(np.quantile(hardness, max(0.99 - 7 * missed**2, 0.7)))
         return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual, min(0.1 + 14 * missed**2, 0.3))
