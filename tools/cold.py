@@ -16,7 +16,7 @@ import numpy as np
 
 import knnstore
 from tools import datasets, measure
-from tools.peers.cache import default_store
+from tools.peers.cache import add_store_arguments, default_store
 
 # Few enough that a query seldom finds its pages already fetched by an earlier one.
 TIMED_QUERIES = 100
@@ -76,8 +76,7 @@ def read_costs(path: Path, queries: np.ndarray, recall: float, evicted: str, gro
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    datasets.add_set_arguments(parser)
-    parser.add_argument("--reuse", action="store_true", help="search the store of the last run")
+    add_store_arguments(parser)
     parser.add_argument("--recall", type=float, default=0.99)
     parser.add_argument("--cap", action="store_true", help="also run under a memory cap; needs the right to make one")
     arguments = parser.parse_args()

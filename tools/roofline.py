@@ -12,7 +12,7 @@ from knnstore.kernels.compiler import kernel
 from knnstore.kernels.lanes import LANES, dot4, dot4_merge, int_lanes, load, repeat_word, total
 from knnstore.kernels.memory import Ints
 from tools import datasets, measure
-from tools.peers.cache import default_store
+from tools.peers.cache import add_store_arguments, default_store
 
 ROUNDS = 20_000_000
 PRODUCTS_PER_ROUND = 5 * 4 * LANES
@@ -34,8 +34,7 @@ def multiply(words: Ints, rounds: int) -> int:
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    datasets.add_set_arguments(parser)
-    parser.add_argument("--reuse", action="store_true", help="search the store of the last run")
+    add_store_arguments(parser)
     arguments = parser.parse_args()
     data = datasets.load(arguments.folder, arguments.set, rows=arguments.points)
     words, memory = np.ones(320, np.int32), np.ones(1 << 28, np.int32)

@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from tools import datasets, measure
-from tools.peers.cache import default_store
+from tools.peers.cache import add_store_arguments, default_store
 
 PROGRAM = """
 import sys, numpy, knnstore
@@ -33,8 +33,7 @@ def first_output(call: str, arguments: list[str], compiled_code: str) -> float:
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    datasets.add_set_arguments(parser)
-    parser.add_argument("--reuse", action="store_true", help="search the store of the last run")
+    add_store_arguments(parser)
     arguments = parser.parse_args()
     data = datasets.load(arguments.folder, arguments.set, rows=arguments.points)
     inputs = [str(default_store(arguments.folder, data, arguments.reuse)), *map(str, data.queries[0])]

@@ -1,5 +1,6 @@
 """Built indexes on disk, each with notes on its build and its best search settings."""
 
+import argparse
 import functools
 import json
 import shutil
@@ -8,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tools import measure
-from tools.datasets import DataSet
+from tools.datasets import DataSet, add_set_arguments
 from tools.peers.ours import Knnstore
 from tools.peers.system import System
 from tools.peers.tuning import Setting, best_setting
@@ -72,6 +73,12 @@ class Entry:
         unfinished = self._notes_file.with_suffix(".part")
         unfinished.write_text(json.dumps(self.notes, indent=1))
         unfinished.replace(self._notes_file)
+
+
+def add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of a tool that works on one set's `default_store`."""
+    add_set_arguments(parser)
+    parser.add_argument("--reuse", action="store_true", help="search the store of the last run")
 
 
 def default_store(folder: Path, data: DataSet, reuse: bool) -> Path:

@@ -40,7 +40,7 @@ class Planner:
     def __init__(
         self, records: "Records", opened: Opened | None, selection: "Selection | None", threads: int | None
     ) -> None:
-        self.selection, self._settings, self._opened = selection, records.settings, opened
+        self._selection, self._settings, self._opened = selection, records.settings, opened
         self._records, self._threads = records, threads
         self._rows = rows_of(records) if selection is None else rows_of(records, selection.mask, len(selection.rows))
         self._methods: dict[tuple[int, float, float], Method] = {}
@@ -97,7 +97,7 @@ class Planner:
         inputs.checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
 
     def _flat_cost(self) -> float:
-        return 200 + self._rows.eligible * measuring_cost(self._rows) * (1.0 if self.selection is None else 1.3)
+        return 200 + self._rows.eligible * measuring_cost(self._rows) * (1.0 if self._selection is None else 1.3)
 
     def _exact(self, k: int, rho: float, radius: float) -> Method:
         rows, opened = self._rows, self._opened
@@ -110,7 +110,7 @@ class Planner:
                 rho_squared = rho * rho if self._settings.metric == "euclidean" else rho
                 run = partial(engine.search, rows, EXACTLY, rho_squared=rho_squared, radius=radius)
                 return Method(run, cost, engine.batch_size(k))
-        listed = None if self.selection is None else self.selection.rows
+        listed = None if self._selection is None else self._selection.rows
         if listed is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
         return Method(partial(search_flat, rows, listed, radius), self._flat_cost(), FLAT_BATCH)
@@ -120,7 +120,7 @@ class Planner:
         if recall >= 1 or opened is None or opened.calibration is None or opened.approximate is None:
             return None
         engine = opened.approximate
-        if self.selection is None:
+        if self._selection is None:
             plan = opened.calibration.plan(k, _stricter(recall) if opened.progress.drifted_from else recall)
         elif engine is opened.sketches:
             plan = _filtered_plan(opened.calibration, k, recall, round(self._records.live / rows.eligible))

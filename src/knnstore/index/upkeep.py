@@ -144,9 +144,8 @@ def _merge(generation: "Generation", threads: int | None, recalibrating: bool = 
                 carried["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = reading.index_get("head", CALIBRATION_KEY)
         # Only sketches are worth carrying over. The other parts cost little more to encode again.
-        encoded = {
-            name: _encoded(part, records, records.live_rows(), threads) for name, part in parts.items()
-        } | carried
+        live = records.live_rows()
+        encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()} | carried
         progress = _write_blocks(generation, draft, records, progress, parts, encoded)
         if recalibrating or calibration is None or needs_calibration(records, progress):
             _write_calibration(draft, records, progress, parts, threads)
