@@ -69,7 +69,7 @@ class Environment:
             self._check_file()
         if not self.unregistered:
             _reserve(lock_path)
-        self.handle: Any = self._open(durable, len(tables))
+        self.handle: Any = self._open(durable, len(tables), create)
         try:
             self.identity = _identity(self.data_path)
             # Kept open, so that the file can still be mapped after a newer one has replaced it.
@@ -175,7 +175,7 @@ class Environment:
         if not pages.looks_whole(self.data_path) and (problems := self.structure_problems()):
             raise DamagedError(f"{self.data_path} is damaged: {problems[0]}")
 
-    def _open(self, durable: bool, table_count: int) -> Any:
+    def _open(self, durable: bool, table_count: int, create: bool) -> Any:
         map_bytes, attempts = MAP_BYTES, 0
         while True:
             try:
@@ -201,8 +201,9 @@ class Environment:
                 map_bytes = max(map_bytes // 64, SMALLEST_MAP_BYTES)
             except lmdb.Error:
                 # Another thread may still be closing it, or another process died while it set up the lock file.
+                # py-lmdb knows environments by inode, so a new one can clash with a removed one that is closing.
                 attempts += 1
-                if attempts == OPEN_ATTEMPTS or not os.path.exists(self.data_path):
+                if attempts == OPEN_ATTEMPTS or not (create or os.path.exists(self.data_path)):
                     raise
                 time.sleep(gate.POLL_SECONDS * attempts)
 
