@@ -13,11 +13,11 @@ from knnstore.errors import (
     StoreExistsError,
     StoreNotFoundError,
 )
-from knnstore.opening import open, temporary
 from knnstore.predict.choice import KChoice
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
-from knnstore.store import Store
-from knnstore.transaction import Transaction
+from knnstore.store.create import open, temporary
+from knnstore.store.store import Store
+from knnstore.store.transaction import Transaction
 
 __version__ = "0.1.0"
 

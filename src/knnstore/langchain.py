@@ -9,7 +9,7 @@ import numpy as np
 
 import knnstore
 from knnstore.errors import InputError, MissingExtraError, MissingIdError, StoreNotFoundError
-from knnstore.inputs import checked_k
+from knnstore.values.arguments import checked_k
 
 try:
     from langchain_core.documents import Document

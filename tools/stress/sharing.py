@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import knnstore
-from knnstore.storage.disk import folder_bytes
+from knnstore.files.disk import folder_bytes
 from tools.stress import workload
 from tools.stress.workload import require
 

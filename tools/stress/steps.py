@@ -9,9 +9,9 @@ from unittest import mock
 
 import numpy as np
 
-from knnstore.storage import disk
-from knnstore.storage.environment import Environment
-from knnstore.storage.snapshot import Change
+from knnstore.files import disk
+from knnstore.storage.lmdb.environment import Environment
+from knnstore.storage.lmdb.snapshot import Change
 
 PAGE_BYTES = 4096
 STEPS = (

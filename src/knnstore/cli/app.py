@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from knnstore.cli import inspecting, maintaining, pictures, points, querying
+from knnstore.cli.commands import maintenance, pictures, points, queries, status
 from knnstore.cli.output import note, safe_stdout
 from knnstore.errors import Error, StoreNotFoundError
 
@@ -34,19 +34,19 @@ class _Verbs(click.Group):
     cls=_Verbs,
     commands=[
         points.add,
-        querying.search,
-        querying.predict,
-        querying.evaluate,
+        queries.search,
+        queries.predict,
+        queries.evaluate,
         points.get,
         points.delete,
         points.export,
-        inspecting.info,
-        inspecting.buckets,
-        inspecting.recall,
-        inspecting.verify,
-        maintaining.rebuild,
-        maintaining.compact,
-        maintaining.backup,
+        status.info,
+        status.buckets,
+        status.recall,
+        status.verify,
+        maintenance.rebuild,
+        maintenance.compact,
+        maintenance.backup,
         pictures.plot,
         pictures.report,
     ],

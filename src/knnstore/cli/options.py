@@ -13,8 +13,8 @@ from knnstore.errors import InputError
 from knnstore.predict.tasks import TASKS
 from knnstore.tables import Reading, infer_task
 from knnstore.tables.cells import PLAIN_INTEGER
-from knnstore.tables.encoding import read_ids
 from knnstore.tables.readers import FORMATS, open_side_table
+from knnstore.tables.schema.encoder import read_ids
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)

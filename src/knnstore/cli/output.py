@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from knnstore.tables.adding import Progress
+from knnstore.tables.add import Progress
 from knnstore.tables.exports import csv_cell, to_json
 
 # Control characters, and those that reorder text: a terminal would obey them.

@@ -13,8 +13,8 @@ from knnstore.cli import surveys
 from knnstore.cli.markup import Markup, bar_chart, speed_chart, svg, table, tag
 from knnstore.cli.output import for_people
 from knnstore.errors import Error, StateError
-from knnstore.phrases import counted
 from knnstore.tables import infer_task
+from knnstore.values.messages import counted
 
 _MAP_POINTS, _MAP_CELLS = 2000, 2_000_000
 _MAP_WIDTH, _MAP_HEIGHT, _MAP_MARGIN = 1000, 520, 12

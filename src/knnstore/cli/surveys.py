@@ -9,8 +9,8 @@ import numpy as np
 import knnstore
 from knnstore.cli.output import byte_size, for_people
 from knnstore.errors import StateError
-from knnstore.phrases import counted, listed
 from knnstore.tables import schema_of
+from knnstore.values.messages import counted, listed
 
 USUAL_RECALLS = (0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES_LISTED = 100

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from knnstore.errors import DamagedError, StorageError, StoreNotFoundError
-from knnstore.storage import disk
-from knnstore.storage.locks import FileLock
+from knnstore.files import disk
+from knnstore.files.locks import FileLock
 
 FORMAT = 1
 

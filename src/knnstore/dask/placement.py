@@ -15,7 +15,7 @@ import dask
 from distributed import Client, Future, KilledWorker
 from distributed.comm import get_address_host
 
-from knnstore.dask import tasks
+from knnstore.dask import worker
 from knnstore.dask.manifest import Shard, ShardError
 
 _POLL_SECONDS = 0.25
@@ -101,7 +101,7 @@ class Placement:
     def _survey(self, folders: list[str]) -> list[tuple[str, list[str]]]:
         """Each worker's host, and which of the folders it sees."""
         workers = []
-        for address, (name, present) in self._answers(tasks.survey, folders).items():
+        for address, (name, present) in self._answers(worker.survey, folders).items():
             host = get_address_host(address)
             # Dask would read either kind of host as the address of one worker.
             if ":" in host:

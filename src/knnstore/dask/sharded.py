@@ -11,16 +11,17 @@ import numpy as np
 from distributed import Client, get_client
 
 import knnstore
-from knnstore.dask import appending, tasks
+from knnstore.dask import append, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Paths, array_pieces, parquet_pieces
 from knnstore.errors import InputError, StateError, StoreExistsError
-from knnstore.inputs import as_queries, checked_count, checked_k, checked_path, checked_timeout
-from knnstore.metrics import DEFAULT_METRIC
 from knnstore.predict import averages, votes
 from knnstore.predict.tasks import check_targets
 from knnstore.predict.weights import Weighting, neighbor_weights
+from knnstore.values.arguments import checked_integer, checked_k, checked_path, checked_timeout
+from knnstore.values.metrics import DEFAULT_METRIC
+from knnstore.values.vectors import as_queries
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
 _QUERY_BATCH_BYTES = 8 << 20
@@ -68,7 +69,7 @@ class ShardedStore:
             # The random name keeps stores that share a folder apart.
             folder=os.path.join(folder if folder.startswith("~") else os.path.abspath(folder), uuid.uuid4().hex),
             settings=_shard_settings(settings),
-            shards=[Shard() for _ in range(checked_count(shards, "shards", MAX_SHARDS))],
+            shards=[Shard() for _ in range(checked_integer(shards, "shards", most=MAX_SHARDS))],
         )
         with writer_lock(path, timeout):
             if path.exists():
@@ -88,7 +89,7 @@ class ShardedStore:
     def close(self) -> None:
         """Have the workers close the shards. A later call opens them again."""
         if self._client.status == "running":
-            self._client.run(tasks.release, self._folder, on_error="ignore")
+            self._client.run(worker.release, self._folder, on_error="ignore")
 
     def info(self) -> dict[str, Any]:
         """The count, the settings, and each shard's folder, host and rows, from the manifest alone."""
@@ -142,13 +143,13 @@ class ShardedStore:
             raise StateError(f"cannot {task}: no point matches the filter")
         return fields["targets"], neighbor_weights(fields["distances"], weights), was_vector
 
-    def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[tasks.Fields, bool]:
+    def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[worker.Fields, bool]:
         queries, was_vector = as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
         k, shards = checked_k(k), manifest.filled_shards
         self._placement.locate(shards)
         batches = []
         for batch in np.array_split(queries, 1 + queries.nbytes // _QUERY_BATCH_BYTES):
-            query = tasks.Query(batch, k, manifest.count, options)
+            query = worker.Query(batch, k, manifest.count, options)
             batches.append(_nearest_of(self._placement.run([(shard, query.search) for shard in shards]), k))
         fields = _joined(batches, axis=0)
         if "targets" in fields and manifest.targets == "int":
@@ -159,7 +160,7 @@ class ShardedStore:
     def _append(self, cut: Callable[[int], list[Any]]) -> range:
         with writer_lock(self.path, self._timeout):
             manifest = Manifest.read(self.path)
-            return appending.append(self.path, manifest, cut(len(manifest.shards)), self._placement)
+            return append.append(self.path, manifest, cut(len(manifest.shards)), self._placement)
 
 
 def _or_current(client: Client | None) -> Client:
@@ -184,17 +185,17 @@ def _shard_settings(given: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _joined(parts: list[tasks.Fields], axis: int) -> tasks.Fields:
+def _joined(parts: list[worker.Fields], axis: int) -> worker.Fields:
     return {name: np.concatenate([part[name] for part in parts], axis=axis) for name in parts[0]}
 
 
-def _nearest_of(answers: list[tasks.Fields], k: int) -> tasks.Fields:
+def _nearest_of(answers: list[worker.Fields], k: int) -> worker.Fields:
     """The k nearest over all shards. IDs follow insertion order, so ties fall as in a single store."""
     fields = _joined(answers, axis=1)
-    return tasks.take(fields, np.lexsort((fields["ids"], fields["distances"]))[:, :k])
+    return worker.take(fields, np.lexsort((fields["ids"], fields["distances"]))[:, :k])
 
 
-def _as_neighbors(fields: tasks.Fields) -> knnstore.Neighbors:
+def _as_neighbors(fields: worker.Fields) -> knnstore.Neighbors:
     metadata = fields["metadata"].tolist() if "metadata" in fields else None
     return knnstore.Neighbors(
         fields["ids"], fields["distances"], fields.get("targets"), metadata, fields.get("vectors")

@@ -16,7 +16,8 @@ import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
 from knnstore.errors import InputError
-from knnstore.inputs import as_matrix, as_targets
+from knnstore.values.targets import as_targets
+from knnstore.values.vectors import as_matrix
 
 # Bounds a worker's memory, whatever the size of the input.
 PIECE_BYTES = 256 << 20

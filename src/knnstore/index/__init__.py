@@ -1,10 +1,39 @@
-"""The index: everything derived from the records that makes a search quick.
+"""The index: everything derived from the records that makes a search quick."""
 
-Importing this package does not import Numba. The modules that need kernels load with the first search or upkeep.
-"""
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from knnstore.index.facade import Searcher, keep_up, problems, rebuild, recalibrate
-from knnstore.index.head import checked_settings, describe
-from knnstore.index.schedule import is_due
+from knnstore.index.header import checked_settings, describe
+from knnstore.index.schedule import next_step
 
-__all__ = ["Searcher", "checked_settings", "describe", "is_due", "keep_up", "problems", "rebuild", "recalibrate"]
+# These need Numba, which opening a store, `info` and `get` should not wait for. They load on first use.
+_COMPILED = {
+    "buckets": ("index_problems", "stored_planes"),
+    "build": ("build_index", "catch_up", "recalibrate"),
+    "searcher": ("Searcher",),
+}
+
+if TYPE_CHECKING:
+    from knnstore.index.buckets import index_problems, stored_planes
+    from knnstore.index.build import build_index, catch_up, recalibrate
+    from knnstore.index.searcher import Searcher
+else:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _COMPILED.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(name)
+
+
+__all__ = [
+    "Searcher",
+    "build_index",
+    "catch_up",
+    "checked_settings",
+    "describe",
+    "index_problems",
+    "next_step",
+    "recalibrate",
+    "stored_planes",
+]

@@ -2,19 +2,17 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore.index.family import Effort, Engine
-from knnstore.index.flat import rows_of
-from knnstore.index.voronoi import is_held_out
-from knnstore.index.voronoi_engine import EXACTLY, LARGEST_APPROXIMATE_K, NEAREST_BUCKET, VoronoiEngine
-from knnstore.index.workers import in_parallel
+from knnstore.index.flat import kernel_rows
+from knnstore.index.threads import in_parallel
+from knnstore.index.voronoi.engine import EXACTLY, LARGEST_APPROXIMATE_K, NEAREST_BUCKET, VoronoiEngine
+from knnstore.index.voronoi.model import is_held_out
 from knnstore.kernels.distances import Rows
-
-if TYPE_CHECKING:
-    from knnstore.storage import Records
+from knnstore.storage import Records
 
 CALIBRATE_FROM = 16384  # live rows; in a smaller store, exact search costs about the same
 
@@ -170,24 +168,24 @@ class _Ladder:
         return _Step(float(bound), cost, effort, misses)
 
 
-def _held_out(records: "Records", exact: VoronoiEngine, first_row: int, threads: int | None) -> _Sample:
+def _held_out(records: Records, exact: VoronoiEngine, first_row: int, threads: int | None) -> _Sample:
     """Stored rows as queries, with them and their copies out of the store: a copy would make a query look easy."""
     mask = records.live_mask()
     spare = first_row + np.flatnonzero(mask[first_row:] & is_held_out(records.serials[first_row:]))
     chosen = np.random.default_rng(records.settings.seed).permutation(spare)[:_MOST_QUERIES]
     mask[chosen] = False
-    sample = _Sample(rows_of(records, mask, int(mask.sum())), records.vectors[chosen], threads)
+    sample = _Sample(kernel_rows(records, mask, int(mask.sum())), records.vectors[chosen], threads)
     if records.settings.metric == "dot" or not len(chosen):
         return sample
     found, distances, _ = sample.run(exact, NEAREST_BUCKET, _COPIES_SOUGHT, slice(None))
     is_copy = distances == 0
     usable = ~is_copy[:, -1] & (np.cumsum(is_copy.sum(1) * ~is_copy[:, -1]) <= records.live // 8)
     mask[found[is_copy & usable[:, None]]] = False
-    return _Sample(rows_of(records, mask, int(mask.sum())), sample.queries[usable], threads)
+    return _Sample(kernel_rows(records, mask, int(mask.sum())), sample.queries[usable], threads)
 
 
 def calibrate(
-    records: "Records",
+    records: Records,
     engine: Engine,
     exact: VoronoiEngine,
     user_queries: np.ndarray | None,
@@ -198,7 +196,7 @@ def calibrate(
     samples = [_held_out(records, exact, first_row, threads) for first_row in {0, drifted_from}]
     if user_queries is not None:
         shuffled = np.random.default_rng(0).permutation(user_queries)[:_MOST_QUERIES]
-        samples.append(_Sample(rows_of(records), shuffled, threads))
+        samples.append(_Sample(kernel_rows(records), shuffled, threads))
     samples = [sample for sample in samples if len(sample.queries) >= _LEAST_QUERIES]
     if not samples:
         return None

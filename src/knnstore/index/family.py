@@ -5,16 +5,14 @@ A part of the index *encodes* rows into a matrix of fixed-width records. The log
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.kernels.distances import Rows
-
-if TYPE_CHECKING:
-    from knnstore.storage import Reading
+from knnstore.storage import View
 
 
 class Effort(NamedTuple):
@@ -90,16 +88,16 @@ class Located(NamedTuple):
     lengths: np.ndarray
 
 
-def locate(reading: "Reading", name: str) -> Located:
-    keys, addresses, lengths = reading.index_locate(name)
+def locate(view: View, name: str) -> Located:
+    keys, addresses, lengths = view.index_locate(name)
     if len(keys) != len(addresses) * codec.BUCKET_KEY.itemsize:
         raise DamagedError(f"the index has a malformed {name} key")
     parsed = np.frombuffer(keys, codec.BUCKET_KEY)
     return Located(parsed["table"].astype(np.int64), parsed["code"].astype(np.uint64), addresses, lengths)
 
 
-def stored_buckets(reading: "Reading", family: Family) -> Iterator[tuple[int, int, bytes]]:
-    for key, block in reading.index_items(family.name):
+def stored_buckets(view: View, family: Family) -> Iterator[tuple[int, int, bytes]]:
+    for key, block in view.index_items(family.name):
         table, code = np.frombuffer(key, codec.BUCKET_KEY).item()
         yield table, code, block
 

@@ -1,19 +1,16 @@
 """The stored vectors as kernels see them, and exact search by measuring every eligible row."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knnstore.kernels.distances import Rows, Target
-from knnstore.kernels.lanes import LANES
-from knnstore.kernels.memory import aligned
-from knnstore.kernels.nearest import Nearest, scan_flat
-from knnstore.kernels.screening import TOGETHER, Screen, scan_screened
-from knnstore.metrics import DOT, METRICS
-
-if TYPE_CHECKING:
-    from knnstore.storage import Records
+from knnstore.kernels.language.lanes import LANES
+from knnstore.kernels.language.memory import aligned
+from knnstore.kernels.screen import TOGETHER, Screen, scan_screened
+from knnstore.kernels.top_k import Nearest, scan_flat
+from knnstore.storage import Records
+from knnstore.values.metrics import DOT, METRICS
 
 FLAT_BATCH = 1024
 
@@ -26,7 +23,7 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def rows_of(records: "Records", mask: np.ndarray | None = None, eligible: int = 0, in_order: bool = False) -> Rows:
+def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int = 0, in_order: bool = False) -> Rows:
     """The live rows, or the `eligible` ones of `mask`. `in_order` reads ahead, for a pass over most of them."""
     settings, vectors = records.settings, records.vectors_in_order if in_order else records.vectors
     dim, item_bytes = vectors.shape[1], vectors.itemsize

@@ -1,21 +1,19 @@
 """One commit of the index, read into the form that searches and upkeep need."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from knnstore.index.calibration import Calibration
 from knnstore.index.family import Contents, Engine, Family, Part
-from knnstore.index.head import Progress, read_entry
-from knnstore.index.hyperplane import Hyperplanes
-from knnstore.index.hyperplane_engine import HyperplaneEngine
-from knnstore.index.signatures import Signatures
-from knnstore.index.voronoi import Voronoi
-from knnstore.index.voronoi_engine import VoronoiEngine
-
-if TYPE_CHECKING:
-    from knnstore.storage import Reading
+from knnstore.index.header import Header, read_entry
+from knnstore.index.hyperplane.engine import HyperplaneEngine
+from knnstore.index.hyperplane.model import Hyperplanes
+from knnstore.index.hyperplane.signatures import Signatures
+from knnstore.index.voronoi.engine import VoronoiEngine
+from knnstore.index.voronoi.model import Voronoi
+from knnstore.storage import View
 
 CALIBRATION_KEY = b"calibration"
 _PARTS: dict[str, Any] = {part.name: part for part in (Hyperplanes, Voronoi, Signatures)}
@@ -29,34 +27,32 @@ def summary_key(name: str) -> bytes:
     return f"{name} summary".encode()
 
 
-def read_parts(reading: "Reading", progress: Progress) -> dict[str, Any]:
-    return {name: _PARTS[name].from_fields(read_entry(reading, part_key(name))) for name in progress.parts}
+def read_parts(view: View, header: Header) -> dict[str, Any]:
+    return {name: _PARTS[name].from_fields(read_entry(view, part_key(name))) for name in header.parts}
 
 
-def read_log(reading: "Reading", part: Part) -> np.ndarray:
-    payloads = [payload for _, payload in reading.index_items("log", part_key(part.name))]
+def read_log(view: View, part: Part) -> np.ndarray:
+    payloads = [payload for _, payload in view.index_items("log", part_key(part.name))]
     return np.frombuffer(b"".join(payloads), part.record_dtype).reshape(-1, part.record_width)
 
 
-def read_contents(reading: "Reading", part: Part) -> Contents:
-    return Contents(read_entry(reading, summary_key(part.name)), read_log(reading, part))
+def read_contents(view: View, part: Part) -> Contents:
+    return Contents(read_entry(view, summary_key(part.name)), read_log(view, part))
 
 
 class Opened:
-    """Its engines hold addresses in LMDB's map: use them only in a reading with the same `index_stamp`."""
+    """Its engines hold addresses in LMDB's map: use them only in a view with the same `index_stamp`."""
 
-    def __init__(self, reading: "Reading", progress: Progress, parts: dict[str, Any] | None = None) -> None:
-        self.progress, self.parts = progress, parts or read_parts(reading, progress)
-        self.own_family: Family = self.parts[progress.parts[0]]
-        self.calibration = Calibration(**read_entry(reading, CALIBRATION_KEY)) if progress.calibrated else None
+    def __init__(self, view: View, header: Header, parts: dict[str, Any] | None = None) -> None:
+        self.header, self.parts = header, parts or read_parts(view, header)
+        self.own_family: Family = self.parts[header.parts[0]]
+        self.calibration = Calibration(**read_entry(view, CALIBRATION_KEY)) if header.calibrated else None
         self.sketches: VoronoiEngine | None = None
         if voronoi := self.parts.get(Voronoi.name):
             gaps = self.calibration.familiar_gaps if self.calibration else (0.0, math.inf, math.inf)
-            self.sketches = VoronoiEngine(reading, voronoi, read_contents(reading, voronoi), progress.indexed, gaps)
+            self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header.indexed, gaps)
         self.approximate: Engine | None = self.sketches
         if (signatures := self.parts.get(Signatures.name)) and self.sketches is not None:
             planes = self.parts[Hyperplanes.name]
-            hashed, signed = read_contents(reading, planes), read_contents(reading, signatures)
-            self.approximate = HyperplaneEngine(
-                reading, planes, hashed, signatures, signed, progress.indexed, self.sketches
-            )
+            hashed, signed = read_contents(view, planes), read_contents(view, signatures)
+            self.approximate = HyperplaneEngine(view, planes, hashed, signatures, signed, header.indexed, self.sketches)

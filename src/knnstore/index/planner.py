@@ -3,22 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from knnstore import inputs
 from knnstore.errors import DamagedError, InputError
 from knnstore.index.calibration import Calibration, Plan
 from knnstore.index.family import measuring_cost
-from knnstore.index.flat import FLAT_BATCH, rows_of, search_flat
+from knnstore.index.flat import FLAT_BATCH, kernel_rows, search_flat
 from knnstore.index.opened import Opened
-from knnstore.index.voronoi_engine import EXACTLY
-from knnstore.index.workers import in_parallel
-from knnstore.kernels.nearest import COMPLETE, NO_ROW, SHORT
-
-if TYPE_CHECKING:
-    from knnstore.storage import Records, Selection
+from knnstore.index.threads import in_parallel
+from knnstore.index.voronoi.engine import EXACTLY
+from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT
+from knnstore.storage import Records, Selection
+from knnstore.values.vectors import checked_rows
 
 _THREAD_WORTH = 150_000  # nanoseconds of work that pay for waking another thread
 _PIECE_COST = 500_000_000  # Ctrl-C waits for one piece
@@ -38,11 +36,13 @@ class Planner:
     """For one snapshot of the records, one commit of the index, and one set of eligible rows."""
 
     def __init__(
-        self, records: "Records", opened: Opened | None, selection: "Selection | None", threads: int | None
+        self, records: Records, opened: Opened | None, selection: Selection | None, threads: int | None
     ) -> None:
         self._selection, self._settings, self._opened = selection, records.settings, opened
         self._records, self._threads = records, threads
-        self._rows = rows_of(records) if selection is None else rows_of(records, selection.mask, len(selection.rows))
+        self._rows = (
+            kernel_rows(records) if selection is None else kernel_rows(records, selection.mask, len(selection.rows))
+        )
         self._methods: dict[tuple[int, float, float], Method] = {}
 
     def nearest(self, queries: np.ndarray, k: int, recall: float, rho: float) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +94,7 @@ class Planner:
         return min(outcomes, default=COMPLETE)
 
     def _refuse_bad(self, queries: np.ndarray) -> None:
-        inputs.checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
+        checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
 
     def _flat_cost(self) -> float:
         return 200 + self._rows.eligible * measuring_cost(self._rows) * (1.0 if self._selection is None else 1.3)
@@ -121,7 +121,7 @@ class Planner:
             return None
         engine = opened.approximate
         if self._selection is None:
-            plan = opened.calibration.plan(k, _stricter(recall) if opened.progress.drifted_from else recall)
+            plan = opened.calibration.plan(k, _stricter(recall) if opened.header.drifted_from else recall)
         elif engine is opened.sketches:
             plan = _filtered_plan(opened.calibration, k, recall, round(self._records.live / rows.eligible))
         else:

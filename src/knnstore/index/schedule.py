@@ -2,12 +2,9 @@
 
 import enum
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from knnstore.index.head import Progress, UnusableIndexError, read_progress
-
-if TYPE_CHECKING:
-    from knnstore.storage import Reading, Records
+from knnstore.index.header import Header, UnusableIndexError, read_header
+from knnstore.storage import Records, View
 
 LEARN_FROM = 4096  # live rows; a flat scan of fewer is as quick as any index
 _MERGE_SHARE = 1 / 8
@@ -23,11 +20,11 @@ class Step(enum.Enum):
     LEARN = enum.auto()  # start again from the vectors
 
 
-def changes_of(records: "Records") -> int:
+def changes_of(records: Records) -> int:
     return 2 * records.rows - records.live
 
 
-def parts_for(records: "Records") -> list[str]:
+def parts_for(records: Records) -> list[str]:
     """A hyperplane store has voronoi blocks too, since exact search needs their bounds."""
     settings = records.settings
     hashed = settings.hash == "hyperplane" and settings.dim is not None
@@ -37,39 +34,35 @@ def parts_for(records: "Records") -> list[str]:
     return ["hyperplane"] * hashed + ["voronoi"] * sketched + ["signatures"] * signed
 
 
-def needs_calibration(records: "Records", progress: Progress) -> bool:
-    share = _RECALIBRATE_SHARE / (2 if progress.drifted_from else 1)
-    return changes_of(records) - progress.calibrated_changes >= share * progress.learned_live
+def needs_calibration(records: Records, header: Header) -> bool:
+    share = _RECALIBRATE_SHARE / (2 if header.drifted_from else 1)
+    return changes_of(records) - header.calibrated_changes >= share * header.learned_live
 
 
-def ongoing_drift(reading: "Reading") -> int:
+def ongoing_drift(view: View) -> int:
     """`drifted_from`, if the data has drifted since the index last learned. It will likely go on doing so."""
     with suppress(UnusableIndexError):
-        if (progress := read_progress(reading)) and progress.drifted_from >= progress.learned_rows:
-            return progress.drifted_from
+        if (header := read_header(view)) and header.drifted_from >= header.learned_rows:
+            return header.drifted_from
     return 0
 
 
-def next_step(reading: "Reading") -> Step | None:
-    records = reading.records
+def next_step(view: View) -> Step | None:
+    records = view.records
     try:
-        progress = read_progress(reading)
+        header = read_header(view)
     except UnusableIndexError:
         return Step.LEARN
-    parts = set(progress.parts if progress else ())
+    parts = set(header.parts if header else ())
     if parts < set(parts_for(records)):
         return Step.LEARN
-    if progress is None or not parts:
+    if header is None or not parts:
         return None
-    added = records.rows - progress.learned_rows
-    if added >= max(progress.learned_live, 1) or 2 * records.live < progress.learned_live:
+    added = records.rows - header.learned_rows
+    if added >= max(header.learned_live, 1) or 2 * records.live < header.learned_live:
         return Step.LEARN
-    changes = changes_of(records) - progress.merged_changes
-    if changes > _MERGE_SHARE * records.live or progress.log_bytes > _MOST_LOG_BYTES:
+    changes = changes_of(records) - header.merged_changes
+    if changes > _MERGE_SHARE * records.live or header.log_bytes > _MOST_LOG_BYTES:
         return Step.MERGE
-    tail = records.rows - progress.indexed
-    return Step.LOG if tail >= max(_LEAST_TAIL, progress.log_bytes * _TAIL_PER_LOG_BYTE) else None
-
-
-def is_due(reading: "Reading") -> bool:
-    return next_step(reading) is not None
+    tail = records.rows - header.indexed
+    return Step.LOG if tail >= max(_LEAST_TAIL, header.log_bytes * _TAIL_PER_LOG_BYTE) else None

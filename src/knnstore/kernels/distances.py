@@ -2,8 +2,8 @@
 
 import math
 
-from knnstore.kernels.compiler import inline, routine
-from knnstore.kernels.lanes import (
+from knnstore.kernels.language.compiler import inline, routine
+from knnstore.kernels.language.lanes import (
     LANES,
     DoubleLanes,
     double_lanes,
@@ -19,8 +19,8 @@ from knnstore.kernels.lanes import (
     to_ints,
     total,
 )
-from knnstore.kernels.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_shorts, prefetch
-from knnstore.metrics import COSINE, DOT, EUCLIDEAN, LARGEST_VALUE, MANHATTAN, SMALLEST_COSINE_NORM
+from knnstore.kernels.language.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_shorts, prefetch
+from knnstore.values.metrics import COSINE, DOT, EUCLIDEAN, LARGEST_VALUE, MANHATTAN, SMALLEST_COSINE_NORM
 
 _BYTES_AHEAD = 4096
 

@@ -17,8 +17,8 @@ that over sqrt(rank). Hard bounds and likely bounds differ only in these multipl
 
 import math
 
-from knnstore.kernels.compiler import inline, kernel, routine
-from knnstore.kernels.lanes import (
+from knnstore.kernels.language.compiler import inline, kernel, routine
+from knnstore.kernels.language.lanes import (
     LANES,
     ROUNDER,
     FloatLanes,
@@ -41,7 +41,18 @@ from knnstore.kernels.lanes import (
     to_ints,
     total,
 )
-from knnstore.kernels.memory import Bytes, Float, Floats, Ints, Longs, Struct, as_floats, as_ints, as_shorts, prefetch
+from knnstore.kernels.language.memory import (
+    Bytes,
+    Float,
+    Floats,
+    Ints,
+    Longs,
+    Struct,
+    as_floats,
+    as_ints,
+    as_shorts,
+    prefetch,
+)
 
 SCALE, BIAS, BOUNDS, ROW = range(4)
 TRAILER_WORDS = 4

@@ -7,7 +7,7 @@ try:
 except ImportError as error:
     raise MissingExtraError("Plotting", "plot") from error
 
-from knnstore.plots.hashing import buckets, neighborhood
+from knnstore.plots.codes import buckets, neighborhood
 from knnstore.plots.predictions import decision_regions, k_scores, regression_curves
 
 __all__ = ["buckets", "decision_regions", "k_scores", "neighborhood", "regression_curves"]

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 
 from knnstore import Store
 from knnstore.errors import StateError
-from knnstore.inputs import checked_k
 from knnstore.plots.scene import Scene, borders, name_axes, pale, panels
 from knnstore.predict.weights import Weighting
+from knnstore.values.arguments import checked_k
 
 _MOST_VORONOI_CELLS = 2000  # More would be all border and no cell.
 _MOST_LEGEND_ENTRIES = 14

@@ -14,10 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knnstore import Neighbors, Store
-from knnstore.creating import holds_something
 from knnstore.errors import Error, InputError, StateError
 from knnstore.sklearn import parameters
-from knnstore.sklearn.backing import FolderBacking, Lesson, TemporaryBacking
+from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
+from knnstore.store.first_fill import holds_something
 
 StorePath = str | PathLike[str]
 

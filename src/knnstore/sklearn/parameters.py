@@ -5,7 +5,7 @@ from typing import Any
 from joblib import effective_n_jobs
 
 from knnstore.errors import InputError
-from knnstore.inputs import checked_accuracy, checked_k
+from knnstore.values.arguments import checked_accuracy, checked_k
 
 _MINKOWSKI_METRICS = {1: "manhattan", 2: "euclidean"}
 _NAMED_METRICS = {

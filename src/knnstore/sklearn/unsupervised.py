@@ -7,9 +7,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from knnstore import Neighbors
 from knnstore.errors import InputError
-from knnstore.inputs import checked_radius
 from knnstore.sklearn import parameters
 from knnstore.sklearn.base import StoreEstimator, StorePath
+from knnstore.values.arguments import checked_radius
 
 
 class NearestNeighbors(StoreEstimator):

@@ -6,16 +6,17 @@ import warnings
 from dataclasses import replace
 
 from knnstore.errors import DamagedError, IndexWarning, InputError, StoreExistsError
-from knnstore.storage import disk, marker
-from knnstore.storage.arrays import Appender
+from knnstore.files import disk
+from knnstore.files.array_file import Appender
+from knnstore.files.locks import FileLock
+from knnstore.storage import marker
 from knnstore.storage.folder import WRITER_LOCK, Folder, generation_path
 from knnstore.storage.generation import Generation
 from knnstore.storage.index_file import TABLES
-from knnstore.storage.locks import FileLock
-from knnstore.storage.reading import Reading
-from knnstore.storage.records import Records, file_lengths
-from knnstore.storage.snapshot import Change
-from knnstore.storage.state import SETTINGS_KEY, STATE_KEY, State
+from knnstore.storage.lmdb.snapshot import Change
+from knnstore.storage.records.records import Records, file_lengths
+from knnstore.storage.records.state import SETTINGS_KEY, STATE_KEY, State
+from knnstore.storage.view import View
 
 
 def backup(folder: Folder, target: str) -> None:
@@ -56,12 +57,12 @@ def _move(draft: str, target: str) -> None:
 def _copy(folder: Folder, path: str) -> None:
     copy = Generation(path, True, True, folder.generation().latest.settings)
     # The arrays need no transaction, so the snapshot ends before the bulk of the work.
-    with folder.read() as reading:
-        records = reading.records
-        _copy_index(reading, copy)
+    with folder.read() as view:
+        records = view.records
+        _copy_index(view, copy)
 
         def copy_entries(change: Change, state: State) -> None:
-            change.append(item for item in reading.snapshot.items() if item[0] not in (STATE_KEY, SETTINGS_KEY))
+            change.append(item for item in view.snapshot.items() if item[0] not in (STATE_KEY, SETTINGS_KEY))
 
         copy.commit(copy_entries)
     records.check_live_rows()
@@ -75,14 +76,14 @@ def _copy(folder: Folder, path: str) -> None:
     copy.environment.close()
 
 
-def _copy_index(reading: Reading, copy: Generation) -> None:
+def _copy_index(view: View, copy: Generation) -> None:
     try:
-        if reading.index_problem is not None:
-            raise DamagedError(reading.index_problem)
-        if reading.index_stamp is not None:
+        if view.index_problem is not None:
+            raise DamagedError(view.index_problem)
+        if view.index_stamp is not None:
             with copy.new_index() as draft:
                 for table in TABLES:
-                    draft.put(table, reading.index_items(table))
+                    draft.put(table, view.index_items(table))
                 draft.publish()
     except DamagedError as error:
         warnings.warn(f"the backup has no index until rebuild(), because {error}", IndexWarning, stacklevel=5)

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from knnstore.errors import StorageError
-from knnstore.storage import disk
+from knnstore.files import disk
 from knnstore.storage.folder import WRITER_LOCK, Folder, generation_number, generation_path
 from knnstore.storage.generation import Generation
-from knnstore.storage.records import Records
-from knnstore.storage.snapshot import Change
-from knnstore.storage.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY, State
+from knnstore.storage.lmdb.snapshot import Change
+from knnstore.storage.records.records import Records
+from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY, State
 from knnstore.storage.writer import Writer
 
 
@@ -72,8 +72,8 @@ def _copy_rows(source: Records, rows: np.ndarray, writer: Writer, serials: np.nd
 
 
 def _copy_values(old: Generation, new: Generation, keys: tuple[bytes, ...]) -> None:
-    with old.read_records() as reading:
-        values = {key: payload for key in keys if (payload := reading.snapshot.get(key)) is not None}
+    with old.read_records() as view:
+        values = {key: payload for key in keys if (payload := view.snapshot.get(key)) is not None}
 
     def put_values(change: Change, state: State) -> None:
         for key, payload in values.items():

@@ -13,11 +13,12 @@ from knnstore.errors import (
     StoreExistsError,
     StoreNotFoundError,
 )
-from knnstore.storage import disk, marker
+from knnstore.files import disk
+from knnstore.files.locks import FileLock, is_held_by_this_thread
+from knnstore.storage import marker
 from knnstore.storage.generation import Generation
-from knnstore.storage.locks import FileLock, is_held_by_this_thread
-from knnstore.storage.reading import Glance, Reading
-from knnstore.storage.state import Settings
+from knnstore.storage.records.state import Settings
+from knnstore.storage.view import Glance, View
 from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
@@ -96,15 +97,15 @@ class Folder:
         self.closed = True
         self._generation = None
 
-    def read(self) -> Reading:
+    def read(self) -> View:
         """The latest commit, in whichever generation is current."""
         generation = self._generation or self._switch_to(0)
         while True:
-            reading = generation.read()
-            if not reading.records.state.successor:
-                return reading
-            reading.__exit__()
-            generation = self._switch_to(reading.records.state.successor)
+            view = generation.read()
+            if not view.records.state.successor:
+                return view
+            view.__exit__()
+            generation = self._switch_to(view.records.state.successor)
 
     def glance(self) -> Glance | None:
         """The glance that was last kept, if nothing has been committed since."""
@@ -113,8 +114,8 @@ class Folder:
         return glance if glance is not None and glance.is_current() else None
 
     def generation(self) -> Generation:
-        with self.read() as reading:
-            return reading.generation
+        with self.read() as view:
+            return view.generation
 
     def last_seen_generation(self) -> Generation:
         return self._generation or self._switch_to(0)

@@ -8,17 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.storage import deletions, disk
-from knnstore.storage.arrays import ArrayFile
-from knnstore.storage.environment import Environment, open_environment
-from knnstore.storage.fields import Fields
+from knnstore.files import disk
+from knnstore.files.array_file import ArrayFile
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
-from knnstore.storage.labels import Labels
-from knnstore.storage.reading import Glance, Reading
-from knnstore.storage.records import Records, file_lengths
-from knnstore.storage.rows import RowFiles
-from knnstore.storage.snapshot import Change, Snapshot
-from knnstore.storage.state import PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
+from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.storage.lmdb.snapshot import Change, Snapshot
+from knnstore.storage.records import deletions
+from knnstore.storage.records.field_segments import Fields
+from knnstore.storage.records.labels import Labels
+from knnstore.storage.records.records import Records, file_lengths
+from knnstore.storage.records.rows import RowFiles
+from knnstore.storage.records.state import PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
+from knnstore.storage.view import Glance, View
 
 Edit = Callable[[Change, State], State | None]
 
@@ -46,26 +47,26 @@ class Generation:
         with self.environment.snapshot() as snapshot:
             self.latest = self._load(snapshot, None)
 
-    def read(self) -> Reading:
+    def read(self) -> View:
         while True:
-            reading = Reading(self, self._index)
-            state = reading.records.state
-            if state.index == reading.index.number or state.successor:
-                return reading
-            reading.__exit__()
+            view = View(self, self._index)
+            state = view.records.state
+            if state.index == view.index.number or state.successor:
+                return view
+            view.__exit__()
             self._index = IndexFile.open(self.path, state.index, self.durable)
 
-    def keep_glance(self, reading: Reading) -> None:
+    def keep_glance(self, view: View) -> None:
         if self.glance is None or not self.glance.is_current():
-            self.glance = Glance(reading)
+            self.glance = Glance(view)
 
-    def read_records(self) -> Reading:
-        """A reading that leaves the index out."""
-        return Reading(self, _NO_INDEX)
+    def read_records(self) -> View:
+        """A view that leaves the index out."""
+        return View(self, _NO_INDEX)
 
     def records(self) -> Records:
-        with self.read_records() as reading:
-            return reading.records
+        with self.read_records() as view:
+            return view.records
 
     def load(self, snapshot: Snapshot) -> Records:
         records = self._load(snapshot, self.latest)
@@ -105,8 +106,8 @@ class Generation:
     def extend_index(self, items: list[tuple[str, bytes, bytes]]) -> None:
         """Put (table, key, payload) items into the current index, in one commit."""
         assert all(table in ("head", "log") for table, _, _ in items), "searches read blocks outside any transaction"
-        with self.read() as reading:
-            index = reading.index
+        with self.read() as view:
+            index = view.index
         index.put(items)
 
     def other_indexes(self, number: int) -> list[str]:
@@ -178,8 +179,8 @@ class IndexDraft:
     def replace(self, table: str, key: bytes, payload: bytes) -> None:
         self._index.put([(table, key, payload)])
 
-    def read(self) -> Reading:
-        return Reading(self._generation, self._index)
+    def read(self) -> View:
+        return View(self._generation, self._index)
 
     def publish(self, settings: Settings | None = None, planes: bytes | None = None) -> None:
         """Make this the store's index, along with new index settings, scale or planes if given."""

@@ -7,9 +7,9 @@ from operator import methodcaller
 import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.storage import disk
-from knnstore.storage.environment import Environment, open_environment
-from knnstore.storage.snapshot import CHECKSUM_BYTES, Change, Snapshot
+from knnstore.files import disk
+from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.storage.lmdb.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
 TABLES = ("head", "log", "voronoi", "hyperplane", "signatures")
 FOLDER_PREFIX = "index-"

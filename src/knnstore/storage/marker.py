@@ -4,7 +4,7 @@ import os
 import re
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.storage import disk
+from knnstore.files import disk
 
 FORMAT = 1
 NAME = "knnstore.txt"

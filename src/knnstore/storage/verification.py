@@ -4,17 +4,18 @@ import os
 from collections.abc import Callable
 
 from knnstore.errors import StorageError
-from knnstore.storage import disk, marker
-from knnstore.storage.environment import Environment
+from knnstore.files import disk
+from knnstore.storage import marker
 from knnstore.storage.folder import Folder, generation_number
 from knnstore.storage.generation import Generation
-from knnstore.storage.reading import Reading
-from knnstore.storage.records import Records, file_lengths
+from knnstore.storage.lmdb.environment import Environment
+from knnstore.storage.records.records import Records, file_lengths
+from knnstore.storage.view import View
 
 MOST_NAMED_POINTS = 1000
 
 
-def find_problems(folder: Folder, index_problems: Callable[[Reading], list[str]]) -> list[str]:
+def find_problems(folder: Folder, index_problems: Callable[[View], list[str]]) -> list[str]:
     while True:
         generation = folder.last_seen_generation()
         try:
@@ -27,27 +28,25 @@ def find_problems(folder: Folder, index_problems: Callable[[Reading], list[str]]
             return problems
 
 
-def _problems(
-    folder: Folder, generation: Generation, index_problems: Callable[[Reading], list[str]]
-) -> list[str] | None:
+def _problems(folder: Folder, generation: Generation, index_problems: Callable[[View], list[str]]) -> list[str] | None:
     """None if what was being looked at has been replaced."""
     marker.read_generation(folder.path)
     if problems := _structure_problems(generation.environment):
         return problems
     if folder.generation() is not generation:
         return None
-    with generation.read_records() as reading:
-        records = reading.records
-        problems = _entry_problems(reading)
+    with generation.read_records() as view:
+        records = view.records
+        problems = _entry_problems(view)
     for file, length in zip(records.files, file_lengths(records.state, records.settings), strict=True):
         os.stat(file.path)
         file.checked_size(length)
     problems += _row_problems(records)
-    with generation.read() as reading:
-        index = reading.index
+    with generation.read() as view:
+        index = view.index
         in_index = [] if index.problem is None else [index.problem]
         if index.environment is not None:
-            in_index = _structure_problems(index.environment) or index_problems(reading)
+            in_index = _structure_problems(index.environment) or index_problems(view)
     if in_index and generation.records().state.index != index.number:
         return None
     return problems + in_index
@@ -66,9 +65,9 @@ def _structure_problems(environment: Environment) -> list[str]:
     return [f"{environment.data_path} is damaged: {problem}" for problem in environment.structure_problems()]
 
 
-def _entry_problems(reading: Reading) -> list[str]:
+def _entry_problems(view: View) -> list[str]:
     try:
-        for _ in reading.snapshot.items():
+        for _ in view.snapshot.items():
             pass
     except StorageError as error:
         return [str(error)]

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from knnstore import metadata
 from knnstore.errors import InputError
-from knnstore.filters import Filter
-from knnstore.storage.arrays import Appender
-from knnstore.storage.deletions import Deletions
-from knnstore.storage.fields import catalogue_fields, matching_uncommitted
+from knnstore.files.array_file import Appender
 from knnstore.storage.generation import Generation, change_settings
-from knnstore.storage.ids import UncataloguedKeys, catalogue_ids, find_rows
-from knnstore.storage.records import Records, file_lengths
-from knnstore.storage.rows import checksums, row_dtype
-from knnstore.storage.snapshot import Change
-from knnstore.storage.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, State, numbered
+from knnstore.storage.lmdb.snapshot import Change
+from knnstore.storage.records.deletions import Deletions
+from knnstore.storage.records.field_segments import catalogue_fields, matching_uncommitted
+from knnstore.storage.records.id_blocks import UncataloguedKeys, catalogue_ids, find_rows
+from knnstore.storage.records.records import Records, file_lengths
+from knnstore.storage.records.rows import checksums, row_dtype
+from knnstore.storage.records.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, State, numbered
+from knnstore.values import metadata
+from knnstore.values.filters import Filter
 
 # Newer rows than these limits allow are catalogued at the commit. Until then, lookups and filters read them directly.
 UNCATALOGUED_ROWS = 1024
@@ -58,8 +58,8 @@ class Writer:
             return find_rows(snapshot, self.view(), ids, self._uncatalogued)
 
     def matching(self, where: Filter) -> np.ndarray:
-        with self.generation.read_records() as reading:
-            rows = self.generation.fields.select(reading.snapshot, reading.records, where).rows
+        with self.generation.read_records() as view:
+            rows = self.generation.fields.select(view.snapshot, view.records, where).rows
         records = self.view()
         if records.rows > self.base.rows:
             rows = np.concatenate([rows, matching_uncommitted(records, self.base.rows, where)])
@@ -116,8 +116,8 @@ class Writer:
     def attributes(self) -> dict[str, Any]:
         if self._new_attributes is not None:
             return metadata.unpack(self._new_attributes)
-        with self.generation.read_records() as reading:
-            return reading.attributes()
+        with self.generation.read_records() as view:
+            return view.attributes()
 
     def set_attributes(self, attributes: dict[str, Any]) -> None:
         self._new_attributes = metadata.pack_value(attributes)

@@ -7,13 +7,13 @@ import numpy as np
 
 from knnstore import Store
 from knnstore.errors import InputError
-from knnstore.phrases import counted
 from knnstore.predict.averages import average as averaged
 from knnstore.predict.votes import vote
 from knnstore.predict.weights import neighbor_weights
-from knnstore.tables.encoding import labelled_rows, read_targets
-from knnstore.tables.matching import Match
+from knnstore.tables.schema.encoder import labelled_rows, read_targets
+from knnstore.tables.schema.match import Match
 from knnstore.tables.table import Table
+from knnstore.values.messages import counted
 
 
 def score_table(

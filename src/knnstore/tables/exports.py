@@ -16,8 +16,8 @@ import numpy as np
 
 from knnstore import Points, Store
 from knnstore.errors import InputError
+from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.frames import parquet_module
-from knnstore.tables.readers.opening import name_suffix
 from knnstore.tables.table import CHUNK_BYTES, VECTOR
 
 EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.phrases import listed
+from knnstore.values.messages import listed
 
 # A numeric array (2-D for a column of vectors), or any sequence of Python values.
 Cells = Any

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.tables.readers.files import MAX_LINE, File
 from knnstore.tables.readers.grids import GridTable
+from knnstore.tables.readers.input_file import MAX_LINE, File
 from knnstore.tables.readers.layout import Row
 from knnstore.tables.table import Reading, Table
 

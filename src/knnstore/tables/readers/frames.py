@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.tables.readers.files import File, optional_module
+from knnstore.tables.readers.input_file import File, optional_module
 from knnstore.tables.table import CHUNK_BYTES, Cells, Chunk, Table
 
 

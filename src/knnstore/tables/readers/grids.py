@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from knnstore.errors import InputError
-from knnstore.phrases import counted, quoted
 from knnstore.tables.cells import is_number
 from knnstore.tables.readers.layout import Row, find_decimal, find_layout, looks_like_units
 from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, numbered
+from knnstore.values.messages import counted, quoted
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 _MOST_CHUNK_ROWS = 8192

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.tables.readers.files import File
+from knnstore.tables.readers.input_file import File
 from knnstore.tables.table import CHUNK_BYTES, MAX_COLUMNS, VECTOR, Chunk, Reading, Table
 
 # An array has to be parsed whole.

@@ -8,7 +8,7 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.tables.cells import spelled_number
 from knnstore.tables.readers.delimited import first_lines
-from knnstore.tables.readers.files import File
+from knnstore.tables.readers.input_file import File
 from knnstore.tables.table import CHUNK_BYTES, VECTOR, Chunk, Reading, Table
 
 

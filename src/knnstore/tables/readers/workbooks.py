@@ -9,11 +9,11 @@ from itertools import islice
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.phrases import listed
-from knnstore.tables.readers.files import File, optional_module
 from knnstore.tables.readers.grids import GridTable
+from knnstore.tables.readers.input_file import File, optional_module
 from knnstore.tables.readers.layout import Row, find_decimal
 from knnstore.tables.table import Reading, Table
+from knnstore.values.messages import listed
 
 
 def workbook_table(file: File, reading: Reading, expected: Sequence[str], cleanup: ExitStack) -> Table:

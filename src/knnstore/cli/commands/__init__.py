@@ -1,0 +1,1 @@
+"""The verbs, each a thin call of the library."""

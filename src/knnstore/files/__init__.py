@@ -1,0 +1,1 @@
+"""Files and locks as the system gives them. Nothing here knows a store."""

@@ -1,0 +1,46 @@
+"""What a store keeps between searches: the opened index, and the planner of the latest view."""
+
+import warnings
+from typing import Any
+
+from knnstore.errors import DamagedError, IndexWarning
+from knnstore.index.buckets import BucketMap
+from knnstore.index.header import read_header
+from knnstore.index.opened import Opened
+from knnstore.index.planner import Planner
+from knnstore.storage import Selection, View
+
+
+class Searcher:
+    """Threads may race to replace what it keeps; each uses its own copy."""
+
+    def __init__(self, threads: int | None) -> None:
+        self._threads = threads
+        self._index: tuple[Any, Opened | None] | None = None
+        self._latest: tuple[Any, Any, Any, Planner | None] = None, None, None, None
+
+    def planner(self, view: View, selection: Selection | None) -> Planner:
+        records, stamp, selected, planner = self._latest
+        if planner is None or records is not view.records or selected is not selection or stamp != view.index_stamp:
+            planner = Planner(view.records, self._opened(view), selection, self._threads)
+            self._latest = view.records, view.index_stamp, selection, planner
+        return planner
+
+    def bucket_map(self, view: View) -> BucketMap:
+        return BucketMap(view, self._opened(view))
+
+    def _opened(self, view: View) -> Opened | None:
+        stamp, previous = self._index or (None, None)
+        if self._index is not None and stamp == (view.index_stamp, view.index_problem):
+            return previous
+        opened = None
+        try:
+            header = read_header(view)
+            if header is not None and header.parts:
+                is_same_model = previous is not None and previous.header.model == header.model
+                opened = Opened(view, header, previous.parts if previous and is_same_model else None)
+        except DamagedError as error:
+            message = f"{error}; searches scan every row until rebuild() makes a new index"
+            warnings.warn(message, IndexWarning, stacklevel=2)
+        self._index = (view.index_stamp, view.index_problem), opened
+        return opened

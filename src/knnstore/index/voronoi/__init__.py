@@ -1,0 +1,1 @@
+"""The default hash family: a point's code is the number of its nearest centre."""

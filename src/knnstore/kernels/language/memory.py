@@ -1,0 +1,240 @@
+"""Typed pointers and structs: how kernels see arrays and mapped files.
+
+A pointer is indexed like an array, and `pointer + n` moves it by n elements. Nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
+from numba.extending import NativeValue, models, register_model, unbox
+
+from knnstore.kernels.language.compiler import inline, intrinsic, numba_type
+
+CACHE_LINE = 64
+_SLOT_BYTES = 8
+_BYTE_POINTER = ir.IntType(8).as_pointer()
+
+
+class Pointer(types.CPointer):
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"pointer to {dtype}"
+
+
+register_model(Pointer)(models.PointerModel)
+
+Bytes = Annotated[Any, Pointer(types.uint8)]
+Shorts = Annotated[Any, Pointer(types.int16)]
+Ints = Annotated[Any, Pointer(types.int32)]
+Longs = Annotated[Any, Pointer(types.int64)]
+Floats = Annotated[Any, Pointer(types.float32)]
+Doubles = Annotated[Any, Pointer(types.float64)]
+Float = Annotated[float, types.float32]
+
+
+@unbox(Pointer)
+def _pointer_into_array(pointer: Pointer, array: Any, c: Any) -> NativeValue:
+    view = c.pyapi.alloca_buffer()
+    failed = cgutils.is_not_null(c.builder, c.pyapi.get_buffer(array, view))
+    start = c.builder.load(c.builder.bitcast(view, _BYTE_POINTER.as_pointer()))  # the first field of a Py_buffer
+    with c.builder.if_then(c.builder.not_(failed)):
+        c.pyapi.release_buffer(view)
+    return NativeValue(c.builder.bitcast(start, c.context.get_value_type(pointer)), is_error=failed)
+
+
+def _reinterpret_as(annotation: Any) -> Any:
+    """An intrinsic that views an address, or another pointer, as a pointer of this type."""
+    target = numba_type(annotation)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convert = builder.inttoptr if isinstance(signature.args[0], types.Integer) else builder.bitcast
+        return convert(args[0], context.get_value_type(target))
+
+    def reinterpret(typing: Any, source: Any) -> Any:
+        return target(source), emit
+
+    return intrinsic(reinterpret)
+
+
+as_bytes, as_shorts, as_ints, as_floats, as_doubles = map(_reinterpret_as, (Bytes, Shorts, Ints, Floats, Doubles))
+
+
+class _StructType(types.Type):
+    """A pointer to a Struct's slots. It is known by name alone, so that Numba's cache can pickle it."""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return _FIELDS[self.name]
+
+
+_FIELDS: dict[str, dict[str, Any]] = {}
+register_model(_StructType)(models.OpaqueModel)
+
+
+class Struct:
+    """Named values shared between Python and kernels. Subclasses declare fields as annotations.
+
+    Every field takes one 8-byte slot, zero unless given. A struct keeps the arrays it points to alive.
+    In a kernel, `struct + n` is the n-th struct of an array made by `array`.
+    """
+
+    numba_type: ClassVar[_StructType]
+    _layout: ClassVar[np.dtype]
+
+    def __init_subclass__(cls) -> None:
+        fields = {name: numba_type(annotation) for name, annotation in cls.__annotations__.items()}
+        _FIELDS[cls.__qualname__] = fields
+        cls.numba_type = _StructType(cls.__qualname__)
+        formats = [{types.float32: "f4", types.float64: "f8"}.get(kind, "i8") for kind in fields.values()]
+        size = len(fields) * _SLOT_BYTES
+        offsets = list(range(0, size, _SLOT_BYTES))
+        cls._layout = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
+
+    def __init__(self, **values: Any) -> None:
+        self.__dict__.update(values)
+        slots = tuple(_slot_value(values.get(name, 0)) for name in self.numba_type.fields)
+        self._slots = np.array([slots], self._layout)
+        self.address = self._slots.ctypes.data
+
+    if TYPE_CHECKING:
+
+        def __add__(self, count: int) -> Self: ...
+
+    def replaced(self, **values: Any) -> Self:
+        given = {name: value for name, value in vars(self).items() if name in self.numba_type.fields}
+        return type(self)(**given | values)
+
+    def current(self, name: str) -> Any:
+        """What a kernel last wrote to a field. The attribute keeps the value it was given."""
+        return self._slots[name].item()
+
+    @classmethod
+    def array(cls, count: int, **columns: np.ndarray) -> "StructArray":
+        """Each struct's pointer of a given name points to its own row of the given array."""
+        slots = np.zeros(count, cls._layout)
+        for name, rows in columns.items():
+            slots[name] = rows.ctypes.data + np.arange(count) * rows.strides[0]
+        return StructArray(slots.ctypes.data, (slots, columns))
+
+
+class StructArray(NamedTuple):
+    address: int
+    buffers: object
+
+
+def _slot_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    return value.address if isinstance(value, Struct | StructArray) else value
+
+
+@unbox(_StructType)
+def _struct_address(struct: _StructType, instance: Any, c: Any) -> NativeValue:
+    address = c.pyapi.object_getattr_string(instance, "address")
+    pointer = c.pyapi.long_as_voidptr(address)
+    c.pyapi.decref(address)
+    return NativeValue(pointer)
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = _StructType
+
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:  # type: ignore[override]
+        return struct.fields.get(name)
+
+
+def _field(context: Any, builder: Any, struct: _StructType, base: Any, name: str) -> Any:
+    slot = builder.gep(base, [cgutils.intp_t(list(struct.fields).index(name) * _SLOT_BYTES)])
+    return builder.bitcast(slot, context.get_data_type(struct.fields[name]).as_pointer())
+
+
+@lower_getattr_generic(_StructType)
+def _get_field(context: Any, builder: Any, struct: _StructType, base: Any, name: str) -> Any:
+    return context.unpack_value(builder, struct.fields[name], _field(context, builder, struct, base, name))
+
+
+@lower_setattr_generic(_StructType)
+def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    struct, given = signature.args
+    value = context.cast(builder, args[1], given, struct.fields[name])
+    context.pack_value(builder, struct.fields[name], value, _field(context, builder, struct, args[0], name))
+
+
+def define_operator(functions: tuple[Any, ...], signature_for: Callable[[Any, Any], Any]) -> None:
+    """Teach Numba a binary operator's types: `signature_for(left, right)` is None where it does not apply."""
+    for function in functions:
+
+        @infer_global(function)
+        class _Typing(AbstractTemplate):
+            def generic(self, args: Any, kws: Any) -> Any:
+                return signature_for(*args) if len(args) == 2 else None
+
+
+def _advance_signature(base: Any, count: Any) -> Any:
+    applies = isinstance(base, Pointer | _StructType) and isinstance(count, types.Integer)
+    return base(base, types.int64) if applies else None
+
+
+def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    base, count = args
+    if isinstance(struct := signature.args[0], _StructType):
+        count = builder.mul(count, count.type(len(struct.fields) * _SLOT_BYTES))
+    return builder.gep(base, [count])
+
+
+define_operator((operator.add, operator.iadd), _advance_signature)
+for _function in operator.add, operator.iadd:
+    for _base in Pointer, _StructType:
+        lower_builtin(_function, _base, types.int64)(_advance)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start loading one cache line. It never faults, whatever the address."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for_reading, keep_in_l2, data_cache = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+        address = builder.bitcast(args[0], _BYTE_POINTER)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_in_l2, data_cache)
+
+    return types.none(pointer), emit
+
+
+@intrinsic
+def same_address(typing: Any, first: Any, second: Any) -> Any:
+    return types.boolean(first, second), lambda context, builder, signature, args: builder.icmp_unsigned("==", *args)
+
+
+@inline
+def prefetch_span(start: Bytes, size: int) -> None:
+    offset = 0
+    while offset < size:
+        prefetch(start + offset)
+        offset += CACHE_LINE
+
+
+def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, with one spare line after them for loads that run past the end."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy

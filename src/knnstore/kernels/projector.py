@@ -1,0 +1,196 @@
+"""Vectors into sketch space, where every metric is squared Euclidean distance in float32.
+
+The rotation runs on 16-bit integers, which halves its time and keeps its matrix in cache. Where that is too coarse,
+as for map coordinates, a vector is split into two such parts, the second holding what the first rounded away.
+"""
+
+import math
+
+from knnstore.kernels.distances import Rows, Target, scaled, set_target, vector_of
+from knnstore.kernels.language.compiler import inline, kernel, routine
+from knnstore.kernels.language.lanes import (
+    LANES,
+    ROUNDER,
+    dot2,
+    double_lanes,
+    float_lanes,
+    int_lanes,
+    load,
+    multiply_add,
+    repeat_word,
+    same_bits,
+    store,
+    store_low_shorts,
+    to_floats,
+    total,
+)
+from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Shorts, Struct, as_ints, prefetch_span
+from knnstore.values.metrics import COSINE, DOT
+
+BLOCK = 32  # vectors rotated in one call
+TOGETHER = 4  # parts that share one pass over the basis
+
+# A part and a column of the basis are at most this long, so that their product fits in 32 bits.
+PART_LENGTH = 32000
+COLUMN_LENGTH = 64000
+SECOND_PART_GAIN = 4096
+
+# Wild outliers are pulled in to this distance from the mean, so that their squares fit in float32.
+# That never lengthens a distance, so lower bounds stay true.
+_FARTHEST = 1e12
+
+
+class Space(Struct):
+    """Sketch coordinates are `((x * scale, normalised or lifted) - mean) * unit @ basis * basis_unit`."""
+
+    stride: int  # the dimension, plus one under `dot`, padded to whole lanes
+    width: int  # sketch coordinates, padded to whole lanes
+    parts: int
+    mean: Doubles  # `stride` values, then the mean of the lifted coordinate
+    unit: float
+    sphere: float  # under `dot`, an extra coordinate lifts rows onto a sphere of this radius
+    basis: Ints  # strips of 16 outputs; a word holds the weights of two inputs
+    basis_unit: float
+    stretch: float  # how far the basis is from orthonormal
+    rounding: float  # a bound on a point's error, as a share of its length
+    truncated: bool
+
+
+class Projector(Struct):
+    """Scratch for BLOCK vectors on their way into sketch space."""
+
+    space: Space
+    target: Target
+    centred: Doubles
+    parts: Shorts
+    sums: Ints
+    lengths: Doubles  # of the centred vectors
+
+
+@routine
+def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
+    """The steps before the basis, from `target` into `centred`. Returns the length of the result."""
+    space, target, centred, factor, lift = projector.space, projector.target, projector.centred, 1.0, 0.0
+    if rows.metric == COSINE:
+        factor = 1.0 / math.sqrt(target.norm_squared)
+    elif rows.metric == DOT and is_query:
+        factor = space.sphere / math.sqrt(target.norm_squared) if target.norm_squared > 0.0 else 0.0
+    elif rows.metric == DOT:
+        lift = math.sqrt(max(space.sphere * space.sphere - target.norm_squared, 0.0))
+    squares, start = double_lanes(0), 0
+    while start < rows.dim:
+        values = scaled(rows, load(target.values + start), start) * factor - load(space.mean + start)
+        squares = multiply_add(values, values, squares)
+        store(centred + start, values)
+        start += LANES
+    lift -= space.mean[space.stride]
+    if rows.metric == DOT:
+        centred[rows.dim] = lift
+    return math.sqrt(total(squares) + lift * lift)
+
+
+@routine
+def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) -> None:
+    """Make `target` the block's vector number `place`."""
+    space, length = projector.space, centre(rows, projector, is_query)
+    projector.lengths[place] = min(length * space.unit, _FARTHEST)
+    part, gain, start = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300), 0
+    while start < space.stride:
+        values = to_floats(load(projector.centred + start) * gain)
+        rounded = values + ROUNDER
+        store_low_shorts(part + start, same_bits(rounded))
+        if space.parts == 2:
+            remainder = values - (rounded - ROUNDER)
+            store_low_shorts(
+                part + (space.stride + start), same_bits(multiply_add(remainder, SECOND_PART_GAIN, ROUNDER))
+            )
+        start += LANES
+
+
+@inline
+def _four_products(
+    pairs: int, strip: Ints, strip_step: int, part: Ints, part_step: int, out: Ints, out_step: int
+) -> None:
+    """Four strips times one part, or one strip times four parts: one of the steps is zero."""
+    first = second = third = fourth = int_lanes(0)
+    while pairs > 0:
+        first = dot2(first, load(strip), repeat_word(part))
+        second = dot2(second, load(strip + strip_step), repeat_word(part + part_step))
+        third = dot2(third, load(strip + 2 * strip_step), repeat_word(part + 2 * part_step))
+        fourth = dot2(fourth, load(strip + 3 * strip_step), repeat_word(part + 3 * part_step))
+        strip, part, pairs = strip + LANES, part + 1, pairs - 1
+    store(out, first)
+    store(out + out_step, second)
+    store(out + 2 * out_step, third)
+    store(out + 3 * out_step, fourth)
+
+
+@routine
+def rotate(projector: Projector, count: int, points: Floats) -> None:
+    """Apply the basis to the block's first `count` vectors."""
+    space, parts, sums = projector.space, as_ints(projector.parts), projector.sums
+    width, pairs, part_count, start = space.width, space.stride >> 1, count * space.parts, 0
+    while start < width:
+        strip, first = space.basis + start * pairs, 0
+        if part_count == 1 and start + TOGETHER * LANES <= width:
+            _four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
+            start += TOGETHER * LANES
+            continue
+        while first < part_count:
+            _four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * width + start), width)
+            first += TOGETHER
+        start += LANES
+    place = 0
+    while place < count:
+        step, start = projector.lengths[place] * space.basis_unit / PART_LENGTH, 0
+        while start < width:
+            values = to_floats(load(sums + start))
+            if space.parts == 2:
+                values = multiply_add(to_floats(load(sums + (width + start))), 1 / SECOND_PART_GAIN, values)
+            store(points + start, values * step)
+            start += LANES
+        sums, points, place = sums + space.parts * width, points + width, place + 1
+
+
+@routine
+def dropped_energy(space: Space, point: Floats, length: float) -> tuple[float, float]:
+    """Of the part that truncation drops: at least this squared length, and at most this length."""
+    if not space.truncated:
+        return 0.0, 0.0
+    squares, start = float_lanes(0), 0
+    while start < space.width:
+        squares = multiply_add(load(point + start), load(point + start), squares)
+        start += LANES
+    energy, doubt = length * length - total(squares), 2.1 * (space.rounding + space.stretch) * length * length
+    return max(energy - doubt, 0.0), math.sqrt(max(energy + doubt, 0.0))
+
+
+@kernel
+def centre_rows(rows: Rows, projector: Projector, listed: Longs, count: int, centred: Doubles) -> None:
+    """Stored rows as they are before the basis, `stride` values each."""
+    stride, place = projector.space.stride, 0
+    while place < count:
+        set_target(rows, projector.target, vector_of(rows, listed[place]))
+        projector.centred = centred + place * stride
+        centre(rows, projector, False)
+        place += 1
+
+
+@kernel
+def project_rows(rows: Rows, projector: Projector, listed: Longs, count: int, points: Floats, dropped: Floats) -> None:
+    """`dropped` gets the two values of `dropped_energy` for each row."""
+    space, first = projector.space, 0
+    while first < count:
+        size, place = min(count - first, BLOCK), 0
+        while place < size:
+            prefetch_span(vector_of(rows, listed[min(first + place + 2, count - 1)]), rows.row_bytes)
+            set_target(rows, projector.target, vector_of(rows, listed[first + place]))
+            take_target(rows, projector, False, place)
+            place += 1
+        rotate(projector, size, points + first * space.width)
+        place = 0
+        while place < size:
+            point, pair = points + (first + place) * space.width, dropped + 2 * (first + place)
+            pair[0], pair[1] = dropped_energy(space, point, projector.lengths[place])
+            place += 1
+        first += size

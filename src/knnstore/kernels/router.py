@@ -1,0 +1,298 @@
+"""Finds the centres near a point.
+
+Centres come in groups. The groups' own centres are compared in floats; the centres of the nearest groups are
+then scanned as sketches, like any other points, and the promising ones are measured in floats again.
+"""
+
+import math
+
+from knnstore.kernels.language.compiler import inline, kernel, routine
+from knnstore.kernels.language.lanes import (
+    LANES,
+    at_most,
+    first_set,
+    float_lanes,
+    int_lanes,
+    least,
+    load,
+    minimum,
+    multiply_add,
+    one_if_at_most,
+    store,
+    to_doubles,
+    total,
+)
+from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Struct, as_bytes
+from knnstore.kernels.projector import BLOCK
+from knnstore.kernels.sketches import (
+    PROBES_TOGETHER,
+    Doubt,
+    Probe,
+    aim,
+    be_confident,
+    dots,
+    dots_of_four,
+    lower_bounds,
+    squared_gap,
+    tile_words,
+    trailer_of,
+)
+
+NONE = -1
+FAR = 1e30  # beyond every real squared distance, yet short of the infinity that marks an empty lane
+ROUTING_DEVIATIONS = 1.0
+
+
+class Centres(Struct):
+    """The buckets' centres. Buckets are numbered group by group."""
+
+    rank: int
+    width: int
+    count: int
+    breadth: int  # how many centres are scored to find the nearest
+    points: Floats
+    group_count: int
+    group_points: Floats
+    group_columns: Floats  # the same, sixteen groups at a time, coordinate by coordinate; padded with infinity
+    group_starts: Ints  # each group's first bucket, then the count
+    group_tiles: Ints  # each group's first tile, then the count
+    tiles: Ints
+
+
+class Route(Struct):
+    """One point's view of the centres. `scores` has a lower bound for each centre of the groups opened so far."""
+
+    point: Floats
+    doubt: Doubt
+    group_gaps: Floats  # squared distances to the groups
+    unopened: Floats  # the same, but infinite once opened
+    group_scores: Ints  # where each group's scores start
+    scores: Floats
+    score_count: int
+    first_buckets: Ints  # the bucket in lane 0 of each tile of scores
+
+
+class Router(Struct):
+    """Routes up to BLOCK points at once, so that those which open the same group share a pass over it."""
+
+    centres: Centres
+    routes: Route
+    probes: Probe
+    waiting: Ints  # for each group, BLOCK places for routes that have opened it and lack its scores
+    waiting_counts: Ints
+    likely: Doubt
+
+
+@routine
+def _position_of_least(values: Floats, count: int) -> int:
+    """NONE if all are infinite."""
+    lows, start = float_lanes(FAR), 0
+    while start < count:
+        lows = minimum(load(values + start), lows)
+        start += LANES
+    lowest, start = least(lows), 0
+    while start < count:
+        mask = at_most(load(values + start), lowest)
+        if mask:
+            return start + first_set(mask)
+        start += LANES
+    return NONE
+
+
+@routine
+def begin(router: Router, place: int, point: Floats, doubt: Doubt) -> None:
+    centres, route, group = router.centres, router.routes + place, 0
+    route.point, route.doubt, route.score_count = point, doubt, 0
+    columns = centres.group_columns
+    while group < centres.group_count:
+        even = odd = float_lanes(0)
+        coordinate = 0
+        while coordinate < centres.rank:
+            gaps, more = load(columns) - point[coordinate], load(columns + LANES) - point[coordinate + 1]
+            even, odd = multiply_add(gaps, gaps, even), multiply_add(more, more, odd)
+            columns, coordinate = columns + 2 * LANES, coordinate + 2
+        store(route.group_gaps + group, even + odd)
+        store(route.unopened + group, even + odd)
+        group += LANES
+
+
+@inline
+def open_among(route: Route, first_group: int) -> int:
+    """A mask of the open ones among sixteen groups."""
+    return at_most(load(route.group_gaps + first_group), FAR) & ~at_most(load(route.unopened + first_group), FAR)
+
+
+@routine
+def open_group(router: Router, place: int, group: int) -> None:
+    """Make room for a group's scores, which `score_opened` fills."""
+    route, starts = router.routes + place, router.centres.group_starts
+    route.unopened[group], route.group_scores[group], bucket = math.inf, route.score_count, starts[group]
+    while bucket < starts[group + 1]:
+        route.first_buckets[route.score_count // LANES] = bucket
+        route.score_count, bucket = route.score_count + LANES, bucket + LANES
+    router.waiting[group * BLOCK + router.waiting_counts[group]] = place
+    router.waiting_counts[group] += 1
+
+
+@routine
+def open_nearest(router: Router, place: int, wanted: int) -> bool:
+    """Open groups, nearest first, until they hold `wanted` centres. Returns whether any was opened."""
+    route = router.routes + place
+    before = route.score_count
+    while route.score_count < wanted:
+        group = _position_of_least(route.unopened, router.centres.group_count)
+        if group == NONE:
+            break
+        open_group(router, place, group)
+    return route.score_count > before
+
+
+@inline
+def _scores_of(router: Router, group: int, waiter: int) -> Floats:
+    route = router.routes + router.waiting[group * BLOCK + waiter]
+    return route.scores + route.group_scores[group]
+
+
+@routine
+def _score_group(router: Router, group: int, first: int, count: int) -> None:
+    """For one waiting route, or for up to four."""
+    centres, probes, member = router.centres, router.probes, 0
+    rank, size, last = centres.rank, tile_words(centres.rank), first + count - 1
+    while member < count:
+        route = router.routes + router.waiting[group * BLOCK + first + member]
+        aim(probes + member, route.point, centres.group_points + group * centres.width, rank, route.doubt, FAR)
+        member += 1
+    # Idle probes write first, into the last route's scores.
+    first_scores, second_scores = _scores_of(router, group, first), _scores_of(router, group, min(first + 1, last))
+    third_scores, fourth_scores = _scores_of(router, group, min(first + 2, last)), _scores_of(router, group, last)
+    tile, start = centres.tiles + centres.group_tiles[group] * size, 0
+    while start < centres.group_starts[group + 1] - centres.group_starts[group]:
+        trailer, upcoming = trailer_of(tile, rank), as_bytes(tile + 2 * size)
+        if count == 1:
+            sums = dots(tile, rank, probes, upcoming, LANES // 2)
+        else:
+            sums, second, third, fourth = dots_of_four(tile, rank, probes, upcoming, LANES // 2)
+            store(fourth_scores + start, lower_bounds(fourth, trailer, probes + 3))
+            store(third_scores + start, lower_bounds(third, trailer, probes + 2))
+            store(second_scores + start, lower_bounds(second, trailer, probes + 1))
+        store(first_scores + start, lower_bounds(sums, trailer, probes))
+        tile, start = tile + size, start + LANES
+
+
+@routine
+def score_opened(router: Router) -> None:
+    group = 0
+    while group < router.centres.group_count:
+        first, waiting = 0, router.waiting_counts[group]
+        while first < waiting:
+            count = min(waiting - first, PROBES_TOGETHER) if waiting - first > 2 else 1
+            _score_group(router, group, first, count)
+            first += count
+        router.waiting_counts[group] = 0
+        group += 1
+
+
+@inline
+def gap_to(centres: Centres, route: Route, bucket: int) -> float:
+    return squared_gap(route.point, centres.points + bucket * centres.width, centres.width)
+
+
+@routine
+def take_nearest(router: Router, place: int) -> int:
+    """The nearest bucket not taken before, or NONE."""
+    centres, route = router.centres, router.routes + place
+    while True:
+        position = _position_of_least(route.scores, route.score_count)
+        if position == NONE:
+            if not open_nearest(router, place, route.score_count + 1):
+                return NONE
+            score_opened(router)
+            continue
+        bucket = route.first_buckets[position // LANES] + position % LANES
+        bound = route.scores[position]
+        route.scores[position] = gap_to(centres, route, bucket)
+        if not route.scores[position] > bound:
+            route.scores[position] = math.inf
+            return bucket
+
+
+@routine
+def count_within(route: Route, reach_squared: float) -> int:
+    counts, start = int_lanes(0), 0
+    while start < route.score_count:
+        counts += one_if_at_most(load(route.scores + start), reach_squared)
+        start += LANES
+    return total(counts)
+
+
+@inline
+def _overlap(point: Floats, first: Floats, second: Floats, width: int) -> float:
+    sums, start = float_lanes(0), 0
+    while start < width:
+        values = load(point + start)
+        sums = multiply_add(values - load(first + start), values - load(second + start), sums)
+        start += LANES
+    return total(sums)
+
+
+@routine
+def _second_bucket(router: Router, place: int, home: int, home_gap: float, runners_up: int) -> tuple[int, float]:
+    """A good second centre is near and lies in another direction, so that queries which miss the first find it.
+
+    Its cost is relative to the first one's squared distance.
+    """
+    centres, route = router.centres, router.routes + place
+    second, least_cost, per_gap, width = home, math.inf, 1 / (home_gap + 1e-30), centres.width
+    while runners_up > 0:
+        bucket = take_nearest(router, place)
+        cost = math.inf if bucket == NONE else gap_to(centres, route, bucket) * per_gap
+        if cost >= least_cost:
+            break
+        along = _overlap(route.point, centres.points + home * width, centres.points + bucket * width, width) * per_gap
+        if cost + along * along < least_cost:
+            second, least_cost = bucket, cost + along * along
+        runners_up -= 1
+    return second, least_cost
+
+
+@kernel
+def assign(
+    router: Router,
+    breadth: int,
+    runners_up: int,
+    points: Floats,
+    count: int,
+    homes: Longs,
+    gaps: Floats,
+    seconds: Longs,
+    second_costs: Floats,
+) -> None:
+    """Each point's nearest bucket among `breadth` centres, and the best second bucket among the `runners_up`."""
+    centres, first = router.centres, 0
+    be_confident(router.likely, centres.rank, ROUTING_DEVIATIONS)
+    while first < count:
+        size, place = min(count - first, BLOCK), 0
+        while place < size:
+            begin(router, place, points + (first + place) * centres.width, router.likely)
+            open_nearest(router, place, breadth)
+            place += 1
+        score_opened(router)
+        place = 0
+        while place < size:
+            home = max(take_nearest(router, place), 0)  # a damaged row is near nothing
+            gap, at = gap_to(centres, router.routes + place, home), first + place
+            homes[at], gaps[at] = home, gap
+            seconds[at], second_costs[at] = _second_bucket(router, place, home, gap, runners_up)
+            place += 1
+        first += size
+
+
+@kernel
+def add_to_homes(points: Floats, width: int, homes: Longs, count: int, sums: Doubles) -> None:
+    place = 0
+    while place < count:
+        point, home, start = points + place * width, sums + homes[place] * width, 0
+        while start < width:
+            store(home + start, load(home + start) + to_doubles(load(point + start)))
+            start += LANES
+        place += 1

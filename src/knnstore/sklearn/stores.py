@@ -1,0 +1,136 @@
+"""The store behind an estimator: how it is made, extended, replaced and pickled."""
+
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import knnstore
+from knnstore.errors import StateError, StorageError, StoreExistsError
+from knnstore.store.first_fill import holds_something, new_store
+
+_FIT_ID = "sklearn.fit_id"
+_FEATURE_NAMES = "sklearn.feature_names"
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The checked arguments of one `fit` or `partial_fit`."""
+
+    vectors: np.ndarray
+    targets: np.ndarray | None
+    feature_names: list[str] | None
+
+
+class TemporaryBacking:
+    """A store that goes when its estimator does, and whose contents are pickled with it."""
+
+    path = None
+
+    def __init__(self, lesson: Lesson, metric: str, threads: int | None) -> None:
+        self.threads = threads
+        self.store = knnstore.temporary(metric=metric, threads=threads)
+        self.extend(lesson)
+
+    def extend(self, lesson: Lesson) -> None:
+        self.store.add(lesson.vectors, targets=lesson.targets)
+
+    def __getstate__(self) -> tuple[dict[str, bytes], int | None]:
+        # The files rather than the points: an index built anew could find other approximate neighbours.
+        with tempfile.TemporaryDirectory(prefix="knnstore-") as scratch:
+            copy = Path(scratch, "copy")
+            self.store.backup(copy)
+            files = {file.relative_to(copy).as_posix(): file.read_bytes() for file in copy.rglob("*") if file.is_file()}
+        return files, self.threads
+
+    def __setstate__(self, state: tuple[dict[str, bytes], int | None]) -> None:
+        files, self.threads = state
+        folder = Path(tempfile.mkdtemp(prefix="knnstore-"))
+        weakref.finalize(self, _remove_unless_forked, folder, os.getpid())
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        self.store = knnstore.open(folder, "r+", threads=self.threads)
+
+
+class FolderBacking:
+    """A store at the user's path, open for reading. It is pickled as that path."""
+
+    def __init__(self, path: Path, threads: int | None, made_here: bool = False) -> None:
+        self.path, self.threads, self._made_here = path, threads, made_here
+        self.store = knnstore.open(path, threads=threads)
+        self._fit_id = self.store.attributes.get(_FIT_ID)
+
+    @classmethod
+    def fit(cls, path: Path, lesson: Lesson, metric: str, threads: int | None, previous: object) -> "FolderBacking":
+        """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
+        if not holds_something(path):
+            _create(path, lesson, metric, threads)
+        elif isinstance(previous, cls) and previous.path == path and previous._made_here and previous._is_current():
+            previous._replace(lesson, metric, threads)
+        else:
+            raise StoreExistsError(
+                f"{path} already exists, and fit replaces only a store that the same estimator made. "
+                "Use partial_fit to add to a store, from_store to query it, or another path"
+            )
+        return cls(path, threads, made_here=True)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.store.attributes.get(_FEATURE_NAMES)
+
+    def extend(self, lesson: Lesson) -> None:
+        with knnstore.open(self.path, "r+", threads=self.threads) as store:
+            _require_same_fit(store, self._fit_id)
+            store.add(lesson.vectors, targets=lesson.targets)
+
+    def _is_current(self) -> bool:
+        with knnstore.open(self.path) as store:
+            return store.attributes.get(_FIT_ID) == self._fit_id
+
+    def _replace(self, lesson: Lesson, metric: str, threads: int | None) -> None:
+        """Build the new store beside the old one, which is removed only after they have changed places."""
+        try:
+            staging = Path(tempfile.mkdtemp(prefix=f"{self.path.name}.refit-", dir=self.path.parent))
+            try:
+                _create(staging / "new", lesson, metric, threads)
+                self.path.rename(staging / "old")
+                (staging / "new").rename(self.path)
+                self.store.close()
+            finally:
+                if not self.path.exists():
+                    (staging / "old").rename(self.path)
+                shutil.rmtree(staging)
+        except OSError as error:
+            raise StorageError(f"cannot replace the store at {self.path}: {error}") from error
+
+    def __getstate__(self) -> tuple[Path, int | None, str | None]:
+        return self.path, self.threads, self._fit_id
+
+    def __setstate__(self, state: tuple[Path, int | None, str | None]) -> None:
+        self.path, self.threads, self._fit_id = state
+        self._made_here = False  # Refitting a copy must leave the original's store alone.
+        self.store = knnstore.open(self.path, threads=self.threads)
+        _require_same_fit(self.store, self._fit_id)
+
+
+def _remove_unless_forked(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _create(path: Path, lesson: Lesson, metric: str, threads: int | None) -> None:
+    with new_store(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
+        transaction.add(lesson.vectors, targets=lesson.targets)
+        transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
+        transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)
+
+
+def _require_same_fit(store: knnstore.Store, fit_id: str | None) -> None:
+    if store.attributes.get(_FIT_ID) != fit_id:
+        raise StateError(f"the store at {store.path} was replaced after this estimator was fitted; use from_store")

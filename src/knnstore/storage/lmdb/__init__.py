@@ -1,0 +1,1 @@
+"""LMDB, made safe against forks, damage and a map that grows."""

@@ -1,0 +1,1 @@
+"""The promised format: what users stored. docs/format.md describes the bytes."""

@@ -1,0 +1,161 @@
+"""The rows of one commit. Rows never change, so this needs no transaction and outlives even a compaction."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knnstore.errors import DamagedError
+from knnstore.storage.records.deletions import extended
+from knnstore.storage.records.rows import ID_LENGTH_BYTES, RowFiles, checksums, chunk_rows, metadata_start, row_dtype
+from knnstore.storage.records.state import Settings, State
+from knnstore.values import metadata
+
+
+class StoredRows(NamedTuple):
+    """Copies of some rows. `entries` is None if the heap is empty."""
+
+    table: np.ndarray
+    vectors: np.ndarray
+    entries: list[bytes] | None
+    intact: np.ndarray
+
+
+def file_lengths(state: State, settings: Settings) -> tuple[int, int, int]:
+    """The committed length of each of the `RowFiles`."""
+    vector_bytes = (settings.dim or 0) * settings.dtype.itemsize
+    return state.rows * vector_bytes, state.rows * row_dtype(state.target_width).itemsize, state.heap_bytes
+
+
+class Records:
+    """`alive` is None if no row is dead, and rows past its end are alive."""
+
+    def __init__(
+        self, state: State, settings: Settings, files: RowFiles, alive: np.ndarray | None, labels: np.ndarray
+    ) -> None:
+        self.state, self.settings, self.files, self.alive, self.labels = state, settings, files, alive, labels
+        self.rows, self.live = state.rows, state.rows - state.dead
+        _, table_bytes, heap_bytes = file_lengths(state, settings)
+        self.vectors = self._vectors(scattered=True)
+        self.table = np.frombuffer(files.rows.mapped(table_bytes), row_dtype(state.target_width), state.rows)
+        self.keys, self.serials = self.table["key"], self.table["serial"]
+        self.int_ids = None if state.ids == "str" else self.keys
+        self._heap = files.heap.mapped(heap_bytes)
+
+    @cached_property
+    def vectors_in_order(self) -> np.ndarray:
+        """`vectors` on a map that reads ahead, for a pass over most of them."""
+        return self._vectors(scattered=False)
+
+    def live_rows(self) -> np.ndarray:
+        return np.arange(self.rows) if self.alive is None else np.flatnonzero(self.live_mask())
+
+    def live_mask(self) -> np.ndarray:
+        return extended(self.alive, self.rows)
+
+    def are_alive(self, rows: np.ndarray) -> np.ndarray:
+        if self.alive is None:
+            return np.ones(len(rows), bool)
+        return self.alive.take(rows, mode="clip") | (rows >= len(self.alive))
+
+    def in_insertion_order(self, rows: np.ndarray) -> np.ndarray:
+        if self.state.next_serial == self.rows and not self.state.dead:
+            return np.sort(rows, kind="stable")
+        return rows[np.argsort(self.serials[rows], kind="stable")]
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Cut a list of rows into pieces that are small in bytes."""
+        size = chunk_rows(sum(file_lengths(self.state, self.settings)) // max(self.rows, 1))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def ids(self, rows: np.ndarray) -> np.ndarray:
+        """The IDs of rows, in the same shape: int64, or `str` objects."""
+        if self.int_ids is not None:
+            return self.int_ids[rows]
+        heap, names = self._heap, np.empty(rows.size, object)
+        try:
+            names[:] = [
+                heap[start : start + int.from_bytes(heap[start - ID_LENGTH_BYTES : start], "little")].decode()
+                for start in (self._heap_starts(rows.ravel()) + ID_LENGTH_BYTES).tolist()
+            ]
+        except UnicodeDecodeError:
+            raise self._damaged("an ID is not text") from None
+        return names.reshape(rows.shape)
+
+    def target_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """Targets, with text labels left as their numbers. Shape: that of `rows`, plus the width for vectors."""
+        kind, column = self.state.targets, self.table["target"]
+        if kind == "vector":
+            return column[rows].view("<f8")
+        stored = column[:, 0][rows]
+        if kind == "float":
+            floats = stored.view("<f8")
+            return np.where(rows < self.state.integer_rows, stored, floats) if self.state.integer_rows else floats
+        return stored.astype(bool) if kind == "bool" else stored
+
+    def named(self, target_numbers: np.ndarray) -> np.ndarray:
+        if self.state.targets != "str":
+            return target_numbers
+        try:
+            return self.labels[target_numbers]
+        except IndexError:
+            raise self._damaged("a row has an unknown label") from None
+
+    def targets(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.state.targets is None else self.named(self.target_numbers(rows))
+
+    def metadata(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        if not self.state.has_metadata:
+            return [{} for _ in range(len(rows))]
+        packed = self.entries(rows)
+        if self.int_ids is None:
+            packed = [entry[metadata_start(entry) :] for entry in packed]
+        try:
+            unpacked: list[Any] = [metadata.unpack(item) if item else {} for item in packed]
+        except (ValueError, TypeError, OverflowError):
+            raise self._damaged("a row's metadata cannot be read") from None
+        if not set(map(type, unpacked)) <= {dict}:
+            raise self._damaged("a row's metadata is not a dictionary")
+        return unpacked
+
+    def entries(self, rows: np.ndarray) -> list[bytes]:
+        heap, ends = self._heap, self.table["heap_end"][rows].tolist()
+        return [heap[start:end] for start, end in zip(self._heap_starts(rows).tolist(), ends, strict=True)]
+
+    def inspect(self, rows: np.ndarray) -> StoredRows:
+        """Copy rows out and test their checksums."""
+        is_dense = len(rows) > 64 and abs(int(rows[-1]) - int(rows[0])) < 4 * len(rows)
+        vectors = (self.vectors_in_order if is_dense else self.vectors)[rows]
+        table = self.table.take(rows)
+        entries = self.entries(rows) if self.state.heap_bytes else None
+        expected = table["checksum"].copy()
+        table["checksum"] = 0
+        return StoredRows(table, vectors, entries, expected == checksums(rows.tolist(), table, vectors, entries))
+
+    def checked(self, rows: np.ndarray) -> StoredRows:
+        stored = self.inspect(rows)
+        if not stored.intact.all():
+            raise self._damaged(f"{self.describe(int(rows[~stored.intact][0]))} fails its checksum")
+        return stored
+
+    def check_live_rows(self) -> None:
+        for rows in self.chunks(self.live_rows()):
+            self.checked(rows)
+
+    def describe(self, row: int) -> str:
+        try:
+            return f"the point with ID {self.ids(np.array([row])).tolist()[0]!r:.100} (row {row})"
+        except DamagedError:
+            return f"the point in row {row}"
+
+    def _heap_starts(self, rows: np.ndarray) -> np.ndarray:
+        return self.table["heap_end"][rows - 1] * (rows > 0)
+
+    def _vectors(self, scattered: bool) -> np.ndarray:
+        dim, dtype = self.settings.dim or 0, self.settings.dtype
+        mapped = self.files.vectors.mapped(self.rows * dim * dtype.itemsize, scattered)
+        return np.frombuffer(mapped, dtype, self.rows * dim).reshape(self.rows, dim)
+
+    def _damaged(self, reason: str) -> DamagedError:
+        return DamagedError(f"the store is damaged: {reason}; verify() lists every damaged point")

@@ -1,0 +1,120 @@
+"""One consistent view of a store, for the length of one call."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from knnstore.storage.index_file import IndexFile, Stamp
+from knnstore.storage.lmdb.snapshot import Snapshot
+from knnstore.storage.records.field_segments import Selection
+from knnstore.storage.records.id_blocks import find_rows
+from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY
+from knnstore.values import metadata
+from knnstore.values.filters import Filter
+
+if TYPE_CHECKING:
+    from knnstore.storage.generation import Generation
+
+
+class View:
+    """Pins a commit of the records and one of the index. Only `records` may be used after it ends."""
+
+    __slots__ = ("_index_snapshot", "generation", "index", "index_stamp", "records", "snapshot")
+
+    def __init__(self, generation: "Generation", index: IndexFile) -> None:
+        self.generation, self.index = generation, index
+        self._index_snapshot: Snapshot | None = None
+        self.index_stamp: Stamp | None = None
+        # The index comes first, so that it is never ahead of the records.
+        if index.environment is not None:
+            pinned = self._index_snapshot = index.environment.snapshot()
+            stamp = index.stamp
+            if stamp.commit != pinned.id:
+                stamp = index.stamp = Stamp(pinned.id)
+            self.index_stamp = stamp
+        try:
+            snapshot = self.snapshot = generation.environment.snapshot()
+            records = generation.latest
+            self.records = records if records.state.commit == snapshot.id else generation.load(snapshot)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if hasattr(self, "snapshot"):
+            self.snapshot.close()
+        if self._index_snapshot is not None:
+            self._index_snapshot.close()
+
+    def find(self, ids: np.ndarray | list[str]) -> np.ndarray:
+        """The live row of each ID, or -1."""
+        return find_rows(self.snapshot, self.records, ids)
+
+    def select(self, where: Filter | None, among: np.ndarray | list[str] | None) -> Selection | None:
+        """The live rows that match `where` and have one of the IDs. IDs not in the store match nothing."""
+        selection = None if where is None else self.generation.fields.select(self.snapshot, self.records, where)
+        if among is None:
+            return selection
+        rows = self.find(among)
+        rows = np.unique(rows[rows >= 0])
+        if selection is not None:
+            rows = rows[selection.mask[rows]]
+        mask = np.zeros(self.records.rows, bool)
+        mask[rows] = True
+        return Selection(rows, mask)
+
+    def attributes(self) -> dict[str, Any]:
+        return metadata.unpack(self.snapshot.get(ATTRIBUTES_KEY) or b"")
+
+    def planes(self) -> bytes | None:
+        return self.snapshot.get(PLANES_KEY)
+
+    def calibration_queries(self) -> np.ndarray | None:
+        payload, settings = self.snapshot.get(QUERIES_KEY), self.records.settings
+        return None if payload is None else np.frombuffer(payload, settings.dtype).reshape(-1, settings.dim or 1).copy()
+
+    @property
+    def index_problem(self) -> str | None:
+        return self.index.problem
+
+    def index_get(self, table: str, key: bytes) -> bytes | None:
+        return None if self._index_snapshot is None else self._index_snapshot.get(key, table)
+
+    def index_items(self, table: str, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        return iter(()) if self._index_snapshot is None else self._index_snapshot.items(table, prefix)
+
+    def index_locate(self, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
+        """A table's joined keys, and the address and length of each payload. No checksum is tested."""
+        assert self._index_snapshot is not None and self.index_stamp is not None
+        return self.index.locate(self._index_snapshot, self.index_stamp, table)
+
+
+class SnapshotNeededError(Exception):
+    """A `Glance` was asked for something that only a `View` has."""
+
+
+class Glance:
+    """What is left of a view when it ends. Until the next commit it can serve a search with no transaction.
+
+    That is safe because rows and bucket blocks are never rewritten, and the searcher has kept all else it needs.
+    """
+
+    def __init__(self, view: View) -> None:
+        self.records, self.index_stamp, self.index_problem = view.records, view.index_stamp, view.index_problem
+        self._commit = self._index_commit = view.records.state.commit
+        self._next = self._next_in_index = view.generation.environment.next_commit_cell(self._commit)
+        if view.index.environment is not None and view.index_stamp is not None:
+            self._index_commit = view.index_stamp.commit
+            self._next_in_index = view.index.environment.next_commit_cell(self._index_commit)
+
+    def is_current(self) -> bool:
+        return self._next[0] < self._commit and self._next_in_index[0] < self._index_commit
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise SnapshotNeededError
+
+    index_get = index_items = index_locate = planes = calibration_queries = _refuse

@@ -1,0 +1,38 @@
+"""What `Store.info` reports."""
+
+import os
+from typing import Any
+
+from knnstore import index
+from knnstore.files.disk import folder_bytes
+from knnstore.storage import View, marker
+from knnstore.storage.index_file import index_path
+
+
+def describe(path: str, view: View) -> dict[str, Any]:
+    records, state, settings = view.records, view.records.state, view.records.settings
+    vector_bytes = os.fstat(records.files.vectors.descriptor).st_size
+    index_bytes = folder_bytes(index_path(view.generation.path, state.index))
+    total_bytes = folder_bytes(path)
+    return {
+        "path": path,
+        "format": marker.FORMAT,
+        "count": records.live,
+        "deleted": state.dead,
+        "dim": settings.dim,
+        "dtype": settings.dtype.name if settings.dtype_is_fixed else None,
+        "metric": settings.metric,
+        "standardize": settings.standardize,
+        "feature_weights": None if settings.feature_weights is None else settings.feature_weights.tolist(),
+        "ids": state.ids,
+        "targets": state.targets,
+        "target_width": state.target_width if state.targets == "vector" else None,
+        "attributes": view.attributes(),
+        "bytes": {
+            "vectors": vector_bytes,
+            "records": max(total_bytes - vector_bytes - index_bytes, 0),
+            "index": index_bytes,
+            "total": total_bytes,
+        },
+        "index": index.describe(view),
+    }

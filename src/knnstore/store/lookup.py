@@ -1,0 +1,92 @@
+"""From callers' IDs and filters to rows, and from rows to results."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import InputError, MissingIdError
+from knnstore.results import Neighbors, Points
+from knnstore.storage import Records, Selection, View
+from knnstore.values import filters
+from knnstore.values.ids import as_ids
+from knnstore.values.messages import shown
+
+INCLUDABLE = ("targets", "metadata", "vectors")
+
+Ids = np.ndarray | list[str]
+
+
+def id_array(ids: Ids) -> np.ndarray:
+    return np.array(ids, dtype=object if isinstance(ids, list) else np.int64)
+
+
+def check_id_kind(ids: Ids, stored_kind: str | None) -> None:
+    if len(ids) and stored_kind not in (None, "str" if isinstance(ids, list) else "int"):
+        raise InputError(f"the store has {stored_kind} IDs, but was given the ID {shown(ids[0])}")
+
+
+def require_found(ids: Ids, rows: np.ndarray, stored_kind: str | None) -> np.ndarray:
+    if len(rows) and rows.min() < 0:
+        missing = ids[int(rows.argmin())]
+        hint = f", whose IDs are {stored_kind}" if stored_kind == ("int" if isinstance(ids, list) else "str") else ""
+        raise MissingIdError(f"ID {shown(missing)} is not in the store{hint}")
+    return rows
+
+
+def rows_of(view: View, ids: Any) -> np.ndarray:
+    ids = as_ids(ids, None, unique=False)
+    return require_found(ids, view.find(ids), view.records.state.ids)
+
+
+def selection(view: View, where: Any, among: Any) -> Selection | None:
+    if among is not None:
+        among = as_ids(among, None, unique=False)
+        check_id_kind(among, view.records.state.ids)
+    has_filter = where is not None and not (isinstance(where, dict) and not where)
+    return view.select(filters.parse(where) if has_filter else None, among)
+
+
+def points(records: Records, rows: np.ndarray) -> Points:
+    """Whole points, their checksums tested."""
+    vectors, start = np.empty((len(rows), records.vectors.shape[1]), records.vectors.dtype), 0
+    for chunk in records.chunks(rows):
+        vectors[start : start + len(chunk)] = records.checked(chunk).vectors
+        start += len(chunk)
+    return Points(records.ids(rows), vectors, records.targets(rows), records.metadata(rows))
+
+
+def checked_include(include: Any) -> tuple[str, ...]:
+    if include is None:
+        return ()
+    names = tuple(include) if isinstance(include, Iterable) and not isinstance(include, str) else (include,)
+    for name in names:
+        if not isinstance(name, str) or name not in INCLUDABLE:
+            raise InputError(f"include may name {', '.join(INCLUDABLE)}, not {shown(name)}")
+    return names
+
+
+def neighbors(records: Records, rows: np.ndarray, distances: np.ndarray, include: tuple[str, ...]) -> Neighbors:
+    """The result for rows of shape (k,) or (n, k)."""
+    if not include:
+        return Neighbors(records.ids(rows), distances)
+    metadata: list | None = None
+    if "metadata" in include:
+        metadata = flat = records.metadata(rows.ravel())
+        if rows.ndim == 2:
+            k = rows.shape[1]
+            metadata = [flat[query * k : (query + 1) * k] for query in range(len(rows))]
+    targets = records.targets(rows) if "targets" in include else None
+    vectors = records.vectors[rows] if "vectors" in include else None
+    return Neighbors(records.ids(rows), distances, targets, metadata, vectors)
+
+
+def without_own(own: np.ndarray, rows: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """From k + 1 neighbours of each stored row, the k that are not the row itself.
+
+    A row is missing from its own list if it has many duplicates or fails the filter; the farthest goes instead.
+    """
+    is_own = rows == own[:, None]
+    width = min(k, rows.shape[1] - int(is_own.any()))
+    kept = np.argsort(is_own, axis=1, kind="stable")[:, :width]
+    return np.take_along_axis(rows, kept, axis=1), np.take_along_axis(distances, kept, axis=1)

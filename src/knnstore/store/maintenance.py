@@ -1,0 +1,87 @@
+"""Looking after a store: keeping its index up, rebuilding and calibrating."""
+
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knnstore import index
+from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError
+from knnstore.storage import Folder, Generation, Settings
+from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.generation import put_settings
+from knnstore.store.settings import awaits_scale, restandardized
+from knnstore.values.vectors import as_queries, checked_rows
+
+MOST_CALIBRATION_QUERIES = 2000
+
+
+def keep_up(folder: Folder, threads: int | None) -> None:
+    """Update the index if that is due and nobody else is at it. The write before this stands whatever happens."""
+    try:
+        with folder.read() as view:
+            if not _is_indexable(view.records.settings) or index.next_step(view) is None:
+                return
+        with folder.upkeep(wait=False) as generation, _first_batch_held_off(folder, generation, wait=False):
+            index.catch_up(generation, threads)
+    except (LockTimeoutError, StateError):  # someone else is at it, or the store was closed
+        return
+    except Exception as error:
+        # Raising would tell the caller that the write had failed.
+        warnings.warn(f"the write is committed, but the index was not updated: {error!r}", IndexWarning, stacklevel=4)
+
+
+def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict[str, Any]) -> None:
+    with folder.upkeep() as generation, _first_batch_held_off(folder, generation, wait=True):
+        records = generation.records()
+        records.check_live_rows()
+        settings = records.settings
+        if standardize is not None:
+            if not records.live:
+                raise StateError("the store is empty; give standardize when creating it")
+            settings = restandardized(records, standardize)
+        settings = _with_index_settings(settings, **changes)
+        if _is_indexable(settings):
+            index.build_index(generation, threads, settings)
+        else:
+            generation.commit(lambda change, state: put_settings(change, state, settings))
+
+
+def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
+    with folder.upkeep() as generation:
+        records = generation.records()
+        settings = records.settings
+        if not records.live:
+            raise StateError("cannot calibrate: the store is empty")
+        queries = as_queries(queries, settings.dim, settings.dtype)[0]
+        queries = checked_rows(queries, settings.dtype, settings.metric, settings.scale)
+        if not len(queries):
+            raise InputError("calibrate needs at least one query")
+        generation.set_calibration_queries(queries[sample(len(queries), MOST_CALIBRATION_QUERIES, settings.seed)])
+        index.recalibrate(generation, threads)
+
+
+def sample(count: int, most: int, seed: int) -> np.ndarray:
+    """Sorted positions of at most `most` of `count` things."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
+
+
+def _is_indexable(settings: Settings) -> bool:
+    return settings.dim is not None and not awaits_scale(settings)
+
+
+def _first_batch_held_off(folder: Folder, generation: Generation, wait: bool) -> Any:
+    """The first batch settles the dtype and the scale, which must not change under an index build."""
+    return folder.lock(WRITER_LOCK, wait) if generation.records().state.ids is None else nullcontext()
+
+
+def _with_index_settings(settings: Settings, hash: Any, tables: Any, bits: Any, seed: Any) -> Settings:
+    """What is not given stays, but `tables` or `bits` selects hyperplanes, and another family drops them."""
+    if hash is None and tables is None and bits is None:
+        hash = settings.hash
+    if hash is None or hash == settings.hash:
+        tables, bits = (settings.tables if tables is None else tables), (settings.bits if bits is None else bits)
+    hash, tables, bits, seed = index.checked_settings(hash, tables, bits, settings.seed if seed is None else seed)
+    return replace(settings, hash=hash, tables=tables, bits=bits, seed=seed)

@@ -1,0 +1,149 @@
+"""From the arguments of `open` and the first batch to a store's settings."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knnstore import index
+from knnstore.errors import InputError
+from knnstore.storage import Records, Settings
+from knnstore.storage.records.rows import chunk_rows
+from knnstore.values.arguments import checked_integer
+from knnstore.values.limits import MAX_DIM
+from knnstore.values.messages import shown
+from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
+from knnstore.values.moments import Moments
+from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
+
+DTYPES = ("float16", "float32", "float64")
+LEAST_ROWS_TO_STANDARDIZE = 10
+
+
+def requested_settings(
+    metric: Any, dim: Any, dtype: Any, standardize: Any, feature_weights: Any, index_settings: tuple[Any, ...]
+) -> Settings:
+    """The settings that a new store would get."""
+    dim = None if dim is None else checked_integer(dim, "dim", most=MAX_DIM)
+    weights = scale = None
+    if feature_weights is not None:
+        weights = scale = _per_column(feature_weights, "feature_weights", dim)
+        dim = len(weights)
+        if not weights.any():
+            raise InputError("feature_weights are all 0, so every point would be at distance 0")
+    if standardize is not None and not isinstance(standardize, bool | np.bool_):
+        deviations = _per_column(standardize, "standardize", dim)
+        dim, scale, standardize = len(deviations), _scale(weights, deviations), True
+    elif standardize:
+        scale = None  # until the first batch
+    family, tables, bits, seed = index.checked_settings(*index_settings)
+    return Settings(
+        metric=DEFAULT_METRIC if metric is None else checked_metric(metric),
+        dim=dim,
+        dtype=np.dtype(np.float32) if dtype is None else _checked_dtype(dtype),
+        scale=scale,
+        hash=family,
+        tables=tables,
+        bits=bits,
+        seed=seed,
+        dtype_is_fixed=dtype is not None,
+        standardize=bool(standardize),
+        feature_weights=weights,
+    )
+
+
+def check_agreement(stored: Settings, requested: Settings, given: Iterable[str]) -> None:
+    """Refuse any record setting named in `given` that differs from the store's."""
+    for name in given:
+        ours, theirs = getattr(stored, name), getattr(requested, name)
+        if name == "dim" and ours is None:
+            continue
+        if name == "dtype":
+            ours, theirs = ours.name if stored.dtype_is_fixed else theirs.name, theirs.name
+        if not np.array_equal(ours, theirs):
+            ours, theirs = (value.tolist() if isinstance(value, np.ndarray) else value for value in (ours, theirs))
+            raise InputError(f"the store has {name}={shown(ours)}, but {shown(theirs)} was asked for")
+
+
+def settled_by_first_batch(settings: Settings, requested: Settings | None, matrix: np.ndarray) -> Settings:
+    if requested is not None:
+        as_matrix(matrix, requested.dim)
+    chosen = [source.dtype for source in (settings, requested) if source is not None and source.dtype_is_fixed]
+    dtype = chosen[0] if chosen else default_dtype(matrix)
+    settings = replace(settings, dim=matrix.shape[1], dtype=dtype, dtype_is_fixed=True)
+    if not awaits_scale(settings):
+        return settings
+    size = chunk_rows(8 * matrix.shape[1])
+    chunks = (
+        checked_rows(matrix[start : start + size], dtype, settings.metric, None, start)
+        for start in range(0, len(matrix), size)
+    )
+    return _standardized(settings, chunks, len(matrix), "the first batch")
+
+
+def awaits_scale(settings: Settings) -> bool:
+    return settings.standardize and settings.scale is None
+
+
+def restandardized(records: Records, standardize: Any) -> Settings:
+    """The settings with the scale worked out afresh from the live rows, as given, or without standardizing."""
+    settings, weights = records.settings, records.settings.feature_weights
+    chunks = list(records.chunks(records.live_rows()))
+    if not isinstance(standardize, bool | np.bool_):
+        deviations = _per_column(standardize, "standardize", settings.dim)
+        settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
+    elif standardize:
+        settings = _standardized(
+            settings, (records.vectors_in_order[rows] for rows in chunks), records.live, "the store"
+        )
+    else:
+        settings = replace(settings, standardize=False, scale=weights)
+    for rows in chunks:
+        checked_rows(records.vectors_in_order[rows], settings.dtype, settings.metric, settings.scale, rows[0])
+    return settings
+
+
+def _standardized(settings: Settings, chunks: Iterable[np.ndarray], count: int, source: str) -> Settings:
+    if count < LEAST_ROWS_TO_STANDARDIZE:
+        raise InputError(
+            f"standardize=True needs at least {LEAST_ROWS_TO_STANDARDIZE} rows to tell each column's spread, "
+            f"but {source} has {count}; give more rows, or the standard deviations as standardize=[...]"
+        )
+    moments = Moments()
+    for chunk in chunks:
+        moments.include(chunk)
+    return replace(settings, standardize=True, scale=_scale(settings.feature_weights, moments.deviation(count)))
+
+
+def _scale(weights: np.ndarray | None, deviations: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        scale = (1.0 if weights is None else weights) / np.where(deviations > 0, deviations, 1.0)
+    if not np.isfinite(scale).all():
+        raise InputError(f"column {np.argmin(np.isfinite(scale))} varies too little to be standardized")
+    return scale
+
+
+def _per_column(values: Any, name: str, dim: int | None) -> np.ndarray:
+    try:
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        array = np.empty(0)
+    if array.ndim != 1 or not 1 <= len(array) <= MAX_DIM:
+        raise InputError(f"{name} must have one number for each column, not {shown(values)}")
+    if dim is not None and len(array) != dim:
+        raise InputError(f"{name} has {len(array)} values, but the store has {dim} dimensions")
+    valid = np.isfinite(array) & (array >= 0)
+    if not valid.all():
+        raise InputError(f"{name} must be finite and not negative, but column {valid.argmin()} has {array[~valid][0]}")
+    return array
+
+
+def _checked_dtype(dtype: Any) -> np.dtype:
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {shown(dtype)}")
+    return np.dtype(name)

@@ -1,0 +1,425 @@
+"""The Store: checks its arguments, takes one snapshot, and delegates."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from knnstore import index
+from knnstore.errors import InputError, StateError
+from knnstore.predict import averages, choice, tasks, votes
+from knnstore.predict.choice import KChoice
+from knnstore.predict.weights import Weighting, neighbor_weights
+from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
+from knnstore.storage import Folder, Records, Settings, View
+from knnstore.storage.backup import backup
+from knnstore.storage.compaction import compact
+from knnstore.storage.verification import find_problems
+from knnstore.storage.view import SnapshotNeededError
+from knnstore.store import classes, lookup, maintenance
+from knnstore.store.info import describe
+from knnstore.store.settings import awaits_scale
+from knnstore.store.transaction import Transaction, transaction
+from knnstore.values.arguments import checked_accuracy, checked_integer, checked_k, checked_path, checked_radius
+from knnstore.values.ids import as_ids
+from knnstore.values.vectors import as_queries, checked_rows
+
+CHOICE_SAMPLE = 5000
+
+
+class Store:
+    """Points on disk, to search and to predict from. Get one from `knnstore.open` or `knnstore.temporary`.
+
+    Every call sees the latest commit of any process. Threads may share a Store, and it pickles as its path.
+
+    A query `Q` is one vector (dim,) or a matrix (n, dim); results for a vector lack the first axis. Searches take:
+
+    recall: the mean share of true neighbours to find; 0.99 by default, and 1 is exact.
+    rho: instead of `recall`, a guarantee that the i-th distance is at most `rho` times the true i-th.
+    where: a filter on metadata.
+    among: the only IDs that may be returned.
+    include: any of "targets", "metadata" and "vectors".
+    """
+
+    def __init__(self, folder: Folder, threads: int | None, requested: Settings | None = None) -> None:
+        self._folder, self._threads, self._requested = folder, threads, requested
+        self._removal: Callable[[], Any] | None = None
+
+    @property
+    def path(self) -> str:
+        return self._folder.path
+
+    @property
+    def closed(self) -> bool:
+        return self._folder.closed
+
+    @property
+    def metric(self) -> str:
+        return self._records().settings.metric
+
+    @property
+    def dim(self) -> int | None:
+        """None until it is given or a batch shows it."""
+        return self._records().settings.dim
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """None until it is given or a batch shows it."""
+        settings = self._records().settings
+        return settings.dtype if settings.dtype_is_fixed else None
+
+    @property
+    def scale(self) -> np.ndarray | None:
+        """What each column is multiplied by before distances are taken, shape (dim,); None if nothing."""
+        scale = self._records().settings.scale
+        return None if scale is None else scale.copy()
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """A copy of the values kept by `Transaction.set_attribute`."""
+        with self._folder.read() as view:
+            return view.attributes()
+
+    def close(self) -> None:
+        """Refuse further calls. Those under way in other threads finish."""
+        self._folder.close()
+        vars(self).pop("_searcher", None)
+        if self._removal is not None:
+            self._removal()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self._records().live
+
+    def __contains__(self, point_id: object) -> bool:
+        with self._folder.read() as view:
+            try:
+                return bool(view.find(as_ids([point_id], 1, unique=False))[0] >= 0)
+            except InputError:
+                return False
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self.closed else ''}knnstore.Store at {self.path!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from knnstore import open
+
+        self._records()  # a closed store does not pickle
+        reopen = partial(open, threads=self._threads, timeout=self._folder.timeout)
+        return reopen, (self.path, "r+" if self._folder.writable else "r")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Make several writes one commit: `with store.transaction() as t: t.delete(...); t.add(...)`.
+
+        Rows go to disk as they come, so memory stays small. Other writers wait until the block ends.
+        """
+        with transaction(self._folder, self._requested) as opened:
+            yield opened
+        maintenance.keep_up(self._folder, self._threads)
+
+    def add(self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        """Add the rows of X (n, dim) and return their IDs (n,). Atomic, durable and searchable on return.
+
+        ids: n new integers or n new strings. By default they continue from the largest ever used.
+        targets: labels or numbers (n,), or vectors (n, width); for every point of the store or for none.
+        metadata: a dict or None for each row, or a DataFrame.
+        """
+        with self.transaction() as opened:
+            return opened.add(X, ids, targets=targets, metadata=metadata)
+
+    def upsert(self, X: Any, ids: Any, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        """Like `add`, but a point whose ID exists is replaced as a whole."""
+        with self.transaction() as opened:
+            return opened.upsert(X, ids, targets=targets, metadata=metadata)
+
+    def update(self, ids: Any, *, targets: Any = None, metadata: Any = None) -> None:
+        """Replace the targets, the metadata or both of existing points, given as in `add`."""
+        with self.transaction() as opened:
+            opened.update(ids, targets=targets, metadata=metadata)
+
+    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+        """Delete points by ID or by filter, and return how many there were. `compact` frees their space."""
+        with self.transaction() as opened:
+            return opened.delete(ids, where=where)
+
+    def get(self, ids: Any) -> Points:
+        """The points with these IDs, in this order. A lone ID counts as a list of one. A missing one raises."""
+        with self._folder.read() as view:
+            return lookup.points(view.records, lookup.rows_of(view, ids))
+
+    def ids(self) -> np.ndarray:
+        """The IDs of all points, in order of insertion."""
+        records = self._records()
+        return records.ids(records.in_insertion_order(records.live_rows()))
+
+    def batches(self, size: int = 10_000) -> Iterator[Points]:
+        """All points as they are now, in order of insertion, `size` at a time. Later writes do not show."""
+        size, records = checked_integer(size, "size"), self._records()
+        rows = records.in_insertion_order(records.live_rows())
+        return (lookup.points(records, rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def search(
+        self,
+        Q: Any,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        rho: float | None = None,
+        where: Any = None,
+        among: Any = None,
+        include: Iterable[str] = (),
+    ) -> Neighbors:
+        """The k nearest points, shape (k,) or (n, k). Ties go by order of insertion; k shrinks if fewer match."""
+        names = () if type(include) is tuple and not include else lookup.checked_include(include)
+        view: Any = self._folder.glance() if where is None and among is None else None
+        if view is not None:
+            try:
+                rows, distances, is_single = self._nearest(view, Q, k, recall, rho)
+            except SnapshotNeededError:
+                view = None
+        if view is None:
+            with self._folder.read() as view:
+                rows, distances, is_single = self._nearest(view, Q, k, recall, rho, where, among)
+                view.generation.keep_glance(view)
+        if is_single:
+            rows, distances = rows[0], distances[0]
+        return lookup.neighbors(view.records, rows, distances, names)
+
+    def within(
+        self, Q: Any, radius: float, *, where: Any = None, among: Any = None, include: Iterable[str] = ()
+    ) -> Neighbors | list[Neighbors]:
+        """Exactly the points at a distance of at most `radius`: one result for a vector, a list for a matrix."""
+        names = lookup.checked_include(include)
+        with self._folder.read() as view:
+            records, settings = view.records, view.records.settings
+            queries, is_single = as_queries(Q, settings.dim, settings.dtype)
+            radius = checked_radius(radius, settings.metric)
+            selection = lookup.selection(view, where, among)
+            if records.live and len(queries):
+                found = self._searcher.planner(view, selection).within(queries, radius)
+            else:
+                found = list(zip(*_nothing_found(queries, settings, 0), strict=True))
+        results = [lookup.neighbors(records, rows, distances, names) for rows, distances in found]
+        return results[0] if is_single else results
+
+    def neighbors_of(self, ids: Any, k: int = 10, *, include: Iterable[str] = (), **options: Any) -> Neighbors:
+        """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k)."""
+        names = lookup.checked_include(include)
+        with self._folder.read() as view:
+            rows, distances = self._nearest_others(view, lookup.rows_of(view, ids), k, options)
+        if np.isscalar(ids):
+            rows, distances = rows[0], distances[0]
+        return lookup.neighbors(view.records, rows, distances, names)
+
+    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any) -> Any:
+        """The label that the k nearest vote for: one label, or shape (n,). A tie goes to the nearest member.
+
+        weights: "uniform", "distance", or a function from distances (n, k) to weights. Options are those of `search`.
+        """
+        records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
+        winners = records.named(votes.vote(labels, shares))
+        return winners[0] if is_single else winners
+
+    def class_probabilities(
+        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any
+    ) -> ClassProbabilities:
+        """Each class's share of the vote in `classify`, shape (classes,) or (n, classes)."""
+        records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
+        known = classes.classes(records)
+        probabilities = votes.class_shares(classes.class_positions(records, labels), shares, len(known))
+        return ClassProbabilities(known, probabilities[0] if is_single else probabilities)
+
+    def regress(
+        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", average: str = "mean", **options: Any
+    ) -> Any:
+        """The "mean" or "median" target of the k nearest, shape (n,) or (n, width). The rest is as in `classify`."""
+        averages.checked_average(average)
+        _, targets, shares, is_single = self._voters("regress", Q, k, weights, options)
+        values = averages.average(targets, shares, average)
+        return values[0] if is_single else values
+
+    def classes(self) -> np.ndarray:
+        """The distinct labels of the points, sorted."""
+        records = self._records()
+        if not records.live:
+            return np.empty(0, object if records.state.targets == "str" else np.int64)
+        classes.check_task(records, "classify", None)
+        return classes.classes(records)
+
+    def choose_k(
+        self,
+        ks: Iterable[int],
+        task: str = "classify",
+        *,
+        weights: Weighting = "uniform",
+        average: str = "mean",
+        sample: int = CHOICE_SAMPLE,
+        **options: Any,
+    ) -> KChoice:
+        """Score each k by predicting stored points from the others, all from one search.
+
+        task: "classify" or "regress". sample: the most points to predict. With a filter, only its matches take part.
+        """
+        ks = [checked_k(k) for k in (ks if isinstance(ks, Iterable) else [ks])]
+        if not ks:
+            raise InputError("choose_k needs at least one k")
+        sample, average = checked_integer(sample, "sample"), averages.checked_average(average)
+        with self._folder.read() as view:
+            records = view.records
+            classes.check_task(records, tasks.checked_task(task), weights)
+            selection = lookup.selection(view, options.get("where"), options.get("among"))
+            own = records.live_rows() if selection is None else selection.rows
+            if max(ks) >= len(own):
+                raise InputError(f"k = {max(ks)} needs more than {max(ks)} points, but there are {len(own)}")
+            own = own[maintenance.sample(len(own), sample, records.settings.seed)]
+            rows, distances = self._nearest_others(view, own, max(ks), options)
+        own_targets, targets = records.target_numbers(own), records.target_numbers(rows)
+        return choice.score_ks(ks, task, own_targets, targets, distances, weights, average)
+
+    def codes(self, X: Any) -> np.ndarray:
+        """The bucket code in each table, uint64 of shape (tables,) or (n, tables)."""
+        with self._folder.read() as view:
+            vectors, is_single = _hashable_vectors(view.records.settings, X)
+            codes = self._searcher.bucket_map(view).codes(vectors)
+        return codes[0] if is_single else codes
+
+    @property
+    def planes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights (tables, bits, dim) and offsets (tables, bits) of a hyperplane store."""
+        with self._folder.read() as view:
+            planes = index.stored_planes(view)
+        return planes.weights.copy(), planes.offsets.copy()
+
+    def candidates(self, q: Any, combine: str | int = "union") -> np.ndarray:
+        """The IDs that share a bucket with the vector q: in any table ("union"), all ("intersection"), or so many."""
+        with self._folder.read() as view:
+            vectors = _hashable_vectors(view.records.settings, q)[0]
+            if len(vectors) != 1:
+                raise InputError(f"candidates takes one vector, not {len(vectors)}")
+            return view.records.ids(self._searcher.bucket_map(view).candidates(vectors, combine))
+
+    def buckets(self) -> Buckets:
+        """Every bucket that holds a point."""
+        with self._folder.read() as view:
+            return Buckets(*self._searcher.bucket_map(view).buckets())
+
+    def bucket(self, code: int, table: int = 0) -> np.ndarray:
+        """The IDs in one bucket."""
+        with self._folder.read() as view:
+            return view.records.ids(self._searcher.bucket_map(view).bucket(table, code))
+
+    def calibrate(self, queries: Any) -> None:
+        """Make `recall` hold for queries like these (n, dim) as well. A sample is kept for later calibrations."""
+        maintenance.calibrate(self._folder, self._threads, queries)
+
+    def info(self) -> dict[str, Any]:
+        """Counts, settings, sizes on disk and the state of the index."""
+        with self._folder.read() as view:
+            return describe(self.path, view)
+
+    def verify(self) -> Report:
+        """Test every checksum and the structure of every file. Damage is reported, not raised."""
+        problems = find_problems(self._folder, index.index_problems)
+        return Report(not problems, problems)
+
+    def rebuild(
+        self,
+        *,
+        hash: str | None = None,
+        tables: int | None = None,
+        bits: int | None = None,
+        seed: int | None = None,
+        standardize: Any = None,
+    ) -> None:
+        """Make the index anew, changing the settings given. `standardize=True` measures the present points."""
+        changes = {"hash": hash, "tables": tables, "bits": bits, "seed": seed}
+        maintenance.rebuild(self._folder, self._threads, standardize, changes)
+
+    def compact(self) -> None:
+        """Give back the space of deleted and replaced points. It needs room for a second copy meanwhile."""
+        compact(self._folder, lambda generation: index.build_index(generation, self._threads))
+
+    def backup(self, path: Any) -> None:
+        """Copy the latest commit to a new store at `path`, while writers go on."""
+        backup(self._folder, checked_path(path))
+
+    @cached_property
+    def _searcher(self) -> "index.Searcher":
+        return index.Searcher(self._threads)
+
+    def _records(self) -> Records:
+        with self._folder.read() as view:
+            return view.records
+
+    def _nearest(
+        self,
+        view: View,
+        Q: Any,
+        k: Any,
+        recall: Any = None,
+        rho: Any = None,
+        where: Any = None,
+        among: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        records = view.records
+        settings = records.settings
+        queries, is_single = as_queries(Q, settings.dim, settings.dtype)
+        k = checked_k(k)
+        recall, rho = checked_accuracy(recall, rho, settings.metric)
+        selection = None if where is None and among is None else lookup.selection(view, where, among)
+        matches = records.live if selection is None else len(selection.rows)
+        if not matches or not len(queries):
+            return *_nothing_found(queries, settings, min(k, matches)), is_single
+        rows, distances = self._searcher.planner(view, selection).nearest(queries, k, recall, rho)
+        return rows, distances, is_single
+
+    def _nearest_others(
+        self, view: View, own: np.ndarray, k: Any, options: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        k, records = checked_k(k), view.records
+        if _search_options(options).get("rho") is None:
+            # The point itself is a sure find among the k + 1, so it must not count towards the target.
+            recall = checked_accuracy(options.get("recall"), None, records.settings.metric)[0]
+            options = {**options, "recall": (k * recall + 1) / (k + 1)}
+        rows, distances, _ = self._nearest(view, records.vectors[own], k + 1, **options)
+        return lookup.without_own(own, rows, distances, k)
+
+    def _voters(
+        self, task: str, Q: Any, k: Any, weights: Weighting, options: dict[str, Any]
+    ) -> tuple[Records, np.ndarray, np.ndarray | None, bool]:
+        """The records, the neighbours' target numbers and weights, and whether Q was one vector."""
+        with self._folder.read() as view:
+            records = view.records
+            classes.check_task(records, task, weights)
+            rows, distances, is_single = self._nearest(view, Q, k, **_search_options(options))
+        if not rows.shape[1]:
+            raise StateError(f"cannot {task}: no point matches the filter")
+        return records, records.target_numbers(rows), neighbor_weights(distances, weights), is_single
+
+
+def _search_options(options: dict[str, Any]) -> dict[str, Any]:
+    for name in options:
+        if name not in ("recall", "rho", "where", "among"):
+            raise InputError(f"unknown option {name!r}; a search takes recall, rho, where and among")
+    return options
+
+
+def _nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The result when there are no points or no queries. No kernel runs, so bad values are refused here."""
+    checked_rows(queries, settings.dtype, settings.metric, settings.scale)
+    return np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+
+
+def _hashable_vectors(settings: Settings, X: Any) -> tuple[np.ndarray, bool]:
+    if settings.dim is None or awaits_scale(settings):
+        raise StateError("the store has no buckets before its first batch")
+    vectors, is_single = as_queries(X, settings.dim, settings.dtype)
+    return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single

@@ -1,0 +1,232 @@
+"""Writing: checks each call against the store and hands it to storage in chunks."""
+
+import os
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import InputError, MissingIdError, StateError, StorageError
+from knnstore.files.disk import reported
+from knnstore.storage import Folder, Settings, Writer
+from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.records.rows import chunk_rows, id_keys, id_prefixes
+from knnstore.store.lookup import Ids, check_id_kind, id_array, require_found
+from knnstore.store.settings import settled_by_first_batch
+from knnstore.values import filters
+from knnstore.values.ids import as_ids
+from knnstore.values.limits import EXACT_IN_FLOAT
+from knnstore.values.messages import shown
+from knnstore.values.metadata import as_rows, pack_rows
+from knnstore.values.targets import Targets, as_targets
+from knnstore.values.vectors import as_matrix, checked_rows
+
+LARGEST_ID = 2**63 - 1
+# Rows of metadata packed at a time. Their size is unknown until then.
+METADATA_CHUNK_ROWS = 4096
+
+
+@contextmanager
+def transaction(folder: Folder, requested: Settings | None) -> Iterator["Transaction"]:
+    """`requested` holds what `open` was given, which fills in a dim or dtype that the store still lacks."""
+    with folder.lock(WRITER_LOCK):
+        writer = folder.writer()
+        opened = Transaction(writer, requested)
+        try:
+            yield opened
+            with opened._step():
+                writer.commit()
+        except BaseException:
+            if os.getpid() == opened._process:
+                with suppress(StorageError):
+                    writer.generation.trim()
+            raise
+        finally:
+            opened._refusal = "the transaction has ended"
+
+
+class Transaction:
+    """Writes that become visible together when the `with` block of `Store.transaction` ends, or not at all.
+
+    Its methods are those of `Store`, and see its earlier writes. Use it from one thread at a time.
+    """
+
+    def __init__(self, writer: Writer, requested: Settings | None) -> None:
+        self._writer, self._requested = writer, requested
+        self._process = os.getpid()
+        self._refusal: str | None = None
+
+    def add(self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        with self._step():
+            return self._put(X, ids, targets, metadata, replace=False)
+
+    def upsert(self, X: Any, ids: Any, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        if ids is None:
+            raise InputError("upsert needs ids; add gives automatic ones")
+        with self._step():
+            return self._put(X, ids, targets, metadata, replace=True)
+
+    def update(self, ids: Any, *, targets: Any = None, metadata: Any = None) -> None:
+        if targets is None and metadata is None:
+            raise InputError("update needs targets or metadata")
+        with self._step():
+            if isinstance(ids, Set):
+                raise InputError("ids must be in the order of the targets and metadata, which a set has not")
+            ids = as_ids(ids, None, unique=True)
+            rows = require_found(ids, self._writer.find(ids), self._writer.state.ids)
+            metadata = None if metadata is None else as_rows(metadata, len(rows))
+            checked_targets = None if targets is None else as_targets(targets, len(rows))
+            if len(rows):
+                if checked_targets is not None:
+                    self._accept_targets(checked_targets)
+                self._append_copies(rows, ids, checked_targets, metadata)
+                self._writer.delete(rows)
+
+    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+        if (ids is None) == (where is None):
+            raise InputError("delete takes either ids or where")
+        with self._step():
+            if where is not None:
+                rows = self._writer.matching(filters.parse(where))
+            else:
+                ids = as_ids(ids, None, unique=False)
+                check_id_kind(ids, self._writer.state.ids)
+                rows = self._writer.find(ids)
+                rows = np.unique(rows[rows >= 0])
+            self._writer.delete(rows)
+            return len(rows)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """A copy of the store's attributes, with this transaction's changes."""
+        with self._step():
+            return self._writer.attributes()
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """Keep a value with the store. It follows the rules of metadata."""
+        if not isinstance(name, str):
+            raise InputError(f"an attribute's name must be a string, not {shown(name)}")
+        with self._step():
+            self._writer.set_attributes({**self._writer.attributes(), name: value})
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        """A call that fails after changing anything spoils the transaction, even if the caller catches the error."""
+        if self._refusal is not None:
+            raise StateError(self._refusal)
+        if os.getpid() != self._process:
+            raise StateError("a transaction cannot be used in a forked child")
+        writer = self._writer
+        before = writer.state.copy(), writer.settings
+        try:
+            with reported(writer.generation.path):
+                yield
+        except BaseException as error:
+            if not isinstance(error, InputError | MissingIdError) or before != (writer.state, writer.settings):
+                self._refusal = f"the transaction wrote nothing, because one of its calls failed midway: {error}"
+            raise
+
+    def _put(self, X: Any, ids: Any, targets: Any, metadata: Any, replace: bool) -> np.ndarray:
+        writer, state = self._writer, self._writer.state
+        matrix = as_matrix(X, writer.settings.dim)
+        count = len(matrix)
+        metadata = None if metadata is None else as_rows(metadata, count)
+        checked_targets = None if targets is None else as_targets(targets, count)
+        automatic = ids is None
+        ids = self._automatic_ids(count) if automatic else as_ids(ids, count, unique=True)
+        if not count:
+            return np.empty(0, object if state.ids == "str" else np.int64)
+        check_id_kind(ids, state.ids)
+        replaced = None if automatic else self._existing_rows(ids, replace)
+        if state.ids is None:
+            writer.settings = settled_by_first_batch(writer.settings, self._requested, matrix)
+            state.ids = "str" if isinstance(ids, list) else "int"
+            if checked_targets is not None:
+                state.targets, state.target_width = checked_targets.kind, checked_targets.values[0:1].size
+        self._accept_targets(checked_targets)
+        self._append(matrix, ids, checked_targets, metadata)
+        if replaced is not None:
+            writer.delete(replaced)
+        if isinstance(ids, np.ndarray):
+            largest = int(ids[-1] if automatic else ids.max())
+            state.largest_id = largest if state.largest_id is None else max(largest, state.largest_id)
+        return id_array(ids)
+
+    def _append(self, matrix: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
+        writer, settings = self._writer, self._writer.settings
+        size = chunk_rows(matrix.shape[1] * settings.dtype.itemsize + 8 * writer.state.target_width)
+        if metadata is not None:
+            size = min(size, METADATA_CHUNK_ROWS)
+        for start in range(0, len(matrix), size):
+            part = slice(start, min(start + size, len(matrix)))
+            vectors = checked_rows(matrix[part], settings.dtype, settings.metric, settings.scale, start)
+            entries = self._entries(ids, metadata, part)
+            encoded = None if targets is None else writer.encode_targets(targets.values[part])
+            writer.append(vectors, id_keys(ids[part]), encoded, entries)
+
+    def _append_copies(self, rows: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
+        """Write rows again with new targets or metadata, keeping their place in the order of insertion."""
+        writer, records, part = self._writer, self._writer.view(), slice(0, 0)
+        for chunk in records.chunks(rows):
+            part = slice(part.stop, part.stop + len(chunk))
+            stored = records.checked(chunk)
+            entries = stored.entries if metadata is None else self._entries(ids, metadata, part)
+            if targets is not None:
+                encoded = writer.encode_targets(targets.values[part])
+            elif records.state.integer_rows:
+                encoded = writer.encode_targets(records.target_numbers(chunk))
+            else:
+                encoded = stored.table["target"]
+            writer.append(stored.vectors, stored.table["key"], encoded, entries, stored.table["serial"])
+
+    def _entries(self, ids: Ids, metadata: Any, part: slice) -> list[bytes] | None:
+        prefixes = id_prefixes(ids[part]) if isinstance(ids, list) else None
+        if metadata is None:
+            return prefixes
+        packed = pack_rows(metadata[part], part.start)
+        self._writer.state.has_metadata |= any(packed)
+        return packed if prefixes is None else list(map(bytes.__add__, prefixes, packed))
+
+    def _automatic_ids(self, count: int) -> np.ndarray:
+        state = self._writer.state
+        if state.ids == "str" and count:
+            raise InputError("the store has string IDs, so ids must be given")
+        first = 0 if state.largest_id is None else state.largest_id + 1
+        if first + count - 1 > LARGEST_ID:
+            raise InputError(f"automatic IDs would pass {LARGEST_ID}, since ID {state.largest_id} was used; give ids")
+        return np.arange(count, dtype=np.int64) + min(first, LARGEST_ID)
+
+    def _existing_rows(self, ids: Ids, replace: bool) -> np.ndarray:
+        rows = self._writer.find(ids)
+        exists = rows >= 0
+        if not replace and exists.any():
+            row = int(exists.argmax())
+            raise InputError(f"ID {shown(ids[row])} (row {row}) is already in the store; upsert replaces points")
+        return rows[exists]
+
+    def _accept_targets(self, targets: Targets | None) -> None:
+        """Refuse targets of another kind than the store's, but widen integers to floats."""
+        state = self._writer.state
+        if targets is None or state.targets is None:
+            if state.targets is not None:
+                raise InputError("every point in the store has a target, so targets must be given")
+            if targets is not None:
+                raise InputError("the store's points have no targets, and a store has them for every point or for none")
+        elif (targets.kind, state.targets) == ("int", "float"):
+            _check_exact_in_float(targets.values)
+        elif (targets.kind, state.targets) == ("float", "int"):
+            records = self._writer.view()
+            for rows in records.chunks(records.live_rows()):
+                _check_exact_in_float(records.target_numbers(rows))
+            state.targets, state.integer_rows = "float", state.rows
+        elif targets.kind != state.targets:
+            raise InputError(f"the store has {state.targets} targets, but these are {targets.kind}")
+        elif targets.kind == "vector" and targets.values.shape[1] != state.target_width:
+            raise InputError(f"the store's targets have {state.target_width} values, not {targets.values.shape[1]}")
+
+
+def _check_exact_in_float(integers: np.ndarray) -> None:
+    for value in integers[(integers > EXACT_IN_FLOAT) | (integers < -EXACT_IN_FLOAT)].tolist():
+        if float(value) != value:
+            raise InputError(f"integer and float targets would mix, but no float equals the target {value}")

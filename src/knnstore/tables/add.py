@@ -1,0 +1,227 @@
+"""Adding a table to a store, new or not, as one transaction."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import knnstore
+from knnstore.errors import InputError
+from knnstore.predict.tasks import checked_task
+from knnstore.store.first_fill import holds_something, new_store
+from knnstore.tables.readers import Source, open_side_table, open_table
+from knnstore.tables.readers.joined import JoinedTable
+from knnstore.tables.readers.matrices import ArrayTable
+from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
+from knnstore.tables.schema import encoder
+from knnstore.tables.schema.columns import SCHEMA_ATTRIBUTE, schema_of
+from knnstore.tables.schema.infer import Choices, Column, Columns, Learner, as_columns
+from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
+from knnstore.tables.table import VECTOR, Reading, Table
+from knnstore.values.messages import counted, listed
+
+# Called with the name of a stage, the rows just done, and the rows in all if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+
+class Added(NamedTuple):
+    """How many rows went in, how many points the store now has, and each thing that was decided on the way."""
+
+    rows: int
+    total: int
+    notes: list[str]
+
+
+@dataclass
+class _Plan:
+    batches: Iterator[Batch]
+    settings: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+def add_table(
+    path: str | os.PathLike[str],
+    source: Source,
+    *,
+    target: Column | None = None,
+    id: Column | None = None,
+    features: Columns = None,
+    metadata: Columns = None,
+    categorical: Columns = None,
+    ignore: Columns = None,
+    targets_from: Source = None,
+    ids_from: Source = None,
+    task: str | None = None,
+    standardize: bool | None = None,
+    upsert: bool = False,
+    skip_unlabelled: bool = False,
+    reading: Reading | None = None,
+    progress: Progress = lambda stage, rows, total: None,
+    **settings: Any,
+) -> Added:
+    """Add every row of a file or a DataFrame to the store at `path`, which is made if need be; or add none.
+
+    Columns go by name, or by number from 1. The options are those of `knnstore add`, and `settings` go to
+    `knnstore.open`. The first table fixes how columns become vectors; later ones are matched to it.
+    """
+    roles = {
+        "target": target,
+        "id": id,
+        "features": features,
+        "metadata": metadata,
+        "categorical": categorical,
+        "ignore": ignore,
+    }
+    choices = Choices(task=task and checked_task(task), **{role: as_columns(given) for role, given in roles.items()})
+    folder = Path(path)
+    with ExitStack() as cleanup:
+        store = None
+        if holds_something(folder):
+            store = cleanup.enter_context(knnstore.open(folder, "r+", **settings))
+        schema = None if store is None else schema_of(store)
+        expected = choices.names() + (schema.columns if schema and schema.has_header else [])
+        table = cleanup.enter_context(open_table(source, reading, expected=expected))
+        if isinstance(table, ArrayTable) and len(table.shape) == 1:
+            raise InputError(
+                f"{table.label} is 1-D; use reshape(1, -1) for one point, or reshape(-1, 1) for one feature"
+            )
+        split_if_chosen(table, choices)
+        for side, name in ((targets_from, "target"), (ids_from, "id")):
+            if side is not None:
+                table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
+        job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, progress)
+        if store is None:
+            return job.create(folder, settings)
+        return job.write(store, job.plan_for(store))
+
+
+@dataclass
+class _Job:
+    table: Table
+    source: Source
+    choices: Choices
+    standardize: bool | None
+    skip_unlabelled: bool
+    upsert: bool
+    progress: Progress
+
+    def create(self, folder: Path, settings: dict[str, Any]) -> Added:
+        plan = self._first_plan(settings.get("metric") or self.table.metric)
+        settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
+        with new_store(folder, **settings) as store:
+            return self.write(store, plan)
+
+    def _first_plan(self, metric: str | None, can_scale: bool = True) -> _Plan:
+        table = self.table
+        if manifest := self._manifest():
+            table.notes = ["Restored the settings of the exported store."]
+            return _Plan(restored_batches(table, self.source, manifest), manifest["settings"], manifest["attributes"])
+        if has_exported_columns(table):
+            table.notes.append("This looks like an export, but was read without its settings, such as the metric.")
+        learner = Learner(table, self.choices, lambda rows: self.progress("Reading", rows, table.row_count))
+        match = match_columns(table, learner.schema, learner.schema.dim, Choices())
+        settings: dict[str, Any] = {"metric": metric, "dtype": learner.dtype}
+        if (deviations := learner.deviations(self.standardize, metric, can_scale)) is not None:
+            settings["standardize"] = deviations
+        batches = self._batches(match, None, learner.target_kind)
+        return _Plan(batches, settings, {SCHEMA_ATTRIBUTE: learner.schema.as_attribute()})
+
+    def _manifest(self) -> dict[str, Any] | None:
+        """Giving an export's columns the roles that they have anyway changes nothing."""
+        choices = self.choices
+        roles = {"id": choices.id, "target": choices.target, VECTOR: choices.features, "metadata": choices.metadata}
+        if choices.categorical or choices.ignore or any(set(given) - {name} for name, given in roles.items()):
+            return None
+        return find_manifest(self.table, self.source)
+
+    def plan_for(self, store: knnstore.Store) -> _Plan:
+        table, info, schema = self.table, store.info(), schema_of(store)
+        if self.standardize not in (None, bool(info["standardize"])):
+            raise InputError(f"the scaling of {store.path} was fixed when it was made; see rebuild --standardize")
+        if info["ids"] is None:
+            return self._first_plan(store.metric, can_scale=False)
+        if manifest := self._manifest():
+            theirs = manifest["attributes"].get(SCHEMA_ATTRIBUTE)
+            if schema and theirs and _coordinates(theirs) != _coordinates(schema.as_attribute()):
+                raise InputError(f"{table.label} was exported from a store with other columns than {store.path}")
+            return _Plan(restored_batches(table, self.source, manifest))
+        if self.choices.categorical or self.choices.task not in (None, schema and schema.task):
+            table.notes.append("--categorical and --task count only when a store is made.")
+        match = match_columns(table, schema, info["dim"], self.choices)
+        needed = {
+            "--target": info["targets"] and match.target is None,
+            "--id": schema and schema.id and match.id is None,
+        }
+        for option in compress(needed, needed.values()):
+            name = schema and (schema.id if option == "--id" else schema.target)
+            column = f"the store's {option[2:]} column" + (f" {name!r}" if name else "")
+            raise InputError(f"{table.label} lacks {column}; if it has another name, give that with {option}")
+        known = {*match.positions, *table.select(self.choices.ignore)}
+        unused = [name for at, name in enumerate(table.names) if at not in known]
+        if unused := [name for name in unused if not schema or name not in schema.columns]:
+            table.notes.append(
+                f"Left out, since the store has no such column (--metadata keeps one): {listed(unused)}."
+            )
+        return _Plan(self._batches(match, info["ids"], info["targets"] or "float"))
+
+    def _batches(self, match: Match, id_kind: str | None, target_kind: str | None) -> Iterator[Batch]:
+        table, skipped = self.table, 0
+        if match.id is not None:
+            id_kind = id_kind or encoder.id_kind(table, match.id)
+        for chunk in table.chunks(match.positions):
+            targets = None
+            if match.target is not None and target_kind:
+                labelled = encoder.labelled_rows(table, chunk, match.target, target_kind, self.skip_unlabelled)
+                skipped += len(chunk) - len(labelled)
+                if not (chunk := labelled):
+                    continue
+                targets = encoder.read_targets(table, chunk, match.target, target_kind)
+            ids = None if match.id is None else encoder.read_ids(table, chunk, match.id, id_kind or "str")
+            metadata = encoder.read_metadata(table, chunk, match.metadata) if match.metadata else None
+            yield Batch(match.encoder.vectors(chunk), ids, targets, metadata, chunk.places)
+        table.notes += match.encoder.notes()
+        if skipped:
+            table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
+
+    def write(self, store: knnstore.Store, plan: _Plan) -> Added:
+        rows = 0
+        with store.transaction() as transaction:
+            for name, value in plan.attributes.items():
+                transaction.set_attribute(name, value)
+            for batch in plan.batches:
+                if self.upsert and batch.ids is None:
+                    raise InputError("--upsert needs IDs; name their column with --id")
+                put = transaction.upsert if self.upsert else transaction.add
+                try:
+                    put(batch.vectors, batch.ids, targets=batch.targets, metadata=batch.metadata)
+                except InputError as error:
+                    raise InputError(_in_file_terms(str(error), self.table, batch)) from error
+                rows += len(batch.vectors)
+                self.progress("Adding", len(batch.vectors), self.table.row_count)
+            if not rows:
+                raise InputError(f"{self.table.label} has no rows to add")
+            self.progress("Indexing", 0, None)
+        return Added(rows, len(store), self.table.notes)
+
+
+def _in_file_terms(message: str, table: Table, batch: Batch) -> str:
+    """The store counts rows from 0 within a batch. Quoted text, such as an ID, is left alone."""
+
+    def renumbered(match: re.Match[str]) -> str:
+        if not match["rows"]:
+            return match[0]
+        numbers = re.sub(r"[0-9]+", lambda row: str(batch.places[int(row[0])]), match["rows"])
+        return f"{table.unit}{match['plural']} {numbers}"
+
+    pattern = r"""(?<!\w)('.*?'|".*?")|\brow(?P<plural>s?) (?P<rows>[0-9]+(?: and [0-9]+)?)"""
+    return f"{table.label}: {re.sub(pattern, renumbered, message)}".replace("; upsert ", "; --upsert ")
+
+
+def _coordinates(attribute: dict[str, Any]) -> list[Any]:
+    return [
+        (feature["name"], feature["categories"]) for feature in attribute["features"] if feature["kind"] != "vector"
+    ]

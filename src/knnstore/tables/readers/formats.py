@@ -1,0 +1,133 @@
+"""From a path, a stream, an array or a DataFrame to a Table."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.tables.readers.delimited import delimited_table, first_lines
+from knnstore.tables.readers.frames import FrameTable, ParquetTable
+from knnstore.tables.readers.input_file import File
+from knnstore.tables.readers.json_lines import JsonTable
+from knnstore.tables.readers.matrices import VECS_TYPES, ArrayTable, hdf5_table, npy_table, vecs_table
+from knnstore.tables.readers.words import WordTable, looks_like_words
+from knnstore.tables.readers.workbooks import workbook_table
+from knnstore.tables.table import Reading, Table
+
+# A path, "-" for standard input, a pandas DataFrame or a NumPy array.
+Source = Any
+
+_TEXT_FORMATS = ("csv", "jsonl", "words")
+FORMATS = (*_TEXT_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES)
+_SIGNATURES = {b"PAR1\x15": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PK\x03\x04": "xlsx"}
+_SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "vec": "words", "h5": "hdf5", "tsv": "csv", "pq": "parquet"}
+_OTHER_PROGRAMS = {
+    "xls": "save it as .xlsx or CSV",
+    "ods": "save it as .xlsx or CSV",
+    "zip": "unpack it first",
+    "npz": "save one array with numpy.save",
+}
+
+
+@contextmanager
+def open_table(
+    source: Source, reading: Reading | None = None, *, expected: Sequence[str] = (), as_queries: bool = False
+) -> Iterator[Table]:
+    """Open a source for reading. `expected` are column names that help to recognise a header."""
+    reading = reading or Reading()
+    if reading.decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark must be '.' or ',', not {reading.decimal!r}")
+    with ExitStack() as cleanup:
+        table: Table
+        if isinstance(source, np.ndarray):
+            table = ArrayTable("the array", source)
+        elif hasattr(source, "iloc") and hasattr(source, "columns"):
+            table = FrameTable(source)
+        elif isinstance(source, str | os.PathLike):
+            table = _file_table(_regular_file(source, cleanup), reading, expected, as_queries, cleanup)
+        else:
+            raise InputError(f"expected a path, a pandas DataFrame or an array, not {type(source).__name__}")
+        table.missing = reading.missing
+        yield table
+
+
+def open_side_table(source: Source) -> AbstractContextManager[Table]:
+    """Targets or IDs: a list, a Series, an array, or a text file with one value on each line and no header."""
+    if isinstance(source, list | tuple | range) or hasattr(source, "to_frame"):
+        source = np.array(list(source))
+    return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
+
+
+def _regular_file(source: str | os.PathLike[str], cleanup: ExitStack) -> File:
+    if source == "-":
+        return _spooled(sys.stdin.buffer, "standard input", cleanup)
+    path = Path(source)
+    try:
+        with path.open("rb") as stream:
+            return File(path, str(path)) if path.is_file() else _spooled(stream, str(path), cleanup)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _spooled(stream: Any, label: str, cleanup: ExitStack) -> File:
+    """A copy on disk, since a table is read twice and a pipe only once."""
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="knnstore-"))) / "input"
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return File(path, label)
+
+
+def name_suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix[1:]
+
+
+def _format(file: File, reading: Reading) -> str:
+    suffix = name_suffix(file.label)
+    named = _SUFFIXES.get(suffix, suffix)
+    if named in _OTHER_PROGRAMS:
+        raise InputError(f"{file.label}: .{named} files cannot be read; {_OTHER_PROGRAMS[named]}")
+    with file.open() as stream:
+        start = stream.read(8)
+    if not start:
+        raise InputError(f"{file.label} is empty")
+    for signature, form in _SIGNATURES.items():
+        if start.startswith(signature):
+            return form
+    if named in FORMATS:
+        return named
+    lines = first_lines(file, reading)
+    if next(filter(str.strip, lines), "").lstrip().startswith(("{", "[")):
+        return "jsonl"
+    return "words" if not reading.separator and looks_like_words(lines) else "csv"
+
+
+def _file_table(file: File, reading: Reading, expected: Sequence[str], as_queries: bool, cleanup: ExitStack) -> Table:
+    form = reading.format or _format(file, reading)
+    if form not in FORMATS:
+        raise InputError(f"unknown format {form!r}; choose one of {', '.join(FORMATS)}")
+    if form not in _TEXT_FORMATS and file.is_gzipped:
+        with file.open() as stream:
+            file = _spooled(stream, file.label, cleanup)
+    match form:
+        case "csv":
+            return delimited_table(file, reading, expected)
+        case "jsonl":
+            return JsonTable(file, reading)
+        case "words":
+            return WordTable(file, reading)
+        case "parquet":
+            return ParquetTable(file, cleanup)
+        case "xlsx":
+            return workbook_table(file, reading, expected, cleanup)
+        case "npy":
+            return npy_table(file)
+        case "hdf5":
+            return hdf5_table(file, reading.dataset, "test" if as_queries else "train", cleanup)
+    return vecs_table(file, form)

@@ -1,0 +1,1 @@
+"""From a table's columns to a store's vectors, IDs, targets and metadata."""

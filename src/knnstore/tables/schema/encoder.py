@@ -1,0 +1,200 @@
+"""From chunks of a table to vectors, IDs, targets and metadata."""
+
+import json
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.tables.cells import BOOLEANS, PLAIN_INTEGER, CellReader, as_list, is_numeric_array, plain, vector_of
+from knnstore.tables.schema.columns import Feature
+from knnstore.tables.table import Chunk, Table
+from knnstore.values.messages import counted, listed, quoted
+
+_MOST_UNSEEN_NAMED = 20
+
+
+def vector_block(table: Table, chunk: Chunk, position: int, width: int) -> np.ndarray:
+    """A column of vectors as a matrix of shape (rows, width)."""
+    cells = chunk.columns[position]
+    if is_numeric_array(cells) and cells.shape[1:] == (width,):
+        return cells
+    vectors = []
+    for row, cell in enumerate(cells):
+        vector = vector_of(cell)
+        if vector is None or len(vector) != width:
+            found = quoted(cell) if vector is None else counted(len(vector), "number")
+            raise InputError(f"{table.place(chunk, row, position)}: expected a list of {width} numbers, got {found}")
+        vectors.append(vector)
+    return np.stack(vectors)
+
+
+class VectorEncoder:
+    """Makes the vectors of a table's rows, and counts what it had to fill in."""
+
+    def __init__(self, table: Table, features: list[tuple[Feature, int]]) -> None:
+        self._table, self._features = table, features
+        self._reader = CellReader(table.decimal, table.missing)
+        self.positions = [position for _, position in features]
+        self._filled: Counter[str] = Counter()
+        self._unseen_count = 0
+        self._unseen: dict[str, None] = {}
+
+    def vectors(self, chunk: Chunk) -> np.ndarray:
+        blocks = [self._block(chunk, feature, position) for feature, position in self._features]
+        matrix = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        # One sum finds out whether the slower search for the row is needed.
+        with np.errstate(all="ignore"):
+            is_suspect = matrix.dtype.kind == "f" and not np.isfinite(matrix.sum())
+        if is_suspect and (rows := np.flatnonzero(~np.isfinite(matrix).all(axis=1))).size:
+            raise InputError(f"{self._table.place(chunk, int(rows[0]))}: the vector holds NaN or infinity")
+        return matrix
+
+    def _block(self, chunk: Chunk, feature: Feature, position: int) -> np.ndarray:
+        if feature.kind == "vector":
+            return vector_block(self._table, chunk, position, feature.width)
+        if feature.kind == "category":
+            return self._one_hot(chunk, feature, position)
+        cells = chunk.columns[position]
+        values = self._reader.numbers(cells)
+        if not np.isfinite(values).all():
+            wrong = ~np.isfinite(values) if feature.fill is None else np.isinf(values)
+            if wrong.any():
+                row = int(wrong.argmax())
+                hint = "" if feature.fill is None else "; mend it, or see --missing and --decimal"
+                place = self._table.place(chunk, row, position)
+                raise InputError(f"{place}: {quoted(cells[row])} is not a finite number{hint}")
+            self._filled[feature.name] += int(np.isnan(values).sum())
+            values = np.nan_to_num(values, nan=feature.fill or 0.0)
+        return values[:, None]
+
+    def _one_hot(self, chunk: Chunk, feature: Feature, position: int) -> np.ndarray:
+        slots = {category: slot for slot, category in enumerate(feature.categories)}
+        categories = self._reader.categories(chunk.columns[position])
+        found = np.array([slots.get(category, -1) for category in categories])
+        self._unseen_count += int((found < 0).sum())
+        for category in sorted(set(categories) - slots.keys())[: _MOST_UNSEEN_NAMED - len(self._unseen)]:
+            self._unseen[f"{feature.name}={category or '(empty)'}"] = None
+        return (found[:, None] == np.arange(feature.width)).view(np.uint8)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._filled:
+            cells = counted(self._filled.total(), "empty cell")
+            notes.append(f"Filled {cells} with the column's stored mean: {listed(list(self._filled))}.")
+        if self._unseen:
+            notes.append(
+                f"{counted(self._unseen_count, 'cell')} held a category that the store has no coordinate for, "
+                f"and counted as none of the known ones: {', '.join(map(quoted, list(self._unseen)[:8]))}."
+            )
+        return notes
+
+
+def _is_int_id(cell: Any, is_text: bool) -> bool:
+    if isinstance(cell, str):
+        return is_text and bool(PLAIN_INTEGER.fullmatch(cell.strip())) and -(2**63) <= int(cell) < 2**63
+    if isinstance(cell, float):
+        return cell.is_integer() and abs(cell) < 2**53
+    return type(cell) is int and -(2**63) <= cell < 2**63
+
+
+def id_kind(table: Table, position: int) -> str:
+    """Whole numbers are int IDs, unless one of them would change by that, as 007 would."""
+    for chunk in table.chunks([position]):
+        cells = chunk.columns[position]
+        if is_numeric_array(cells) and cells.dtype.kind == "i":
+            break
+        if not all(_is_int_id(cell, table.is_text) for cell in as_list(cells)):
+            return "str"
+    return "int"
+
+
+def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
+    cells = chunk.columns[position]
+    if kind == "int" and is_numeric_array(cells) and cells.dtype.kind == "i":
+        return cells
+    ids: list[Any] = []
+    for row, cell in enumerate(as_list(cells)):
+        if table.is_text and isinstance(cell, str):
+            cell = cell.strip()
+        if cell is None or cell != cell or (table.is_text and cell == ""):
+            raise InputError(f"{table.place(chunk, row, position)}: the ID is empty")
+        if kind == "int" and not _is_int_id(cell, is_text=True):
+            raise InputError(f"{table.place(chunk, row, position)}: the store has integer IDs, unlike {quoted(cell)}")
+        ids.append(int(cell) if kind == "int" else str(plain(cell)))
+    return ids
+
+
+def _unlabelled_rows(table: Table, chunk: Chunk, position: int, kind: str) -> np.ndarray:
+    """A mask of the rows without a target."""
+    reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
+    if kind in ("int", "float"):
+        return np.isnan(reader.numbers(cells))
+    return np.array([reader.is_missing(cell, as_label=True) for cell in as_list(cells)])
+
+
+def read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
+    """The targets of rows that all have one."""
+    reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
+    if kind == "vector":
+        first = vector_of(cells[0])
+        return vector_block(table, chunk, position, 1 if first is None else len(first))
+    if kind == "str":
+        labels = [str(plain(cell)) for cell in as_list(cells)]
+        return [unicodedata.normalize("NFC", label.strip()) for label in labels] if table.is_text else labels
+    if kind == "bool":
+        values = np.array([BOOLEANS.get(category, np.inf) for category in reader.categories(cells)])
+    else:
+        values = reader.numbers(cells)
+    if np.isinf(values).any():
+        row = int(np.isinf(values).argmax())
+        expected = "true or false" if kind == "bool" else "a finite number"
+        raise InputError(f"{table.place(chunk, row, position)}: the target {quoted(cells[row])} is not {expected}")
+    if kind != "int" or values.dtype.kind != "f" or (values != np.floor(values)).any():
+        return values
+    if np.abs(values).max() < 2**53:
+        return values.astype(np.int64)
+    # Too long for a float to hold exactly.
+    exact = as_list(cells)
+    return [int(cell) for cell in exact] if all(_is_int_id(cell, is_text=True) for cell in exact) else values
+
+
+def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]]) -> list[dict[str, Any]]:
+    """One dict for each row, without its empty cells. `columns` holds (field, kind, position)."""
+    reader = CellReader(table.decimal, table.missing)
+    rows: list[dict[str, Any]] = [{} for _ in chunk.places]
+    for field, kind, position in columns:
+        for row, cell in zip(rows, as_list(chunk.columns[position]), strict=True):
+            if table.is_text and isinstance(cell, str):
+                value = (reader.typed(cell.strip()) if kind == "typed" else cell.strip()) if cell.strip() else None
+            else:
+                value = plain(cell)
+            if field == "metadata" and isinstance(value, str) and value.startswith("{"):
+                with suppress(ValueError, RecursionError):
+                    value = json.loads(value)
+            if field == "metadata" and isinstance(value, dict):
+                row.update(value)
+            elif value is not None and value == value:
+                row[field] = value
+    return rows
+
+
+def labelled_rows(table: Table, chunk: Chunk, position: int, kind: str, may_skip: bool) -> Chunk:
+    """The rows of a chunk that have a target. The others are refused, unless they may be skipped."""
+    keep = ~_unlabelled_rows(table, chunk, position, kind)
+    if keep.all():
+        return chunk
+    if not may_skip:
+        raise InputError(
+            f"{table.place(chunk, int(keep.argmin()), position)}: the target is missing; "
+            "fill it in, or pass --skip-unlabelled to leave such rows out"
+        )
+    columns = {
+        at: cells[keep] if isinstance(cells, np.ndarray) else list(compress(cells, keep))
+        for at, cells in chunk.columns.items()
+    }
+    return Chunk(columns, list(compress(chunk.places, keep)))

@@ -1,0 +1,135 @@
+"""Which columns of a later table answer to the columns that a store remembers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.tables.cells import CellReader
+from knnstore.tables.readers.matrices import ArrayTable
+from knnstore.tables.schema.columns import Feature, Schema
+from knnstore.tables.schema.encoder import VectorEncoder
+from knnstore.tables.schema.infer import Choices, one_column, vector_widths
+from knnstore.tables.schema.profile import Profile
+from knnstore.tables.schema.roles import role_of
+from knnstore.tables.table import Table
+from knnstore.values.messages import counted, listed
+
+
+@dataclass(frozen=True)
+class Match:
+    """Positions in the table. `metadata` holds (field, kind, position)."""
+
+    encoder: VectorEncoder
+    id: int | None
+    target: int | None
+    metadata: list[tuple[str, str, int]]
+
+    @property
+    def positions(self) -> list[int]:
+        named = [at for at in (self.id, self.target) if at is not None]
+        return sorted({*self.encoder.positions, *named, *(at for _, _, at in self.metadata)})
+
+
+def split_if_chosen(table: Table, choices: Choices) -> None:
+    if isinstance(table, ArrayTable) and choices.names():
+        table.split()
+
+
+def match_columns(table: Table, schema: Schema | None, dim: int, choices: Choices) -> Match:
+    """Match by name where both have names, else by position. The user's choices come first."""
+    if schema and isinstance(table, ArrayTable) and table.shape[1:] != (dim,) and len(schema.columns) > 1:
+        table.split()
+    found = _remembered_positions(table, schema) if schema else {}
+
+    def position_of(wanted: Sequence[str | int], option: str, name: str | None, usual: str | None) -> int | None:
+        wanted = wanted or ([usual] if usual else [])
+        return one_column(table, wanted, option) if wanted else found.get(name)
+
+    id_ = position_of(choices.id, "--id", schema.id if schema else None, table.id_column)
+    target = position_of(choices.target, "--target", schema.target if schema else None, table.target_column)
+    kinds = schema.metadata if schema else {}
+    metadata: dict[int, tuple[str, str]] = {found[name]: (name, kind) for name, kind in kinds.items() if name in found}
+    for position in table.select(choices.metadata):
+        metadata.setdefault(position, (table.names[position], _kind_from_head(table, position)))
+    ignored = set(table.select(choices.ignore))
+
+    if schema and not choices.features and all(feature.name in found for feature in schema.features):
+        features = [(feature, found[feature.name]) for feature in schema.features]
+    else:
+        features = _unnamed_features(table, schema, dim, choices, {id_, target, *metadata, *ignored}, found)
+    kept = [(name, kind, at) for at, (name, kind) in metadata.items() if at not in ignored]
+    return Match(VectorEncoder(table, features), id_, target, kept)
+
+
+def _remembered_positions(table: Table, schema: Schema) -> dict[str | None, int]:
+    if table.has_header and schema.has_header:
+        return {name: at for name in schema.columns if (at := table.find(name)) is not None}
+    if table.names == schema.columns:
+        return {name: at for at, name in enumerate(table.names)}
+    features = {feature.name: feature for feature in schema.features}
+    if bool(vector_widths(table)) != any(feature.kind == "vector" for feature in features.values()):
+        return {}
+    without_target = [name for name in schema.columns if name != schema.target]
+    for layout in (schema.columns, without_target, [name for name in schema.columns if name in features]):
+        if len(layout) == len(table.names):
+            if table.has_header != schema.has_header and len(layout) > 1:
+                table.notes.append(f"Matched the columns by position to {listed(layout)}.")
+            return {name: at for at, name in enumerate(layout)}
+    return {}
+
+
+def _unnamed_features(
+    table: Table,
+    schema: Schema | None,
+    dim: int,
+    choices: Choices,
+    taken: set[int | None],
+    found: dict[str | None, int],
+) -> list[tuple[Feature, int]]:
+    """The features where names do not settle them: the chosen columns, finished vectors, or all the numbers."""
+    widths, chosen = vector_widths(table), table.select(choices.features)
+    remembered = schema.features if schema else []
+    is_plain = all(feature.kind == "vector" for feature in remembered)
+    if chosen and not is_plain and len(chosen) == len(remembered):
+        by_name = [found.get(feature.name, -1) for feature in remembered]
+        return list(zip(remembered, by_name if table.has_header and {*by_name} == {*chosen} else chosen, strict=True))
+    if chosen and not is_plain and not widths.keys() & chosen:
+        names = listed([feature.name for feature in remembered])
+        raise InputError(
+            f"--features names {len(chosen)}, but the store has {counted(len(remembered), 'feature')}: {names}"
+        )
+    vectors = [at for at in widths if at not in taken]
+    positions = chosen or [at for at in vectors if widths[at] == dim] or vectors
+    if not positions and schema and not is_plain:
+        if table.has_header and schema.has_header:
+            missing = [feature.name for feature in remembered if feature.name not in found]
+            raise InputError(f"{table.label} lacks {counted(len(missing), 'column')} of the store: {listed(missing)}")
+        raise InputError(
+            f"{table.label} has {counted(len(table.names), 'column')}, which cannot be matched by position to the "
+            f"store's {len(schema.columns)} ({len(remembered)} of them features); see --features and --header"
+        )
+    if not positions:
+        positions = [at for at in range(len(table.names)) if at not in taken]
+        if len(positions) > dim:
+            positions = [at for at in positions if _holds_numbers(table, at)]
+    features = [(Feature(table.names[at], "number"), at) for at in positions]
+    features = [(replace(f, kind="vector", width=widths[at]) if at in widths else f, at) for f, at in features]
+    if (width := sum(feature.width for feature, _ in features)) != dim:
+        hint = "; pick the columns with --features" if len(table.names) > 1 else ""
+        raise InputError(
+            f"{table.label} has {counted(width, 'value')} in a row, but the store's points have {dim}{hint}"
+        )
+    return features
+
+
+def _holds_numbers(table: Table, position: int) -> bool:
+    profile = Profile(CellReader(table.decimal, table.missing), is_categorical=False)
+    profile.include(table, table.head, position)
+    return role_of(table, position, profile, is_chosen=False, is_categorical=False) == "number"
+
+
+def _kind_from_head(table: Table, position: int) -> str:
+    reader = CellReader(table.decimal, table.missing)
+    return "typed" if table.is_text and not np.isinf(reader.numbers(table.head.columns[position])).any() else "text"

@@ -1,0 +1,109 @@
+"""One pass over a table that learns, in bounded memory, what each column holds."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from knnstore.tables.cells import BOOLEANS, ZERO_PADDED, CellReader, as_list, folded, is_numeric_array
+from knnstore.tables.table import Cells, Chunk, Table
+from knnstore.values.moments import Moments
+
+MAX_CATEGORIES = 1000
+_SAMPLED_NUMBERS = 2000
+
+
+class Profile:
+    def __init__(self, reader: CellReader, is_categorical: bool) -> None:
+        self._reader, self._is_categorical = reader, is_categorical
+        self.rows = self.texts = 0
+        self.numbers = Moments()
+        self.dtype = np.dtype(np.uint8)
+        self.is_whole = True
+        self.lowest, self.highest = np.inf, -np.inf
+        self.first_numbers = np.empty(0)
+        # The place and the value of the first cell that is neither a number nor missing.
+        self.first_text: tuple[str, Any] | None = None
+        self.is_zero_padded = False
+        self.has_structures = False
+        self.first_categories: set[str] = set()
+        # None once there are too many.
+        self._spellings: set[Any] | None = set()
+
+    def include(self, table: Table, chunk: Chunk, position: int) -> None:
+        cells = chunk.columns[position]
+        self.rows += len(cells)
+        if isinstance(cells, np.ndarray) and cells.ndim == 2:
+            self.has_structures = True
+            return
+        values = self._reader.numbers(cells)
+        self.dtype = np.promote_types(self.dtype, values.dtype)
+        texts = np.isinf(values)
+        self.texts += int(texts.sum())
+        if self.first_text is None and self.texts:
+            row = int(texts.argmax())
+            self.first_text = table.place(chunk, row, position), cells[row]
+        self._include_numbers(values[np.isfinite(values)])
+        if self._spellings is not None and (self._is_categorical or not is_numeric_array(cells)):
+            self._include_spellings(cells)
+
+    def _include_numbers(self, values: np.ndarray) -> None:
+        self.numbers.include(values)
+        if self.is_whole and len(values):
+            self.is_whole = bool((values == np.floor(values)).all())
+            self.lowest, self.highest = min(self.lowest, float(values.min())), max(self.highest, float(values.max()))
+            if room := _SAMPLED_NUMBERS - len(self.first_numbers):
+                self.first_numbers = np.concatenate([self.first_numbers, values[:room]])
+
+    def _include_spellings(self, cells: Cells) -> None:
+        assert self._spellings is not None
+        try:
+            new = set(as_list(cells)) - self._spellings
+        except TypeError:
+            self.has_structures, self._spellings = True, None
+            return
+        self.is_zero_padded |= any(isinstance(cell, str) and ZERO_PADDED.fullmatch(cell.strip()) for cell in new)
+        if self.texts and not self.first_categories:
+            self.first_categories = set(self._reader.categories(cells[:200]))
+        self._spellings |= new
+        is_measurement = not (self.texts or self.is_whole or self._is_categorical)
+        if is_measurement or len(self._spellings) > 2 * MAX_CATEGORIES:
+            self._spellings = None
+
+    @property
+    def filled(self) -> int:
+        return self.texts + self.numbers.count
+
+    @property
+    def categories(self) -> list[str] | None:
+        """The distinct values, or None if there are too many."""
+        if self._spellings is None:
+            return None
+        found = {self._reader.category(cell) for cell in self._spellings}
+        if self.filled < self.rows:
+            found.add("")
+        return sorted(found) if len(found) <= MAX_CATEGORIES else None
+
+    def twin_spellings(self) -> list[str]:
+        """Two texts that differ only in case or inner spaces, if there are any."""
+        seen: dict[str, str] = {}
+        for text in sorted({cell.strip() for cell in self._spellings or () if isinstance(cell, str)}):
+            if (other := seen.setdefault(folded(text), text)) != text:
+                return [other, text]
+        return []
+
+    @property
+    def is_boolean(self) -> bool:
+        return bool(self.texts) and set(self.categories or ["many"]) <= {"", *BOOLEANS}
+
+
+def profile_columns(
+    table: Table, positions: Sequence[int], categorical: Collection[int], on_rows: Callable[[int], None]
+) -> dict[int, Profile]:
+    reader = CellReader(table.decimal, table.missing)
+    profiles = {position: Profile(reader, position in categorical) for position in positions}
+    for chunk in table.chunks(positions) if positions else ():
+        for position, profile in profiles.items():
+            profile.include(table, chunk, position)
+        on_rows(len(chunk))
+    return profiles

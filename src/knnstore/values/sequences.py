@@ -1,0 +1,134 @@
+"""Callers' lists and arrays as plain values of one kind, or a refusal that names the row."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import InputError
+from knnstore.values.messages import shown
+
+_INT64 = np.iinfo(np.int64)
+
+
+REAL_DTYPE_KINDS = "biuf"
+
+
+_KIND_OF_DTYPE = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+
+
+def real_array(data: Any, name: str) -> np.ndarray:
+    array = _array(data, name)
+    if array.dtype.kind == "O" and array.ndim == 1 and kinds_of(array) == {"vector"}:
+        array = _array(array.tolist(), name)  # a table column with a vector in each cell
+    if array.dtype.kind in REAL_DTYPE_KINDS:
+        return array
+    if array.ndim == 0:
+        raise InputError(f"{name} must be an array of numbers, not {shown(data)}")
+    if array.dtype.kind not in "OU":
+        raise InputError(f"{name} must be real numbers, not {array.dtype}")
+    # One string in a list makes NumPy turn all its numbers into text, so look at the originals.
+    cells = np.array(data, dtype=object) if array.dtype.kind == "U" else array
+    strangers = {cls for cls in set(map(type, cells.flat)) if not _converts_to_float(cls)}
+    if strangers:
+        position = next(position for position, cell in enumerate(cells.flat) if type(cell) in strangers)
+        row = position // cells.shape[-1]
+        raise InputError(f"{name} must be numbers, but row {row} holds {shown(cells.flat[position])}")
+    try:
+        return cells.astype(np.float64)
+    except (OverflowError, ValueError, TypeError) as error:
+        raise InputError(f"{name} cannot be read as numbers: {error}") from None
+
+
+def as_values(data: Any, name: str) -> np.ndarray | list:
+    """A numeric array as it is, and anything else as a list, so that NumPy never coerces mixed values."""
+    if hasattr(data, "__array__") or hasattr(data, "toarray"):
+        array = np.atleast_1d(_array(data, name))
+        if array.dtype.kind not in REAL_DTYPE_KINDS + "OUT":
+            raise InputError(f"{name} cannot have the type {array.dtype}")
+        return array if array.dtype.kind in REAL_DTYPE_KINDS else array.tolist()
+    if isinstance(data, str | bytes | bytearray) or not isinstance(data, Iterable):
+        return [data]
+    return list(data)
+
+
+def kind_of(cls: type) -> str:
+    if issubclass(cls, bool | np.bool_):
+        return "bool"
+    if issubclass(cls, int | np.integer) and cls is not np.timedelta64:
+        return "int"
+    if issubclass(cls, float | np.floating):
+        return "float"
+    if issubclass(cls, str):
+        return "str"
+    return "vector" if issubclass(cls, list | tuple | np.ndarray) else "other"
+
+
+def kinds_of(values: np.ndarray | list) -> set[str]:
+    if isinstance(values, np.ndarray) and values.dtype.kind in _KIND_OF_DTYPE:
+        if values.ndim > 1:
+            return {"vector"}
+        return {_KIND_OF_DTYPE[values.dtype.kind]} if len(values) else set()
+    return set(map(kind_of, set(map(type, values))))
+
+
+def mixed_error(values: np.ndarray | list, noun: str, allowed: tuple[str, ...], rule: str) -> InputError:
+    first_kind = kind_of(type(values[0]))
+    if first_kind not in allowed:
+        return InputError(f"the {noun} of row 0 is {shown(values[0])}; {rule}")
+    numbers = {"int", "float"}.intersection(allowed)
+    alike = numbers if first_kind in numbers else {first_kind}
+    row = next(row for row, value in enumerate(values) if kind_of(type(value)) not in alike)
+    return InputError(
+        f"the {noun} of row {row} is {shown(values[row])}, but that of row 0 is {shown(values[0])}; {rule}"
+    )
+
+
+def int64_array(values: np.ndarray | list, noun: str) -> np.ndarray:
+    if isinstance(values, np.ndarray) and (np.can_cast(values.dtype, np.int64) or values.max(initial=0) <= _INT64.max):
+        return np.ascontiguousarray(values, dtype=np.int64)
+    integers = list(map(int, values))
+    try:
+        return np.array(integers, dtype=np.int64)
+    except OverflowError:
+        row = next(row for row, value in enumerate(integers) if not _INT64.min <= value <= _INT64.max)
+        raise InputError(f"the {noun} of row {row} is {shown(integers[row])}, outside the range of int64") from None
+
+
+def checked_texts(values: Iterable[str], noun: str, max_bytes: int) -> list[str]:
+    texts = list(map(str.__str__, values))  # plain str, also from subclasses
+    if all(map(str.isascii, texts)) and max(map(len, texts)) <= max_bytes:
+        return texts
+    for row, text in enumerate(texts):
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError:
+            raise InputError(f"the {noun} of row {row} is not valid Unicode: {shown(text)}") from None
+        if size > max_bytes:
+            raise InputError(f"the {noun} of row {row} takes {size:,} bytes; the limit is {max_bytes:,}")
+    return texts
+
+
+def _array(data: Any, name: str) -> np.ndarray:
+    # np.asarray would drop the mask and expose whatever lies under it.
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise InputError(f"{name} have a masked value in row {np.argwhere(np.atleast_1d(data.mask))[0, 0]}")  # type: ignore[attr-defined]
+    if hasattr(data, "toarray"):
+        raise InputError(f"{name} are a sparse matrix; make them dense with .toarray()")
+    try:
+        return np.asarray(data)
+    except (ValueError, TypeError) as error:
+        raise InputError(_ragged_row(data, name) or f"{name} cannot be read as an array: {error}") from None
+
+
+def _ragged_row(data: Any, name: str) -> str | None:
+    if isinstance(data, Sequence):
+        lengths = [len(row) if kind_of(type(row)) == "vector" else 1 for row in data]
+        for row, length in enumerate(lengths):
+            if length != lengths[0]:
+                return f"{name} differ in length: row {row} has {length} values, but row 0 has {lengths[0]}"
+    return None
+
+
+def _converts_to_float(cls: type) -> bool:
+    return hasattr(cls, "__float__") and not issubclass(cls, str | bytes | np.complexfloating | np.ndarray)

@@ -1,0 +1,252 @@
+"""The command line: each verb, and its manners."""
+
+import csv
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+
+import knnstore
+from knnstore.cli import cli, main
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = [sys.executable, "-m", "knnstore"]
+HOSTILE = ["<script>alert(1)</script>", "=cmd()", "\x1b]0;title\x07"]
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that has the examples and a store made from them."""
+
+    def run(line, code=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        result = Result(stopped.value.code, *capsys.readouterr())
+        assert result.code == code, result.err
+        return result
+
+    monkeypatch.chdir(tmp_path)
+    Path("examples").mkdir()
+    for table in (ROOT / "examples").glob("*homes.csv"):
+        shutil.copy(table, "examples")
+    run("add homes.knn examples/homes.csv --target price")
+    return run
+
+
+@pytest.fixture
+def hostile(run):
+    with knnstore.open("hostile.knn", "x") as store:
+        store.add(np.eye(3), HOSTILE, targets=HOSTILE, metadata=[{text: text} for text in HOSTILE])
+
+
+@pytest.mark.parametrize("verb", cli.commands)
+def test_each_verb_has_an_example_that_works_and_is_documented(run, verb):
+    example = re.search(rf"Example:\s+knnstore ({verb} .*)", run(f"{verb} --help").out)[1]
+    if verb == "add":
+        shutil.rmtree("homes.knn")
+    run(example)
+    manual = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("cli.md", "files.md"))
+    assert f"\n### {verb}\n" in manual
+    flags = [option.opts[0] for option in cli.commands[verb].params if option.opts[0].startswith("-")]
+    assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
+
+
+def test_predict_says_its_task_and_prints_csv(run):
+    result = run("predict homes.knn examples/new_homes.csv")
+    assert "Task: regress" in result.err
+    assert [row["id"] for row in result.rows()] == ["N1", "N2", "N3", "N4", "N5"]
+    as_json = run("predict homes.knn examples/new_homes.csv --json --keep rooms").json()
+    assert [row["prediction"] for row in as_json] == [float(row["prediction"]) for row in result.rows()]
+    assert list(as_json[0]) == ["rooms", "prediction"]
+
+
+def test_predict_and_evaluate_agree_with_scikit_learn(run):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    digits, amounts = (X[:, 0] > 0) * 7, X.sum(axis=1)
+    np.save("train.npy", np.c_[X, digits][:200])
+    np.save("test.npy", np.c_[X, digits][200:])
+    run("add digits.knn train.npy --target 4")
+    oracle = KNeighborsClassifier(5).fit(X[:200], digits[:200])
+    predicted = run("predict digits.knn test.npy --probabilities --json").json()
+    assert [row["prediction"] for row in predicted] == oracle.predict(X[200:]).tolist()
+    np.testing.assert_allclose([[row["p(0)"], row["p(7)"]] for row in predicted], oracle.predict_proba(X[200:]))
+    scores = run("evaluate digits.knn test.npy -k 5 --json").json()["scores"]
+    assert scores == [{"k": 5, "accuracy": pytest.approx(oracle.score(X[200:], digits[200:]))}]
+
+    for name, values in {"x": X[:200], "y": amounts[:200], "q": X[200:], "truth": amounts[200:]}.items():
+        np.save(name, values)
+    run("add amounts.knn x.npy --targets-from y.npy")
+    errors = KNeighborsRegressor(3).fit(X[:200], amounts[:200]).predict(X[200:]) - amounts[200:]
+    score = run("evaluate amounts.knn q.npy --targets-from truth.npy -k 3,9 --json").json()["scores"][0]
+    assert score == pytest.approx({"k": 3, "mae": np.abs(errors).mean(), "rmse": np.sqrt(np.mean(errors**2))})
+
+
+def test_search_a_store_made_in_python_with_csv_and_filters(run):
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with knnstore.open("plain.knn", "x") as store:
+        store.add(X, metadata=[{"n": n, "zip": f"0{n % 2}"} for n in range(50)])
+    Path("q.csv").write_text("name,a,b\nfirst,0.5,0.25\n")
+    distances = np.linalg.norm(X - [0.5, 0.25], axis=1)
+    found = run("search plain.knn q.csv -k 3 --where 'n>=20' --where zip=01 --show n").rows()
+    assert [int(row["n"]) for row in found] == [n for n in np.argsort(distances) if n >= 20 and n % 2][:3]
+    found = run("""search plain.knn --id 3 --where '{"n": {"$lt": 5}}' --where n!=0 --json""").json()
+    assert sorted(row["id"] for row in found) == [1, 2, 4]
+
+
+def test_where_takes_any_column_that_was_kept(run):
+    homes = pd.read_csv("examples/homes.csv")
+    expected = set(homes.query("rooms >= 4 and price < 400000 and garden == 'no' and id != 'H0001'").id)
+    where = "--where 'Rooms>=4' --where 'price<400000' --where garden=no --where id!=H0001"
+    found = run(f"search homes.knn --id H0002 -k 400 {where} --show area_m2,district").rows()
+    assert {row["id"]: float(row["area_m2"]) for row in found} == homes.set_index("id").area_m2[
+        list(expected)
+    ].to_dict()
+    assert run(f"delete homes.knn {where} --yes --json").json()["deleted"] == len(expected) > 0
+    assert run(f"search homes.knn --id H0002 {where}").rows() == []
+    assert run("delete homes.knn --where 'target<0' --json").json()["deleted"] == 0
+
+
+def test_prices_become_classes_only_on_request(run):
+    assert "--task classify" in run("predict homes.knn examples/new_homes.csv --probabilities", 2).err
+
+
+def test_mass_delete_asks_first(run, monkeypatch):
+    matches = Path("examples/homes.csv").read_text().count("Harbour")
+    assert f"{matches} of 400 points; pass --yes" in run("delete homes.knn --where district=Harbour", 1).err
+    for answer, code, left in (("n", 130, 400), ("y", 0, 400 - matches)):
+        keyboard = io.StringIO(f"{answer}\n")
+        keyboard.isatty = lambda: True
+        monkeypatch.setattr(sys, "stdin", keyboard)
+        run("delete homes.knn --where district=Harbour", code)
+        assert run("info homes.knn --json").json()["count"] == left
+    assert run("delete homes.knn H0001 nobody --json").json() == {"deleted": 1, "count": 399 - matches}
+
+
+def test_upkeep_keeps_the_points_and_buckets_add_up(run):
+    before = run("export homes.knn").out
+    run("rebuild homes.knn --tables 2 --bits 4")
+    run("compact homes.knn")
+    run("backup homes.knn copy.knn")
+    assert run("export copy.knn").out == before
+    balance = run("buckets copy.knn --top 99 --json").json()
+    assert sum(bucket["size"] for bucket in balance["largest"]) == 2 * 400
+    assert sum(entry["buckets"] for entry in balance["histogram"]) == balance["buckets"]
+    largest = balance["largest"][0]
+    assert len(run("buckets copy.knn --code {code} --table {table}".format(**largest)).rows()) == largest["size"]
+    assert run("recall copy.knn examples/new_homes.csv --recall 1 --json").json()["results"][0]["recall"] == 1
+
+
+def test_verify_and_report_show_damage(run):
+    with next(Path("homes.knn").rglob("vectors.bin")).open("r+b") as vectors:
+        vectors.seek(33)
+        vectors.write(b"\x55")
+    assert run("verify homes.knn --json", 1).json()["ok"] is False
+    assert "Damaged: " in run("report homes.knn").out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        *((f"{verb} nowhere.knn", "nowhere.knn") for verb in ("info", "verify", "compact", "buckets", "report")),
+        ("add new.knn nothing.csv", "cannot read nothing.csv"),
+        ("add new.knn examples/homes.csv --target prise", "did you mean 'price'"),
+        ("add examples examples/homes.csv", "examples"),
+        ("add homes.knn examples/homes.csv", "already in the store; --upsert"),
+        ("add homes.knn examples/new_homes.csv", "target column 'price'"),
+        ("add homes.knn examples/homes.csv --metric cosine", "cosine"),
+        ("search homes.knn H0001", "pass --id"),
+        ("search homes.knn --id nobody", "nobody"),
+        ("delete homes.knn --where distrct!=Harbour --yes", "no point has a field 'distrct'"),
+        ("info nowhere.knn", "knnstore add creates one"),
+        ("report homes.knn examples/homes.csv", "would replace"),
+        ("export homes.knn out.json", "--format"),
+        ("search homes.knn --id H0001 --where '{'", "JSON"),
+        ("predict homes.knn examples/new_homes.csv --recall 2", "recall"),
+        ("evaluate homes.knn examples/new_homes.csv", "target"),
+        ("export homes.knn out.doc", "--format"),
+        ("report homes.knn nowhere/page.html", "nowhere"),
+    ],
+)
+def test_an_error_is_one_line_and_creates_nothing(run, line, cause):
+    result = run(line, 1)
+    (message,) = [line for line in result.err.splitlines() if not line.startswith("Task:")]
+    assert message.startswith("Error: ") and cause in message
+    assert (result.out, sorted(os.listdir())) == ("", ["examples", "homes.knn"])
+
+
+def test_a_wrong_option_is_one_line(run):
+    assert run("search homes.knn -k 0", 2).err.count("\n") == 1
+
+
+def test_inspecting_changes_no_file(run):
+    def files():
+        return {path: path.read_bytes() for path in Path("homes.knn").rglob("*.*") if path.name != "lock.mdb"}
+
+    before = files()
+    for verb in ("info", "buckets", "recall", "verify", "evaluate", "export", "report"):
+        run(f"{verb} homes.knn")
+    assert files() == before
+
+
+def test_stored_text_stays_text_in_csv_and_in_the_report(run, hostile):
+    assert run("get hostile.knn =cmd()").rows()[0]["target"] == "'=cmd()"
+    tags, texts = set(), []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda name, attributes: tags.update([name, *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(run("report hostile.knn").out)
+    assert "circle" in tags and not tags & {"script", "src", "href"}
+    assert HOSTILE[0] in texts
+
+
+def test_stored_text_stays_text_on_a_terminal(run, hostile, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    np.save("queries.npy", np.eye(3))
+    for line in (
+        "search hostile.knn queries.npy",
+        "predict hostile.knn queries.npy -k 1",
+        "export hostile.knn --format csv",
+    ):
+        shown = run(line).out
+        assert "\x1b" not in shown and r"\x1b]0;title" in shown
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["info", "homes.knn"]])
+def test_quick_commands_do_not_import_numba(run, arguments):
+    command = [sys.executable, "-X", "importtime", *PROGRAM[1:], *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "click" in imports and "numba" not in imports
+
+
+def test_standard_input_and_a_closed_pipe(run):
+    rows = "".join(f"{n}.5,1\n" for n in range(3000)).encode()
+    subprocess.run([*PROGRAM, "add", "piped.knn", "-"], input=rows, check=True)
+    assert run("info piped.knn --json").json()["count"] == 3000
+    with subprocess.Popen([*PROGRAM, "export", "piped.knn"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["vector"] == [0.5, 1]
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -1,0 +1,83 @@
+"""Stores written by earlier commits still open, and docs/format.md is enough to read one."""
+
+import hashlib
+import struct
+import tarfile
+import zlib
+
+import lmdb
+import msgpack
+import numpy as np
+import pytest
+
+import knnstore
+from tools.release import fixtures
+
+
+@pytest.fixture(params=list(fixtures.ROWS))
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def path(family, tmp_path):
+    with tarfile.open(fixtures.FOLDER / f"{family}-format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "store"
+
+
+def live_points(family):
+    ids, vectors, targets, metadata = fixtures.points(family)
+    kept = np.delete(np.arange(len(ids)), fixtures.DELETED)
+    return knnstore.Points(ids[kept], vectors[kept], targets[kept], [metadata[row] for row in kept])
+
+
+def test_a_kept_store_reads_searches_and_takes_writes(path, family):
+    expected = live_points(family)
+    with knnstore.open(path, "r+") as store:
+        assert store.verify().ok and store.attributes == {"family": family}
+        # A release with a new index version must expect "outdated" here, and a warning from the searches.
+        assert store.info()["index"]["state"] == "ready"
+        for points in *store.batches(), store.get(expected.ids):
+            assert all(np.array_equal(ours, theirs) for ours, theirs in zip(points, expected, strict=True))
+        assert np.allclose(store.search(expected.vectors[::50], 1).distances, 0)
+        matching = [fields.get("group") == 3 for fields in expected.metadata]
+        found = store.search(expected.vectors[0], 9999, where={"group": 3, "tags": "é"})
+        assert sorted(found.ids) == sorted(expected.ids[matching])
+        store.upsert(expected.vectors[:5], expected.ids[:5], targets=expected.targets[:5])
+        store.compact()
+        assert len(store) == len(expected.ids) and store.verify().ok
+
+
+def test_the_records_can_be_read_by_following_the_format_page(family, tmp_path):
+    fixtures.write_store(tmp_path / "s", family)
+    assert (tmp_path / "s" / "knnstore.txt").read_text() == "knnstore format 1\ngeneration 1\n"
+    folder = tmp_path / "s" / "gen-000001"
+    with lmdb.open(str(folder), readonly=True) as environment, environment.begin() as transaction:
+        values = dict(transaction.cursor())
+    assert all(zlib.crc32(key + value[:-4]) == int.from_bytes(value[-4:], "little") for key, value in values.items())
+    entries = {key: value[:-4] for key, value in values.items()}
+    state, settings = msgpack.unpackb(entries[b"state"]), msgpack.unpackb(entries[b"settings"])
+    vectors = np.memmap(folder / "vectors.bin", settings["dtype"], "r", shape=(state["rows"], settings["dim"]))
+    rows, heap = (folder / "rows.bin").read_bytes(), (folder / "heap.bin").read_bytes()
+    dead = np.unpackbits(np.frombuffer(entries[b"D\0\0\0\0"], np.uint8), bitorder="little")
+    listed = {pair for key in entries if key[:1] == b"I" for pair in struct.iter_unpack("<qI", entries[key])}
+    points, heap_start = {}, 0
+    for row in range(state["rows"]):
+        record = rows[32 * row :][:32]
+        key, serial, checksum, heap_end, target = struct.unpack("<qIIQq", record)
+        entry, heap_start, point_id = heap[heap_start:heap_end], heap_end, key
+        assert zlib.crc32(record[:12] + bytes(4) + record[16:] + vectors[row].tobytes() + entry, row) == checksum
+        if state["ids"] == "str":
+            length = int.from_bytes(entry[:4], "little")
+            assert hashlib.blake2b(entry[4 : 4 + length], digest_size=8).digest() == record[:8]
+            point_id, entry = entry[4 : 4 + length].decode(), entry[4 + length :]
+        if state["targets"] == "str":
+            target = entries[b"L" + target.to_bytes(4, "big")].decode()
+        elif row >= state["integer_rows"]:
+            (target,) = struct.unpack("<d", record[24:])
+        if not dead[row]:
+            assert row >= state["catalogued"] or (key, row) in listed
+            points[serial] = point_id, vectors[row], target, msgpack.unpackb(entry) if entry else {}
+    columns = zip(*(points[serial] for serial in sorted(points)), strict=True)
+    assert all(np.array_equal(ours, theirs) for ours, theirs in zip(columns, live_points(family), strict=True))

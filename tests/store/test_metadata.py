@@ -1,0 +1,101 @@
+"""Metadata comes back exactly as it went in, or is refused before the commit."""
+
+import datetime
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import knnstore
+from knnstore.values import limits
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.binary(),
+    lambda values: st.lists(values, max_size=3) | st.dictionaries(st.text(max_size=5), values, max_size=3),
+    max_leaves=6,
+)
+
+
+def round_trip(rows):
+    with knnstore.temporary() as store:
+        return store.get(store.add(np.ones((len(rows), 1)), metadata=rows)).metadata
+
+
+def nested(depth, copies=1, leaf=0):
+    return functools.reduce(lambda inner, _: [inner] * copies, range(depth), leaf)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.dictionaries(st.text(max_size=5), VALUES, max_size=4), min_size=1, max_size=4))
+def test_metadata_round_trips(rows):
+    # repr tells 1 from 1.0 and True, and equates NaNs.
+    assert repr(round_trip(rows)) == repr(rows)
+
+
+def test_numpy_scalars_become_plain_and_none_becomes_empty():
+    rows = [{np.str_("a"): np.int8(1), "b": [np.float32(0.5), np.bool_(True), np.str_("x")]}, None]
+    assert repr(round_trip(rows)) == repr([{"a": 1, "b": [0.5, True, "x"]}, {}])
+
+
+def test_a_data_frame_gives_a_dict_a_row_without_its_empty_cells():
+    columns = {"id": pd.array([2**62 + 1, None], "Int64"), "price": [np.nan, 1.5], "city": ["Ames", None]}
+    frame = pd.DataFrame({**columns, "tags": [["a"], []]}, index=[9, 3])
+    assert repr(round_trip(frame)) == repr(
+        [{"id": 2**62 + 1, "city": "Ames", "tags": ["a"]}, {"price": 1.5, "tags": []}]
+    )
+
+
+def test_a_data_frame_may_not_repeat_a_column():
+    with pytest.raises(knnstore.Error, match="more than one column named 'a'"):
+        round_trip(pd.DataFrame([[1, 2]], columns=["a", "a"]))
+
+
+def test_metadata_at_the_limits_is_accepted():
+    rows = [
+        {"n" * limits.MAX_FIELD_NAME_BYTES: nested(limits.MAX_METADATA_DEPTH - 1)},
+        {"text": "x" * (limits.MAX_METADATA_BYTES - 20)},
+    ]
+    assert round_trip(rows) == rows
+
+
+REFUSED = {
+    "tuple": ({"a": (1, 2)}, "tuple"),
+    "set": ({"a": {1}}, "set"),
+    "array": ({"a": np.ones(2)}, "ndarray"),
+    "date": ({"a": datetime.date(2020, 1, 1)}, "date"),
+    "NumPy time": ({"a": np.datetime64(1, "ns")}, "datetime64"),
+    "integer key": ({1: "a"}, "keys must be strings"),
+    "inner integer key": ({"a": {1: "a"}}, "keys must be strings"),
+    "huge integer": ({"a": 2**64}, "64 bits"),
+    "lone surrogate": ({"a": "\ud800"}, "Unicode"),
+    "long name": ({"n" * (limits.MAX_FIELD_NAME_BYTES + 1): 1}, "limit of 400 bytes"),
+    "deep": ({"a": nested(limits.MAX_METADATA_DEPTH)}, "limit of 32 levels"),
+    "large": ({"a": "x" * limits.MAX_METADATA_BYTES}, "limit of 16,777,216 bytes"),
+    "large once unfolded": ({"a": nested(30, copies=10, leaf="x" * 1000)}, "limit of 16,777,216 bytes"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_would_not_come_back_is_refused(case):
+    fields, message = REFUSED[case]
+    with knnstore.temporary() as store:
+        with pytest.raises(knnstore.Error, match=f"row 1 .*{message}"):
+            store.add(np.ones((2, 1)), metadata=[{"a": 1}, fields])
+        assert len(store) == 0
+
+
+def test_include_gives_only_what_it_names():
+    X, rows = np.arange(4.0)[:, None], [{"row": row} for row in range(4)]
+    with knnstore.temporary() as store:
+        store.add(X, targets=list("abcd"), metadata=rows)
+        bare = store.search([3], k=2)
+        assert (bare.targets, bare.metadata, bare.vectors) == (None, None, None)
+        assert store.search([3], k=2, include=("metadata",)).metadata == [rows[3], rows[2]]
+        assert store.within([3], 1, include=("metadata",)).metadata == [rows[3], rows[2]]
+        full = store.search([[3], [0]], k=2, include=("targets", "metadata", "vectors"))
+        assert full.metadata == [[rows[3], rows[2]], [rows[0], rows[1]]]
+        assert full.targets.tolist() == [["d", "c"], ["a", "b"]]
+        np.testing.assert_array_equal(full.vectors, X[full.ids])

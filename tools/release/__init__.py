@@ -1,0 +1,1 @@
+"""What a release needs: fixtures, pictures and a check of the packages."""

@@ -1,0 +1,64 @@
+"""Write the stores that later releases must still read: `python -m tools.release.fixtures`.
+
+Run it once for each new format, and keep the older archives. The points follow formulas that a test can recompute.
+"""
+
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import knnstore
+from knnstore.storage.marker import FORMAT
+
+FOLDER = Path(__file__).parents[2] / "tests" / "fixtures"
+ROWS = {"voronoi": 4300, "hyperplane": 1300}
+DELETED = range(10, 30)
+UPDATED = 3
+
+
+def points(family: str) -> knnstore.Points:
+    """Between them the two stores have both kinds of ID, text and widened targets, metadata and a scale."""
+    numbers = np.arange(ROWS[family])
+    vectors = (numbers[:, None] * [37, 101, 211, 307] % [251, 241, 239, 233] + 1).astype(np.float32)
+    metadata = [{"group": number % 7, "tags": ["é"]} if number % 3 == 0 else {} for number in numbers.tolist()]
+    if family == "voronoi":
+        return knnstore.Points(numbers * 3 - 50, vectors, np.where(numbers < len(numbers) - 5, numbers, 0.5), metadata)
+    ids, labels = [f"nº{number}" for number in numbers], [("ash", "elm")[number % 2] for number in numbers]
+    return knnstore.Points(np.array(ids, object), vectors.astype(np.float16), np.array(labels, object), metadata)
+
+
+def write_store(path: Path, family: str) -> None:
+    ids, vectors, targets, metadata = points(family)
+    settings = (
+        {"feature_weights": [1, 2, 1, 0.5]} if family == "voronoi" else {"metric": "cosine", "tables": 2, "bits": 5}
+    )
+    with knnstore.open(path, "x", hash=family, dtype=vectors.dtype, **settings) as store:
+        for part in slice(-100), slice(-100, -5), slice(-5, None):  # blocks, the log and the tail
+            given = targets[part].astype(int) if family == "voronoi" and part.stop else targets[part]
+            store.add(vectors[part], ids[part], targets=given, metadata=metadata[part])
+        with store.transaction() as transaction:
+            transaction.delete(ids[DELETED])
+            transaction.update([ids[UPDATED]], metadata=[metadata[UPDATED]])
+            transaction.set_attribute("family", family)
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return None if member.name.endswith("lock.mdb") else member
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    for family in ROWS:
+        target = FOLDER / f"{family}-format-{FORMAT}.tar.xz"
+        with tempfile.TemporaryDirectory() as scratch, tarfile.open(target, "w:xz") as archive:
+            write_store(Path(scratch) / "store", family)
+            archive.add(Path(scratch) / "store", "store", filter=_anonymous)
+        print(f"{target.name}: {target.stat().st_size:,} bytes")
+
+
+if __name__ == "__main__":
+    main()
