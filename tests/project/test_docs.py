@@ -12,8 +12,9 @@ import knnstore.errors
 import knnstore.langchain
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
 MADE_BY_THE_LIBRARY = (knnstore.Store, knnstore.Transaction)
+CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,11 +32,35 @@ def test_the_python_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(padding + block[1], str(page), "exec"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", read(page), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", read(page), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
+    links = re.findall(r"\]\((?!\w+:)([^)]+)", prose)
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def test_the_paths_that_contributing_names_exist():
+    """Each is written from the root of the repository or of the package."""
+    code = " ".join(CODE.findall(read(ROOT / "CONTRIBUTING.md")))
+    paths = {word for word in re.findall(r"[\w./-]+", code) if "/" in word or word.endswith(".py")}
+    paths.remove(".venv/bin/activate")
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "src/knnstore" / path).exists()] == []
 
 
 def public_names(owner):
@@ -68,5 +93,5 @@ def public_names(owner):
     ids=lambda value: getattr(value, "__name__", value),
 )
 def test_every_public_name_is_documented(module, page):
-    code = " ".join(re.findall(r"```.*?```|`[^`\n]*`", read(ROOT / "docs" / page), re.DOTALL))
+    code = " ".join(CODE.findall(read(ROOT / "docs" / page)))
     assert set(public_names(module)) - set(re.findall(r"\w+", code)) - {"self"} == set()
