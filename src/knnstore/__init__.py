@@ -15,7 +15,7 @@ from knnstore.errors import (
 )
 from knnstore.predict.choice import KChoice
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
-from knnstore.store.create import open, temporary
+from knnstore.store.constructors import create, open, temporary
 from knnstore.store.store import Store
 from knnstore.store.transaction import Transaction
 
@@ -41,6 +41,7 @@ __all__ = [
     "StoreExistsError",
     "StoreNotFoundError",
     "Transaction",
+    "create",
     "open",
     "temporary",
 ]

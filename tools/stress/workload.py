@@ -5,6 +5,7 @@ import shutil
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -137,9 +138,10 @@ def check_recovery(path: Path, *allowed: Model) -> Model:
     with knnstore.open(path, "r+", threads=1, timeout=10) as store:
         require(len(list(path.glob("gen-*"))) == 1, f"a generation is left over: {os.listdir(path)}")
         require(len(list(path.glob("gen-*/index-*"))) <= 1, "an index is left over")
-        if not backup_path(path).exists() and list(path.parent.glob(".*.partial-backup")):
-            store.backup(backup_path(path))
-        require(not list(path.parent.glob(".*.partial-backup")), "a partial backup is left over")
+        if list(path.parent.glob(".*.partial")):
+            with suppress(knnstore.StoreExistsError):
+                store.backup(backup_path(path))
+        require(not list(path.parent.glob(".*.partial")), "a partial backup is left over")
     if backup_path(path).exists():
         with knnstore.open(backup_path(path), threads=1) as copy:
             check(copy, model)

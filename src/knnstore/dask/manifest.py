@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from knnstore.errors import DamagedError, StorageError, StoreNotFoundError
 from knnstore.files import disk
+from knnstore.files.drafts import draft
 from knnstore.files.locks import FileLock
 
 FORMAT = 1
@@ -61,14 +62,11 @@ class Manifest:
 
     def write(self, path: Path) -> None:
         """Replace the file atomically and durably. The caller holds `writer_lock`."""
-        draft = f"{path}.new"
-        with disk.reported(str(path)):
-            disk.write_file(draft, json.dumps({"format": FORMAT} | asdict(self), indent=1).encode(), durable=True)
-            disk.rename(draft, str(path))
-            disk.sync_folder(str(path.parent))
+        with disk.reported(path), draft(path) as file:
+            file.write_text(json.dumps({"format": FORMAT} | asdict(self), indent=1))
 
 
 def writer_lock(path: Path, timeout: float | None) -> FileLock:
     """Keep other threads and processes from appending through the manifest at `path`."""
-    with disk.reported(str(path)):
+    with disk.reported(path):
         return FileLock(f"{path}.lock", timeout)

@@ -34,6 +34,7 @@ class ArrayFile:
 
     def close(self) -> None:
         self._close()
+        self.descriptor = -1
         self._maps = {False: b"", True: b""}
 
     def checked_size(self, length: int) -> int:

@@ -1,37 +1,32 @@
 """The file operations that durability rests on. The stress tool injects its faults here and in `environment`."""
 
-import errno
 import os
 import shutil
 import sys
+import weakref
+from pathlib import Path
 
-import lmdb
-
-from knnstore.errors import DamagedError, Error, StorageError
+from knnstore.errors import Error, StorageError
 
 BINARY = getattr(os, "O_BINARY", 0)
 
 
 class reported:
-    """A context that turns a failure of the system or of LMDB into a StorageError naming the path."""
+    """A context that turns a failure of the system into a StorageError naming the path."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str | Path) -> None:
+        self.path = path
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or isinstance(error, Error):
-            return
-        if isinstance(error, OSError):
-            raise StorageError(f"cannot use {self._path}: {error.strerror or error}") from error
-        if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
-            raise DamagedError(f"{self._path} is damaged: {error}") from error
-        if isinstance(error, lmdb.Error):
-            # LMDB reports a short write as a plain I/O error.
-            hint = "; the disk may be full" if os.strerror(errno.EIO) in str(error) else ""
-            raise StorageError(f"cannot use {self._path}: {error}{hint}") from error
+        if error is not None:
+            self.raise_ours(error)
+
+    def raise_ours(self, error: BaseException) -> None:
+        if isinstance(error, OSError) and not isinstance(error, Error):
+            raise StorageError(f"cannot use {self.path}: {error.strerror or error}") from error
 
 
 def write_at(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> None:
@@ -55,7 +50,7 @@ def sync_file(descriptor: int) -> None:
         getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
-def sync_folder(path: str) -> None:
+def sync_folder(path: str | Path) -> None:
     """Make the names in a folder durable. Windows has no call for it."""
     if sys.platform != "win32":
         descriptor = os.open(path, os.O_RDONLY)
@@ -65,23 +60,27 @@ def sync_folder(path: str) -> None:
             os.close(descriptor)
 
 
-def write_file(path: str, data: bytes, durable: bool) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | BINARY, 0o666)
-    try:
-        write_at(descriptor, data, 0)
-        if durable:
-            sync_file(descriptor)
-    finally:
-        os.close(descriptor)
+def sync(path: str | Path) -> None:
+    if os.path.isdir(path):
+        sync_folder(path)
+    else:
+        with open(path, "r+b") as file:
+            sync_file(file.fileno())
 
 
-def rename(source: str, target: str) -> None:
+def rename(source: str | Path, target: str | Path) -> None:
     os.replace(source, target)
 
 
-def remove_folder(path: str) -> None:
+def remove_folder(path: str | Path) -> None:
     """Remove what can be removed. The rest is a leftover for the next writer."""
     shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_with(owner: object, path: str | Path) -> weakref.finalize:
+    """Remove a folder when `owner` goes or the result is called, but not in a forked child."""
+    process = os.getpid()
+    return weakref.finalize(owner, lambda: remove_folder(path) if os.getpid() == process else None)
 
 
 def folder_bytes(path: str) -> int:

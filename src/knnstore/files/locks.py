@@ -43,6 +43,21 @@ class FileLock:
             finally:
                 os.close(opened[0])
 
+    def is_in_place(self) -> bool:
+        """Whether the lock is held, and on the file that is now at its path."""
+        try:
+            descriptor, path, _ = _open_locks[id(self)]
+            return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except (KeyError, FileNotFoundError):
+            return False
+
+    def remove(self) -> None:
+        """Remove the file. Those who were waiting for it must check `is_in_place`."""
+        path = _open_locks[id(self)][1]
+        if sys.platform == "win32":  # it removes no file that anyone has open
+            self.release()
+        os.unlink(path)
+
     # Ctrl-C can fall between taking the lock and entering its `with`.
     __del__ = release
 

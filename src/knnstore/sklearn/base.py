@@ -1,7 +1,7 @@
 """What the four estimators share: learning into a store, and asking it for neighbours."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
@@ -14,10 +14,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knnstore import Neighbors, Store
-from knnstore.errors import Error, InputError, StateError
+from knnstore.errors import Error, InputError, StateError, StoreNotFoundError
 from knnstore.sklearn import parameters
 from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
-from knnstore.store.first_fill import holds_something
 
 StorePath = str | PathLike[str]
 
@@ -53,10 +52,12 @@ class StoreEstimator(BaseEstimator):
         with self._unchanged_on_error():
             folder = self._folder()
             if not self.__sklearn_is_fitted__():
-                if folder is None or not holds_something(folder):
+                if folder is not None:
+                    with suppress(StoreNotFoundError):
+                        self._attach(adopt_metric=False)
+                if not self.__sklearn_is_fitted__():
                     self._start(X, y)
                     return self
-                self._attach(adopt_metric=False)
             elif self._backing.path != folder:
                 raise StateError(f"path is now {folder}, but what was learned is at {self.store_.path}; fit again")
             self._check_parameters()

@@ -1,18 +1,15 @@
 """The store behind an estimator: how it is made, extended, replaced and pickled."""
 
-import os
-import shutil
 import tempfile
 import uuid
-import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import knnstore
-from knnstore.errors import StateError, StorageError, StoreExistsError
-from knnstore.store.first_fill import holds_something, new_store
+from knnstore.errors import StateError, StoreExistsError
+from knnstore.files import disk, drafts
 
 _FIT_ID = "sklearn.fit_id"
 _FEATURE_NAMES = "sklearn.feature_names"
@@ -51,7 +48,7 @@ class TemporaryBacking:
     def __setstate__(self, state: tuple[dict[str, bytes], int | None]) -> None:
         files, self.threads = state
         folder = Path(tempfile.mkdtemp(prefix="knnstore-"))
-        weakref.finalize(self, _remove_unless_forked, folder, os.getpid())
+        disk.remove_with(self, folder)
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
@@ -69,15 +66,15 @@ class FolderBacking:
     @classmethod
     def fit(cls, path: Path, lesson: Lesson, metric: str, threads: int | None, previous: object) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
-        if not holds_something(path):
+        try:
             _create(path, lesson, metric, threads)
-        elif isinstance(previous, cls) and previous.path == path and previous._made_here and previous._is_current():
+        except StoreExistsError:
+            if not (isinstance(previous, cls) and previous.path == path and previous._is_replaceable()):
+                raise StoreExistsError(
+                    f"{path} already exists, and fit replaces only a store that the same estimator made. "
+                    "Use partial_fit to add to a store, from_store to query it, or another path"
+                ) from None
             previous._replace(lesson, metric, threads)
-        else:
-            raise StoreExistsError(
-                f"{path} already exists, and fit replaces only a store that the same estimator made. "
-                "Use partial_fit to add to a store, from_store to query it, or another path"
-            )
         return cls(path, threads, made_here=True)
 
     @property
@@ -89,25 +86,25 @@ class FolderBacking:
             _require_same_fit(store, self._fit_id)
             store.add(lesson.vectors, targets=lesson.targets)
 
-    def _is_current(self) -> bool:
+    def _is_replaceable(self) -> bool:
+        if not self._made_here:
+            return False
         with knnstore.open(self.path) as store:
             return store.attributes.get(_FIT_ID) == self._fit_id
 
     def _replace(self, lesson: Lesson, metric: str, threads: int | None) -> None:
         """Build the new store beside the old one, which is removed only after they have changed places."""
-        try:
-            staging = Path(tempfile.mkdtemp(prefix=f"{self.path.name}.refit-", dir=self.path.parent))
+        with disk.reported(self.path), drafts.workspace(self.path) as workspace:
+            _create(workspace / "new", lesson, metric, threads)
+            self.store.close()
             try:
-                _create(staging / "new", lesson, metric, threads)
-                self.path.rename(staging / "old")
-                (staging / "new").rename(self.path)
-                self.store.close()
-            finally:
+                self.path.rename(workspace / "old")
+                drafts.publish(workspace / "new", self.path)
+            except BaseException:
                 if not self.path.exists():
-                    (staging / "old").rename(self.path)
-                shutil.rmtree(staging)
-        except OSError as error:
-            raise StorageError(f"cannot replace the store at {self.path}: {error}") from error
+                    (workspace / "old").rename(self.path)
+                self.store = knnstore.open(self.path, threads=self.threads)
+                raise
 
     def __getstate__(self) -> tuple[Path, int | None, str | None]:
         return self.path, self.threads, self._fit_id
@@ -119,13 +116,8 @@ class FolderBacking:
         _require_same_fit(self.store, self._fit_id)
 
 
-def _remove_unless_forked(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _create(path: Path, lesson: Lesson, metric: str, threads: int | None) -> None:
-    with new_store(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
+    with knnstore.create(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
         transaction.add(lesson.vectors, targets=lesson.targets)
         transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
         transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)

@@ -1,61 +1,36 @@
-"""Backup: one commit copied into a hidden folder, which gets the wanted name only when it is whole."""
+"""Backup: one commit copied into a new store."""
 
-import errno
 import os
 import warnings
+from contextlib import closing
 from dataclasses import replace
 
-from knnstore.errors import DamagedError, IndexWarning, InputError, StoreExistsError
-from knnstore.files import disk
+from knnstore.errors import DamagedError, IndexWarning, InputError
 from knnstore.files.array_file import Appender
-from knnstore.files.locks import FileLock
 from knnstore.storage import marker
-from knnstore.storage.folder import WRITER_LOCK, Folder, generation_path
+from knnstore.storage.folder import Folder, generation_path
 from knnstore.storage.generation import Generation
 from knnstore.storage.index_file import TABLES
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change
+from knnstore.storage.new_store import new_store
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.records.state import SETTINGS_KEY, STATE_KEY, State
 from knnstore.storage.view import View
 
 
 def backup(folder: Folder, target: str) -> None:
-    parent, name = os.path.split(target)
     if target.startswith(folder.path + os.sep):
         raise InputError(f"cannot back {folder.path} up into itself")
-    draft = os.path.join(parent, f".{name}.partial-backup")
-    with disk.reported(target):
-        _check_free(target)
-        os.makedirs(draft, exist_ok=True)
-        with FileLock(os.path.join(draft, WRITER_LOCK), folder.timeout):
-            _check_free(target)  # another backup to the same place may have just finished
-            try:
-                disk.remove_folder(generation_path(draft, 1))  # left by a killed backup
-                _copy(folder, generation_path(draft, 1))
-                marker.write(draft, 1, durable=True)
-                _move(draft, target)
-            except BaseException:
-                disk.remove_folder(draft)
-                raise
-        disk.sync_folder(parent)
+    settings = folder.generation().latest.settings
+    with reported(target), new_store(target, folder.timeout) as draft:
+        os.mkdir(draft)
+        with closing(Generation(generation_path(draft, 1), True, True, settings)) as copy:
+            _copy(folder, copy)
+        marker.write(draft, 1, durable=True)
 
 
-def _check_free(target: str) -> None:
-    if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
-        raise StoreExistsError(f"{target} exists; a backup never overwrites")
-
-
-def _move(draft: str, target: str) -> None:
-    try:
-        disk.rename(draft, target)  # fails unless the target is missing or an empty folder
-    except OSError as error:
-        if error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR):
-            _check_free(target)
-        raise
-
-
-def _copy(folder: Folder, path: str) -> None:
-    copy = Generation(path, True, True, folder.generation().latest.settings)
+def _copy(folder: Folder, copy: Generation) -> None:
     # The arrays need no transaction, so the snapshot ends before the bulk of the work.
     with folder.read() as view:
         records = view.records
@@ -73,7 +48,6 @@ def _copy(folder: Folder, path: str) -> None:
         return replace(records.state, index=state.index, settings_commit=change.id)
 
     copy.commit(count_rows)
-    copy.environment.close()
 
 
 def _copy_index(view: View, copy: Generation) -> None:

@@ -13,17 +13,20 @@ from knnstore.errors import (
     StoreExistsError,
     StoreNotFoundError,
 )
-from knnstore.files import disk
+from knnstore.files import disk, drafts
 from knnstore.files.locks import FileLock, is_held_by_this_thread
 from knnstore.storage import marker
 from knnstore.storage.generation import Generation
+from knnstore.storage.lmdb.failures import reported
+from knnstore.storage.marker import GENERATION_PREFIX
 from knnstore.storage.records.state import Settings
 from knnstore.storage.view import Glance, View
 from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
 UPKEEP_LOCK = "upkeep.lock"
-GENERATION_PREFIX = "gen-"
+# What a store that is being built for an empty folder is called.
+DRAFT = "store"
 
 _folders: "weakref.WeakSet[Folder]" = weakref.WeakSet()
 
@@ -51,7 +54,7 @@ def holds_store(path: str) -> bool:
             raise StorageError(f"{path} is a file, and a store is a folder") from None
         if marker.NAME in names:
             return True
-        if names <= {WRITER_LOCK} or marker.FIRST_DRAFT_NAME in names:
+        if names <= {WRITER_LOCK, drafts.workspace_path(DRAFT).name} or marker.CREATION_NAME in names:
             return False
     if any(map(_is_generation, names)):
         raise DamagedError(f"{os.path.join(path, marker.NAME)} is missing")
@@ -64,12 +67,13 @@ class Folder:
     def __init__(self, path: str, writable: bool, durable: bool, timeout: float | None) -> None:
         self.path, self.writable, self.durable, self.timeout = path, writable, durable, timeout
         self.closed = False
+        self.removal: weakref.finalize | None = None
         self._generation: Generation | None = None
         self._lock_paths = {name: os.path.join(path, name) for name in (WRITER_LOCK, UPKEEP_LOCK)}
         _folders.add(self)
 
     def open(self) -> None:
-        with disk.reported(self.path):
+        with reported(self.path):
             if not holds_store(self.path):
                 raise StoreNotFoundError(f'there is no store at {self.path}; mode "a" creates one')
             self.generation().environment.settle_if_behind()
@@ -81,12 +85,13 @@ class Folder:
 
     def create(self, settings: Settings, exist_ok: bool) -> bool:
         """Make the store unless it is there, and say whether it was made."""
-        with disk.reported(self.path):
+        with reported(self.path):
             if not holds_store(self.path):
                 os.makedirs(self.path, exist_ok=True)
                 with self.lock(WRITER_LOCK):
                     if not holds_store(self.path):
-                        self._lay_out(settings)
+                        with marker.creation(self.path, 1, self.durable):
+                            self._generation = Generation(generation_path(self.path, 1), True, self.durable, settings)
                         return True
         if not exist_ok:
             raise StoreExistsError(f'there is already a store at {self.path}; mode "a" opens it')
@@ -96,6 +101,8 @@ class Folder:
         """Calls under way finish on the files they hold, which close after the last of them."""
         self.closed = True
         self._generation = None
+        if self.removal is not None:
+            self.removal()
 
     def read(self) -> View:
         """The latest commit, in whichever generation is current."""
@@ -127,12 +134,12 @@ class Folder:
             raise StateError(f'{self.path} is open for reading only; mode "r+" or "a" allows writing')
         if wait and is_held_by_this_thread(self._lock_paths[WRITER_LOCK]):
             raise StateError("this thread has a transaction open on the store; write through it, or end it first")
-        with disk.reported(self.path):
+        with reported(self.path):
             return FileLock(self._lock_paths[name], self.timeout if wait else 0)
 
     def writer(self) -> Writer:
         """A writer on the current generation. Needs the writer lock."""
-        with disk.reported(self.path):
+        with reported(self.path):
             while True:
                 writer = Writer(self.last_seen_generation())
                 if not writer.state.successor:
@@ -143,7 +150,7 @@ class Folder:
     @contextmanager
     def upkeep(self, wait: bool = True) -> Iterator[Generation]:
         """Hold the upkeep lock, under which no one else changes the index or the generation."""
-        with self.lock(UPKEEP_LOCK, wait), disk.reported(self.path):
+        with self.lock(UPKEEP_LOCK, wait), reported(self.path):
             yield self.remove_other_generations()
 
     def remove_other_generations(self) -> Generation:
@@ -160,24 +167,11 @@ class Folder:
                 disk.remove_folder(path)
         return generation
 
-    def _lay_out(self, settings: Settings) -> None:
-        marker.write_draft(self.path, marker.FIRST_DRAFT_NAME, 1, self.durable)
-        path = generation_path(self.path, 1)
-        if os.path.exists(path):
-            disk.remove_folder(path)
-        generation = Generation(path, True, self.durable, settings)
-        if self.durable:
-            disk.sync_folder(self.path)
-            with suppress(PermissionError):  # a parent may be enterable and yet not readable
-                disk.sync_folder(os.path.dirname(self.path))
-        marker.publish(self.path, marker.FIRST_DRAFT_NAME, self.durable)
-        self._generation = generation
-
     def _switch_to(self, number: int) -> Generation:
         """Open a generation, or the marker's if that is later."""
         if self.closed:
             raise self._closed_error()
-        with disk.reported(self.path):
+        with reported(self.path):
             while True:
                 number = max(number, marker.read_generation(self.path))
                 try:

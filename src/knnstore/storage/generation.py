@@ -12,6 +12,7 @@ from knnstore.files import disk
 from knnstore.files.array_file import ArrayFile
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
 from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records import deletions
 from knnstore.storage.records.field_segments import Fields
@@ -46,6 +47,12 @@ class Generation:
                 disk.sync_folder(path)
         with self.environment.snapshot() as snapshot:
             self.latest = self._load(snapshot, None)
+
+    def close(self) -> None:
+        """Close every file at once. Only for a generation that nobody else can have opened."""
+        for part in (self._index.environment, self.environment, *self.files):
+            if part is not None:
+                part.close()
 
     def read(self) -> View:
         while True:
@@ -93,7 +100,7 @@ class Generation:
         """A draft index. It is removed unless it gets published."""
         number = self.remove_other_indexes() + 1
         try:
-            with disk.reported(self.path):
+            with reported(self.path):
                 draft = IndexDraft(self, IndexFile.create(self.path, number))
             try:
                 yield draft
@@ -118,7 +125,7 @@ class Generation:
         """Remove every index but the current one, and return its number."""
         self.environment.settle()
         number = self.records().state.index
-        with disk.reported(self.path):
+        with reported(self.path):
             for path in self.other_indexes(number):
                 disk.remove_folder(path)
         return number
@@ -195,7 +202,7 @@ class IndexDraft:
         environment = self._index.environment
         assert environment is not None
         if self._generation.durable:
-            with disk.reported(environment.path):
+            with reported(environment.path):
                 environment.sync()
                 disk.sync_folder(environment.path)
                 disk.sync_folder(self._generation.path)

@@ -7,8 +7,8 @@ from operator import methodcaller
 import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.files import disk
 from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
 TABLES = ("head", "log", "voronoi", "hyperplane", "signatures")
@@ -43,7 +43,7 @@ class IndexFile:
             return cls()
         path = index_path(generation_path, number)
         try:
-            with disk.reported(path):
+            with reported(path):
                 return cls(number, open_environment(path, durable, TABLES))
         except StorageError as error:
             return cls(number, problem=str(error))

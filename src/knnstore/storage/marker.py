@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.files import disk
+from knnstore.files import disk, drafts
 
 FORMAT = 1
 NAME = "knnstore.txt"
 # While this exists without a marker, the folder holds a creation that never finished.
-FIRST_DRAFT_NAME = "knnstore.new"
-DRAFT_NAME = "knnstore.next"
+CREATION_NAME = "knnstore.new"
+GENERATION_PREFIX = "gen-"
 
 _FORMAT_LINE = re.compile(rb"knnstore format (\d{1,9})\r?\n")
 _GENERATION_LINE = re.compile(rb"generation (\d{1,9})\r?\n")
@@ -28,19 +31,27 @@ def read_generation(folder: str) -> int:
     return int(generation[1])
 
 
-def write_draft(folder: str, draft_name: str, generation: int, durable: bool) -> None:
-    text = f"knnstore format {FORMAT}\ngeneration {generation}\n"
-    disk.write_file(os.path.join(folder, draft_name), text.encode(), durable)
-    if durable:
-        disk.sync_folder(folder)
-
-
-def publish(folder: str, draft_name: str, durable: bool) -> None:
-    disk.rename(os.path.join(folder, draft_name), os.path.join(folder, NAME))
-    if durable:
-        disk.sync_folder(folder)
-
-
 def write(folder: str, generation: int, durable: bool) -> None:
-    write_draft(folder, DRAFT_NAME, generation, durable)
-    publish(folder, DRAFT_NAME, durable)
+    with drafts.draft(Path(folder, NAME), durable) as draft:
+        draft.write_bytes(_text(generation))
+
+
+@contextmanager
+def creation(folder: str, generation: int, durable: bool) -> Iterator[None]:
+    """The block puts the first generation into the folder, which then becomes a store. Needs the writer lock."""
+    draft = Path(folder, CREATION_NAME)
+    draft.write_bytes(_text(generation))
+    if durable:
+        disk.sync_folder(folder)
+    for leftover in Path(folder).glob(f"{GENERATION_PREFIX}[0-9]*"):
+        disk.remove_folder(leftover)
+    yield
+    if durable:
+        disk.sync_folder(folder)
+        with suppress(PermissionError):  # a parent may be enterable and yet not readable
+            disk.sync_folder(os.path.dirname(folder))
+    drafts.publish(draft, Path(folder, NAME), durable)
+
+
+def _text(generation: int) -> bytes:
+    return f"knnstore format {FORMAT}\ngeneration {generation}\n".encode()

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 
 from knnstore.errors import StorageError
-from knnstore.files import disk
 from knnstore.storage import marker
 from knnstore.storage.folder import Folder, generation_number
 from knnstore.storage.generation import Generation
 from knnstore.storage.lmdb.environment import Environment
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.view import View
 
@@ -19,7 +19,7 @@ def find_problems(folder: Folder, index_problems: Callable[[View], list[str]]) -
     while True:
         generation = folder.last_seen_generation()
         try:
-            with disk.reported(folder.path):
+            with reported(folder.path):
                 problems = _problems(folder, generation, index_problems)
         except StorageError as error:
             problems = [str(error)]

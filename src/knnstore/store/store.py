@@ -1,8 +1,8 @@
 """The Store: checks its arguments, takes one snapshot, and delegates."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +45,6 @@ class Store:
 
     def __init__(self, folder: Folder, threads: int | None, requested: Settings | None = None) -> None:
         self._folder, self._threads, self._requested = folder, threads, requested
-        self._removal: Callable[[], Any] | None = None
 
     @property
     def path(self) -> str:
@@ -84,10 +83,8 @@ class Store:
 
     def close(self) -> None:
         """Refuse further calls. Those under way in other threads finish."""
-        self._folder.close()
         vars(self).pop("_searcher", None)
-        if self._removal is not None:
-            self._removal()
+        self._folder.close()
 
     def __enter__(self) -> Self:
         return self
@@ -109,11 +106,8 @@ class Store:
         return f"<{'closed ' if self.closed else ''}knnstore.Store at {self.path!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from knnstore import open
-
         self._records()  # a closed store does not pickle
-        reopen = partial(open, threads=self._threads, timeout=self._folder.timeout)
-        return reopen, (self.path, "r+" if self._folder.writable else "r")
+        return _reopen, (self.path, self._folder.writable, self._folder.timeout, self._threads)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -403,6 +397,12 @@ class Store:
         if not rows.shape[1]:
             raise StateError(f"cannot {task}: no point matches the filter")
         return records, records.target_numbers(rows), neighbor_weights(distances, weights), is_single
+
+
+def _reopen(path: str, writable: bool, timeout: float | None, threads: int | None) -> Store:
+    folder = Folder(path, writable, True, timeout)
+    folder.open()
+    return Store(folder, threads)
 
 
 def _search_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError, MissingIdError, StateError, StorageError
-from knnstore.files.disk import reported
 from knnstore.storage import Folder, Settings, Writer
 from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.rows import chunk_rows, id_keys, id_prefixes
 from knnstore.store.lookup import Ids, check_id_kind, id_array, require_found
 from knnstore.store.settings import settled_by_first_batch
@@ -44,6 +44,7 @@ def transaction(folder: Folder, requested: Settings | None) -> Iterator["Transac
             raise
         finally:
             opened._refusal = "the transaction has ended"
+            del opened._writer  # the caller's variable must not keep the files open
 
 
 class Transaction:

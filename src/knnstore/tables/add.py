@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import knnstore
 from knnstore.errors import InputError
 from knnstore.predict.tasks import checked_task
-from knnstore.store.first_fill import holds_something, new_store
 from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
@@ -80,7 +79,7 @@ def add_table(
     folder = Path(path)
     with ExitStack() as cleanup:
         store = None
-        if holds_something(folder):
+        with suppress(knnstore.StoreNotFoundError):
             store = cleanup.enter_context(knnstore.open(folder, "r+", **settings))
         schema = None if store is None else schema_of(store)
         expected = choices.names() + (schema.columns if schema and schema.has_header else [])
@@ -112,7 +111,7 @@ class _Job:
     def create(self, folder: Path, settings: dict[str, Any]) -> Added:
         plan = self._first_plan(settings.get("metric") or self.table.metric)
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
-        with new_store(folder, **settings) as store:
+        with knnstore.create(folder, **settings) as store:
             return self.write(store, plan)
 
     def _first_plan(self, metric: str | None, can_scale: bool = True) -> _Plan:

@@ -16,10 +16,10 @@ import lmdb
 import numpy as np
 
 from knnstore.errors import DamagedError, StorageError
-from knnstore.files import disk
 from knnstore.files.array_file import ArrayFile
 from knnstore.files.locks import FileLock
 from knnstore.storage.lmdb import gate, pages
+from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 
 # Address space only, except on Windows, where the file is as long as its map.
@@ -96,7 +96,7 @@ class Environment:
                 if not self.handle.reader_check():
                     time.sleep(gate.POLL_SECONDS)
             except (lmdb.Error, OSError):
-                with disk.reported(self.path):
+                with reported(self.path):
                     raise
 
     def write(self, edit: Callable[[Change], None]) -> None:
@@ -164,7 +164,7 @@ class Environment:
             self._file.close()
 
     def _retrying(self, attempt: Callable[[], None]) -> None:
-        with disk.reported(self.path):
+        with reported(self.path):
             while True:
                 try:
                     return attempt()
@@ -211,7 +211,7 @@ class Environment:
     def _grow(self) -> None:
         if threading.get_ident() in gate.holders(self.number):
             raise StorageError(f"{self.data_path} outgrew its map while this thread was reading it")
-        with self._remapping, disk.reported(self.path):
+        with self._remapping, reported(self.path):
             try:
                 gate.pause(self.number)
                 needed = max(self.handle.info()["map_size"], os.path.getsize(self.data_path))

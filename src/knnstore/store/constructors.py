@@ -1,14 +1,15 @@
-"""The two ways to get a Store."""
+"""The three ways to get a Store."""
 
 import os
-import shutil
 import tempfile
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.files.disk import reported
+from knnstore.files.disk import remove_with, reported
 from knnstore.storage import Folder
+from knnstore.storage.new_store import new_store
 from knnstore.store import maintenance
 from knnstore.store.settings import check_agreement, requested_settings
 from knnstore.store.store import Store
@@ -59,22 +60,29 @@ def open(
     return _open(folder, mode, metric, dim, dtype, standardize, feature_weights, hash, tables, bits, seed, threads)
 
 
+@contextmanager
+def create(path: str | os.PathLike, *, timeout: float | None = None, **settings: Any) -> Iterator[Store]:
+    """A new store to fill, which appears at `path` only if the block succeeds. Settings are those of `open`."""
+    timeout = checked_timeout(timeout)
+    with new_store(checked_path(path), timeout) as draft:
+        folder = Folder(draft, True, True, timeout)
+        with _open(folder, "x", **settings) as store:
+            yield store
+        # Whatever still refers to the files knows them by a name that is about to change.
+        Folder(draft, True, True, timeout).generation().close()
+
+
 def temporary(*, timeout: float | None = None, **settings: Any) -> Store:
     """A new store that is never synced, and is removed when it is closed or dropped. Settings are those of `open`."""
+    timeout = checked_timeout(timeout)
     with reported("the folder for temporary files"):
-        path = os.path.realpath(tempfile.mkdtemp(prefix="knnstore-"))
+        folder = Folder(os.path.realpath(tempfile.mkdtemp(prefix="knnstore-")), True, False, timeout)
+    folder.removal = remove_with(folder, folder.path)
     try:
-        store = _open(Folder(path, True, False, checked_timeout(timeout)), "x", **settings)
+        return _open(folder, "x", **settings)
     except BaseException:
-        _remove(path, os.getpid())
+        folder.close()
         raise
-    store._removal = weakref.finalize(store, _remove, path, os.getpid())
-    return store
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked child
-        shutil.rmtree(path, ignore_errors=True)
 
 
 def _open(
