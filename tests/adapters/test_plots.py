@@ -102,10 +102,10 @@ def test_a_single_point_can_be_drawn():
         (lambda: plots.decision_regions(filled(POINTS, LABELS), feature_names=["x"]), "2 feature names"),
         (lambda: plots.regression_curves(filled(POINTS, POINTS[:, 0])), "1-dimensional"),
         (lambda: plots.regression_curves(filled(POINTS[:, :1], LABELS)), "one number for each point"),
-        (lambda: plots.buckets(filled(POINTS, tables=2), table=2), "from 0 to 1"),
+        (lambda: plots.buckets(filled(POINTS, tables=2), table=2), "at least 0 and at most 1"),
         (lambda: plots.neighborhood(filled(POINTS), POINTS[0]), "hyperplane"),
         (lambda: plots.neighborhood(filled(POINTS, tables=2), POINTS), "one query"),
-        (lambda: plots.neighborhood(filled(POINTS, tables=2), POINTS[0], tables=[3]), "from 1 to 2"),
+        (lambda: plots.neighborhood(filled(POINTS, tables=2), POINTS[0], tables=[3]), "at least 1 and at most 2"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused(draw, message):

@@ -235,11 +235,24 @@ def test_stored_text_stays_text_on_a_terminal(run, hostile, monkeypatch):
         assert "\x1b" not in shown and r"\x1b]0;title" in shown
 
 
+def test_progress_is_shown_only_on_a_terminal(run, monkeypatch):
+    assert "Writing" not in run("export homes.knn a.jsonl").err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    shown = run("add new.knn a.jsonl").err
+    assert "Adding" in shown and "Indexing ..." in shown
+
+
+def test_the_report_of_an_empty_store_says_what_is_missing(run):
+    knnstore.open("empty.knn", "x").close()
+    page = run("report empty.knn").out
+    assert "No damage found" in page and page.count("Not available") == 3
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["info", "homes.knn"]])
-def test_quick_commands_do_not_import_numba(run, arguments):
+def test_quick_commands_import_nothing_slow(run, arguments):
     command = [sys.executable, "-X", "importtime", *PROGRAM[1:], *arguments]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "click" in imports and "numba" not in imports
+    assert "click" in imports and "numba" not in imports and "jinja2" not in imports
 
 
 def test_standard_input_and_a_closed_pipe(run):

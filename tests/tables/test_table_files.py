@@ -100,6 +100,7 @@ def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
         ("a.csv", "x,x\n1,2\n", "two columns named 'x'"),
         ("a.csv", "x;y\n1.234;5\n2.345;6\n", "--decimal"),
         ("a.tsv", "x\ty\n1.080\t5\n896\t6\n", "--decimal"),
+        ("a.csv", "tags,x\na;b,5\nc;d,6\n", "split at ';' or at ','.*--separator"),
         ("a.csv", "x\n1,5\n2,5\n", "line 2 has 2 cells.*--separator"),
         ("a.csv", "name,2019,2020\na,1.5,2.5\nb,3.5,4.5\nc,1,2\n", "--header or --no-header"),
         ("a.csv", "x,y\n" + "".join(f"{n} mm,0.{n}\n" for n in range(9)), "the unit 'mm'"),
@@ -117,6 +118,20 @@ def test_bad_file_is_refused_with_its_cause(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         added(tmp_path, name, content)
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("name;x\nLee, A;1\nKim, B;2\n", ["Lee, A", "Kim, B"]),
+        ("name,x\na|b,1\nc|d|e,2\nf,3\ng|h|i|j,4\n", ["a|b", "c|d|e", "f", "g|h|i|j"]),
+        ('name,x\n"a;b",1\n"c;\nd",2\n', ["a;b", "c;\nd"]),
+        ("My data\nname,x y\nA Lee,1\nB Kim,2\n", ["A Lee", "B Kim"]),
+        ("Homes, spring\nname;x\na;1,5\nb;2,5\n", ["a", "b"]),
+    ],
+)
+def test_other_marks_within_cells_are_no_separator(tmp_path, content, names):
+    assert added(tmp_path, "a.csv", content, id="name")[0].ids.tolist() == names
 
 
 def test_pickled_array_is_never_loaded(tmp_path):

@@ -1,7 +1,7 @@
 """Options that several commands share, and their conversion to the library's arguments."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
@@ -9,12 +9,8 @@ import click
 
 import knnstore
 from knnstore.cli.output import note
-from knnstore.errors import InputError
 from knnstore.predict.tasks import TASKS
-from knnstore.tables import Reading, infer_task
-from knnstore.tables.cells import PLAIN_INTEGER
-from knnstore.tables.readers import FORMATS, open_side_table
-from knnstore.tables.schema.encoder import read_ids
+from knnstore.tables import READ_FORMATS, Reading, infer_task
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
@@ -70,7 +66,7 @@ index_options = combined(
     click.option("--seed", type=int, help="The seed of every random choice."),
 )
 _reading_options = combined(
-    click.option("--format", type=click.Choice(FORMATS), help="By default, from the file's name or first bytes."),
+    click.option("--format", type=click.Choice(READ_FORMATS), help="By default, from the file's name or first bytes."),
     click.option("--encoding", default=Reading.encoding, help="Of a text file.  [default: utf-8]"),
     click.option("--separator", metavar="CHARACTER", help="Between cells; also 'tab' or 'space'."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
@@ -100,17 +96,3 @@ def chosen_task(store: knnstore.Store, task: str | None) -> str:
         task, reason = infer_task(store)
         note(f"Task: {task}, since {reason} (--task overrides).")
     return task
-
-
-def stored_ids(store: knnstore.Store, texts: Sequence[str], file: str | None = None) -> list[Any]:
-    """IDs from arguments and from a file, in the type that the store has."""
-    kind = store.info()["ids"] or "str"
-    for text in texts if kind == "int" else ():
-        if not PLAIN_INTEGER.fullmatch(text):
-            raise InputError(f"the store has integer IDs, unlike {text!r}")
-    ids: list[Any] = [int(text) if kind == "int" else text for text in texts]
-    if file is not None:
-        with open_side_table(file) as table:
-            for chunk in table.chunks([0]):
-                ids.extend(read_ids(table, chunk, 0, kind))
-    return ids

@@ -4,16 +4,15 @@ import csv
 import io
 import re
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any
 
 import click
 
-from knnstore.tables.add import Progress
-from knnstore.tables.exports import csv_cell, to_json
+from knnstore.tables import Progress
+from knnstore.values.text_forms import csv_cell, to_json
 
 # Control characters, and those that reorder text: a terminal would obey them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -90,12 +89,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         cells = [[_shortened(printable(for_people(value))) for value in row] for row in (header, *block)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         sides = [">" if isinstance(value, int | float) else "<" for value in block[0]]
+        formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
         for row in cells:
-            print(
-                "  ".join(
-                    f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
-                ).rstrip()
-            )
+            print("  ".join(map(format, row, formats)).rstrip())
 
 
 def _shortened(text: str) -> str:
@@ -133,21 +129,18 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """One line on a terminal's standard error, which is wiped at the end."""
-    stage, done, drawn_at = "", 0, 0.0
-    is_shown = sys.stderr.isatty()
+    shown: dict[str, Any] = {}
 
-    def advance(new_stage: str, rows: int, total: int | None) -> None:
-        nonlocal stage, done, drawn_at
-        if new_stage != stage:
-            stage, done, drawn_at = new_stage, 0, 0.0
-        done += rows
-        if is_shown and time.monotonic() - drawn_at > 0.1:
-            drawn_at = time.monotonic()
-            bar = f" [{'#' * min(30, 30 * done // total):-<30}]" if total else ""
-            click.echo(f"\r\x1b[K{stage}{bar} {f'{done:,} rows' if done else '...'}", err=True, nl=False)
+    def advance(stage: str, rows: int, total: int | None) -> None:
+        if stage not in shown:
+            from tqdm import tqdm
 
-    try:
-        yield advance
-    finally:
-        if is_shown and stage:
-            click.echo("\r\x1b[K", err=True, nl=False)
+            cleanup.close()
+            shown.clear()
+            layout = None if rows else "{desc} ..."
+            bar = tqdm(desc=stage, total=total, unit=" rows", bar_format=layout, leave=False)
+            shown[stage] = cleanup.enter_context(bar)
+        shown[stage].update(rows)
+
+    with ExitStack() as cleanup:
+        yield advance if sys.stderr.isatty() else lambda stage, rows, total: None

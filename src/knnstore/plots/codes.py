@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from knnstore import Store
 from knnstore.errors import InputError, StateError
 from knnstore.plots.scene import Scene, borders, pale, panels
+from knnstore.values.arguments import checked_integer
 from knnstore.values.messages import counted
 
 _COMBINATIONS = {"intersection": "tab:red", "union": "tab:blue"}
@@ -21,8 +22,7 @@ def buckets(store: Store, *, table: int = 0, feature_names: Sequence[str] | None
     scene = Scene.read(store, 2, feature_names)
     index = store.info()["index"]
     table_count = store.codes(scene.vectors[:1]).shape[1]
-    if not _is_among(table, range(table_count)):
-        raise InputError(f"table must be from 0 to {table_count - 1}, not {table!r}")
+    table = checked_integer(table, "table", 0, table_count - 1)
     codes = scene.evaluate(lambda queries: store.codes(queries)[:, table])
     distinct, regions = np.unique(codes, return_inverse=True)
     hues = np.random.default_rng(0).permutation(len(distinct)) / len(distinct)
@@ -57,8 +57,7 @@ def neighborhood(
     scene = Scene.read(store, 2, feature_names, also_show=position)
     table_count = own_codes.shape[1]
     counts = sorted({1, (table_count + 1) // 2, table_count}) if tables is None else list(tables)
-    if not all(_is_among(count, range(1, table_count + 1)) for count in counts):
-        raise InputError(f"tables must be numbers from 1 to {table_count}, not {counts}")
+    counts = [checked_integer(count, "each of tables", most=table_count) for count in counts]
     figure, all_axes = panels(2 * len(counts), columns=len(counts))
 
     def in_each_panel(vectors: np.ndarray) -> np.ndarray:
@@ -78,7 +77,3 @@ def neighborhood(
         axes.set_title(f"{name}, {counted(count, 'table')}: {counted(sizes[panel], 'point')}", fontsize=11)
         axes.label_outer()
     return figure
-
-
-def _is_among(number: object, allowed: range) -> bool:
-    return isinstance(number, int | np.integer) and not isinstance(number, bool) and int(number) in allowed

@@ -62,14 +62,14 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
 
 
-def plain(value: Any) -> Any:
+def builtin_value(value: Any) -> Any:
     """A value from a typed file, in the types that metadata can hold."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): builtin_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [builtin_value(item) for item in value]
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, Decimal):
@@ -150,7 +150,7 @@ class CellReader:
             return ""
         if math.isfinite(value := self.number(cell)) and abs(value) < 1e15:
             return str(int(value)) if value.is_integer() else repr(value)
-        text = cell if isinstance(cell, str) else json.dumps(plain(cell), default=str).strip('"')
+        text = cell if isinstance(cell, str) else json.dumps(builtin_value(cell), default=str).strip('"')
         return folded(text).removesuffix(".")
 
     def categories(self, cells: Cells) -> list[str]:

@@ -1,65 +1,76 @@
-"""How well a store predicts the targets of a test table."""
+"""How well a store predicts the targets of a test table, or its own."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore import Store
 from knnstore.errors import InputError
-from knnstore.predict.averages import average as averaged
-from knnstore.predict.votes import vote
-from knnstore.predict.weights import neighbor_weights
+from knnstore.predict.choice import Scoreboard
+from knnstore.predict.weights import Weighting
+from knnstore.tables.query import matched_table
+from knnstore.tables.readers import Source
+from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import labelled_rows, read_targets
-from knnstore.tables.schema.match import Match
-from knnstore.tables.table import Table
+from knnstore.tables.schema.infer import Choices, Column, Columns, as_columns
+from knnstore.tables.schema.target import infer_task
+from knnstore.tables.table import Reading, name_key
 from knnstore.values.messages import counted
 
 
-def score_table(
+class Evaluation(NamedTuple):
+    """For each k, the "accuracy", or the "rmse" and (on a test table) the "mae", over `rows` rows."""
+
+    best: int
+    scores: dict[int, dict[str, float]]
+    rows: int
+    notes: list[str]
+
+
+def evaluate_table(
     store: Store,
-    table: Table,
-    match: Match,
-    ks: Sequence[int],
-    task: str,
+    source: Source | None,
+    ks: Iterable[int],
     *,
-    weights: str,
-    average: str,
-    skip_unlabelled: bool,
+    task: str | None = None,
+    weights: Weighting = "uniform",
+    average: str = "mean",
+    target: Column | None = None,
+    features: Columns = None,
+    targets_from: Source = None,
+    skip_unlabelled: bool = False,
+    reading: Reading | None = None,
     **options: Any,
-) -> tuple[int, dict[int, dict[str, float]]]:
-    """The rows scored, and for each k their "accuracy", or their "rmse" and "mae". One search serves every k."""
-    if match.target is None:
-        raise InputError(f"{table.label} lacks the store's target column; name it with --target")
-    kind = store.info()["targets"]
-    rows = skipped = values = 0
-    sums = {k: np.zeros(2) for k in ks}
-    for whole in table.chunks(match.positions):
-        chunk = labelled_rows(table, whole, match.target, kind, skip_unlabelled)
-        skipped += len(whole) - len(chunk)
-        if not chunk:
-            continue
-        queries = match.encoder.vectors(chunk)
-        truth = np.asarray(read_targets(table, chunk, match.target, kind))
-        # The store refuses here whatever does not suit the task, as it would in a prediction.
-        first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
-        if truth.shape[1:] != first.shape[1:]:
-            raise InputError(f"the targets in {table.label} are not as long as the store's")
-        found = store.search(queries, max(ks), include=("targets",), **options)
-        targets = np.asarray(found.targets)
-        for k in ks:
-            shares = neighbor_weights(found.distances[:, :k], weights)
-            if task == "classify":
-                sums[k] += np.sum(vote(targets[:, :k], shares) == truth)
-            else:
-                errors = averaged(targets[:, :k], shares, average) - truth
-                sums[k] += np.sum(errors**2), np.sum(np.abs(errors))
-        rows, values = rows + len(truth), values + truth.size
-    if not rows:
+) -> Evaluation:
+    """Score each k on the rows of `source`, or by leave-one-out if that is None. `options` go to `search`."""
+    task = task or infer_task(store)[0]
+    if source is None:
+        own_target = schema.target if (schema := schema_of(store)) else None
+        if targets_from is not None or features or (target and name_key(str(target)) != name_key(own_target or "")):
+            raise InputError("--target and --features describe a test FILE; a store keeps those of its add")
+        choice = store.choose_k(ks, task, weights=weights, average=average, **options)
+        return Evaluation(choice.best, {k: {choice.measure: s} for k, s in choice.scores.items()}, choice.sample, [])
+    board, kind, skipped = Scoreboard(ks, task, weights, average), store.info()["targets"], 0
+    choices = Choices(target=as_columns(target), features=as_columns(features))
+    with matched_table(store, source, choices, reading, targets_from) as (table, match):
+        if match.target is None:
+            raise InputError(f"{table.label} lacks the store's target column; name it with --target")
+        for whole in table.chunks(match.positions):
+            chunk = labelled_rows(table, whole, match.target, kind, skip_unlabelled)
+            skipped += len(whole) - len(chunk)
+            if not chunk:
+                continue
+            queries = match.encoder.vectors(chunk)
+            truth = np.asarray(read_targets(table, chunk, match.target, kind))
+            # The store refuses here whatever does not suit the task, as it would in a prediction.
+            first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
+            if truth.shape[1:] != first.shape[1:]:
+                raise InputError(f"the targets in {table.label} are not as long as the store's")
+            found = store.search(queries, board.ks[-1], include=("targets",), **options)
+            board.include(truth, np.asarray(found.targets), found.distances)
+    if not board.rows:
         raise InputError(f"{table.label} has no rows with a target")
     if skipped:
         table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
-    means = {k: (total / values).tolist() for k, total in sums.items()}
-    if task == "classify":
-        return rows, {k: {"accuracy": mean[0]} for k, mean in means.items()}
-    return rows, {k: {"rmse": mean[0] ** 0.5, "mae": mean[1]} for k, mean in means.items()}
+    return Evaluation(board.best(), board.scores(), board.rows, table.notes)

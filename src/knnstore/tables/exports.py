@@ -1,9 +1,7 @@
 """Writing a store to Parquet, JSON Lines, CSV or .npy, with what it takes to make the same store again."""
 
-import base64
 import csv
 import gzip
-import json
 import os
 import sys
 import zlib
@@ -16,31 +14,17 @@ import numpy as np
 
 from knnstore import Points, Store
 from knnstore.errors import InputError
+from knnstore.tables.cells import as_list
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.frames import parquet_module
 from knnstore.tables.table import CHUNK_BYTES, VECTOR
+from knnstore.values.text_forms import csv_cell, to_json
 
 EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")
 MANIFEST_KEY = b"knnstore"
 MANIFEST_SUFFIX = ".knnstore.json"
 RECORDS_SUFFIX = ".records.jsonl"
 MANIFEST_VERSION = 1
-BYTES_KEY = "$bytes"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
-
-
-def csv_cell(value: Any) -> Any:
-    """Structures become JSON, and text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, list | dict | bytes):
-        return to_json(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-
-def to_json(value: Any, **options: Any) -> str:
-    def encode(item: Any) -> Any:
-        return {BYTES_KEY: base64.b64encode(item).decode()} if isinstance(item, bytes) else item.tolist()
-
-    return json.dumps(value, default=encode, **options)
 
 
 def fingerprint(vectors: np.ndarray) -> int:
@@ -82,7 +66,7 @@ def export(
             _write_parquet(new_file(name), columns, batches(), manifest)
         else:
             if form == "npy":
-                manifest["npy"] = _write_npy(new_file(name), new_file(name + RECORDS_SUFFIX), columns, batches(), info)
+                manifest["npy"] = _write_npy(new_file(name), new_file(name + RECORDS_SUFFIX), batches(), info)
             else:
                 opener: Any = gzip.open if name.endswith(".gz") else open
                 with opener(new_file(name), "wt", encoding="utf-8", newline="") as stream:
@@ -123,14 +107,15 @@ def _new_files() -> Iterator[Callable[[str], Path]]:
             partial.replace(final)
 
 
-def point_records(points: Points, columns: list[str]) -> Iterator[dict[str, Any]]:
-    arrays = {"id": points.ids, VECTOR: points.vectors, "target": points.targets}
-    values = [points.metadata if name == "metadata" else np.asarray(arrays[name]).tolist() for name in columns]
-    return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
+def point_records(points: Points) -> Iterator[dict[str, Any]]:
+    """Each point as a dict of plain values: "id", and "vector", "target" and "metadata" if they are there."""
+    parts = {"id": points.ids, VECTOR: points.vectors, "target": points.targets, "metadata": points.metadata}
+    columns = {name: as_list(part) for name, part in parts.items() if part is not None}
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable[Points]) -> None:
-    records = (record for points in batches for record in point_records(points, columns))
+    records = (record for points in batches for record in point_records(points))
     if form == "jsonl":
         stream.writelines(to_json(record) + "\n" for record in records)
         return
@@ -139,9 +124,7 @@ def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable[Po
     writer.writerows(map(csv_cell, record.values()) for record in records)
 
 
-def _write_npy(
-    path: Path, records_path: Path, columns: list[str], batches: Iterable[Points], info: dict[str, Any]
-) -> dict[str, int]:
+def _write_npy(path: Path, records_path: Path, batches: Iterable[Points], info: dict[str, Any]) -> dict[str, int]:
     dtype = np.dtype(info["dtype"] or np.float32)
     rows, first_rows = 0, np.empty((0, info["dim"] or 0), dtype)
     with path.open("wb") as stream, records_path.open("w", encoding="utf-8") as records:
@@ -153,7 +136,7 @@ def _write_npy(
         write_header()
         for points in batches:
             stream.write(np.ascontiguousarray(points.vectors).data)
-            _write_text(records, "jsonl", [name for name in columns if name != VECTOR], [points])
+            _write_text(records, "jsonl", [], [points._replace(vectors=None)])  # type: ignore[arg-type]
             first_rows = np.concatenate([first_rows, points.vectors[:16]])[:16]
             rows += len(points.ids)
         # The count is known only now. NumPy pads the header so that it can grow in place.

@@ -1,5 +1,6 @@
 """A table's columns by name, wherever its points keep them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,22 @@ from knnstore.values.messages import listed
 
 # "ids", "targets", or the number of a coordinate.
 Place = str | int
+
+
+class StoredColumns:
+    """Metadata fields, number features, IDs or targets, by the names in a table. `names` has the store's spelling."""
+
+    def __init__(self, store: Store, names: Iterable[str]) -> None:
+        places = column_places(store)
+        self.names = [field_name(store, name, places) for name in names]
+        self._places = {name: places[name] for name in self.names if name in places}
+        self.include = ("targets", "metadata", *(["vectors"] if self._places else []))
+
+    def joined(self, points: Points) -> Points:
+        """The points, which have the parts in `include`, with these columns in their metadata."""
+        columns = {name: column_cells(points, place) for name, place in self._places.items()}
+        rows = [row | {name: cells[at] for name, cells in columns.items()} for at, row in enumerate(points.metadata)]
+        return points._replace(metadata=rows)
 
 
 def field_name(store: Store, name: str, places: dict[str, Place]) -> str:

@@ -1,27 +1,30 @@
 """The rows of a table as queries for a store."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
 from knnstore import Store
-from knnstore.errors import StateError
+from knnstore.errors import InputError, StateError
 from knnstore.predict.tasks import checked_task
+from knnstore.tables.cells import PLAIN_INTEGER, as_list, builtin_value
 from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import schema_of
+from knnstore.tables.schema.encoder import read_ids
 from knnstore.tables.schema.infer import Choices, Columns, as_columns
 from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, Table
+from knnstore.values.arguments import checked_integer
 
 
 @contextmanager
-def open_queries(
+def matched_table(
     store: Store, source: Source, choices: Choices, reading: Reading | None, targets_from: Source = None
 ) -> Iterator[tuple[Table, Match]]:
     """A table matched to a store's columns. On leaving, `table.notes` also tells what was filled in."""
@@ -41,6 +44,36 @@ def open_queries(
         table.notes += match.encoder.notes()
 
 
+class Queries:
+    """The rows of an open table. `columns` names the kept columns, and `notes` is complete once it is closed."""
+
+    def __init__(self, table: Table, match: Match, keep: Columns) -> None:
+        self._table, self._encoder = table, match.encoder
+        self._kept = table.select(as_columns(keep)) or ([] if match.id is None else [match.id])
+        self.columns = [table.names[at] for at in self._kept]
+        self.notes = table.notes
+
+    def batches(self, size: int = 8192) -> Iterator[tuple[np.ndarray, list[tuple[Any, ...]]]]:
+        """The vectors of at most `size` rows, and each row's kept cells, or its number from 1 if none are kept."""
+        done, size = 0, checked_integer(size, "size")
+        for chunk in self._table.chunks(sorted({*self._encoder.positions, *self._kept})):
+            vectors = self._encoder.vectors(chunk)
+            columns = [builtin_value(as_list(chunk.columns[at])) for at in self._kept]
+            cells = list(zip(*columns or [range(done + 1, done + 1 + len(chunk))], strict=True))
+            done += len(chunk)
+            for start in range(0, len(chunk), size):
+                yield vectors[start : start + size], cells[start : start + size]
+
+
+@contextmanager
+def open_queries(
+    store: Store, source: Source, *, features: Columns = None, keep: Columns = None, reading: Reading | None = None
+) -> Iterator[Queries]:
+    """Stream a file or a DataFrame as queries for `store`. `keep` names columns to pass on, by default the IDs."""
+    with matched_table(store, source, Choices(features=as_columns(features)), reading) as (table, match):
+        yield Queries(table, match, keep)
+
+
 def encode_table(
     store: Store, source: Source, *, features: Columns = None, reading: Reading | None = None
 ) -> np.ndarray:
@@ -48,7 +81,7 @@ def encode_table(
 
     Filled cells and categories that the store has not seen are reported as warnings.
     """
-    with open_queries(store, source, Choices(features=as_columns(features)), reading) as (table, match):
+    with matched_table(store, source, Choices(features=as_columns(features)), reading) as (table, match):
         blocks = [match.encoder.vectors(chunk) for chunk in table.chunks(match.encoder.positions)]
     for note in match.encoder.notes():
         warnings.warn(note, stacklevel=2)
@@ -68,3 +101,17 @@ def predict_table(
     task = checked_task(task or infer_task(store)[0])
     predict = store.classify if task == "classify" else store.regress
     return predict(encode_table(store, source, reading=reading), k, **options)
+
+
+def parse_ids(store: Store, texts: Sequence[str] = (), source: Source = None) -> list[int | str]:
+    """IDs as typed, then those in `source` (one on each line, or a 1-D array), in the type that the store has."""
+    kind = store.info()["ids"] or "str"
+    for text in texts if kind == "int" else ():
+        if not PLAIN_INTEGER.fullmatch(text):
+            raise InputError(f"the store has integer IDs, unlike {text!r}")
+    ids: list[int | str] = [int(text) if kind == "int" else text for text in texts]
+    if source is not None:
+        with open_side_table(source) as table:
+            for chunk in table.chunks([0]):
+                ids += as_list(read_ids(table, chunk, 0, kind))
+    return ids

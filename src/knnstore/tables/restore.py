@@ -1,6 +1,5 @@
 """Recognising a file that `export` wrote, and reading it back exactly, with no guessing."""
 
-import base64
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -12,12 +11,13 @@ from knnstore.tables import exports
 from knnstore.tables.cells import as_list
 from knnstore.tables.readers import Source
 from knnstore.tables.readers.frames import ParquetTable
-from knnstore.tables.readers.input_file import File
+from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.encoder import vector_block
 from knnstore.tables.schema.infer import EXPORTED_COLUMNS
 from knnstore.tables.table import VECTOR, Chunk, Reading, Table
+from knnstore.values.text_forms import with_bytes
 
 
 class Batch(NamedTuple):
@@ -28,16 +28,6 @@ class Batch(NamedTuple):
     targets: Any
     metadata: Any
     places: Sequence[int]
-
-
-def _with_bytes(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_bytes(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == {exports.BYTES_KEY}:
-        return base64.b64decode(value[exports.BYTES_KEY])
-    return {key: _with_bytes(item) for key, item in value.items()}
 
 
 def has_exported_columns(table: Table) -> bool:
@@ -53,8 +43,8 @@ def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
     text = table.file_metadata.get(exports.MANIFEST_KEY) if isinstance(table, ParquetTable) else None
     if text is None and not beside.is_file():
         return None
-    with File(beside, table.label if text else str(beside)).parsed_as("knnstore export"):
-        manifest = _with_bytes(json.loads(text or beside.read_bytes()))
+    with InputFile(beside, table.label if text else str(beside)).parsed_as("knnstore export"):
+        manifest = with_bytes(json.loads(text or beside.read_bytes()))
         if manifest["version"] != exports.MANIFEST_VERSION or not {"settings", "ids", "targets"} <= manifest.keys():
             raise InputError(f"{table.label} was exported by another version of knnstore")
     if isinstance(table, ArrayTable):
@@ -80,7 +70,7 @@ def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> 
                     name: [_from_csv(cell, kinds[name]) for cell in columns[name]] for name in kinds.keys() & columns
                 }
             metadata = [
-                _with_bytes(json.loads(row or "{}") if isinstance(row, str) else row) for row in columns["metadata"]
+                with_bytes(json.loads(row or "{}") if isinstance(row, str) else row) for row in columns["metadata"]
             ]
         except (ValueError, KeyError, StopIteration) as error:
             raise InputError(
@@ -97,7 +87,7 @@ def _npy_records(table: Table, source: Source) -> Iterator[dict[str, Any]]:
     path = Path(os.fspath(source) + exports.RECORDS_SUFFIX)
     if not path.is_file():
         raise InputError(f"{path}, which holds the IDs and targets of {table.label}, is missing")
-    records = JsonTable(File(path, str(path)), Reading())
+    records = JsonTable(InputFile(path, str(path)), Reading())
     for chunk in records.chunks(range(len(records.names))):
         yield from (dict(zip(records.names, row, strict=True)) for row in zip(*chunk.columns.values(), strict=True))
 

@@ -143,5 +143,5 @@ def name_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
-def numbered(count: int) -> list[str]:
+def number_names(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]

@@ -18,7 +18,7 @@ _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
 _ORDER_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 
 
-def narrowing(store: Store, conditions: Sequence[str]) -> dict[str, Any]:
+def parse_where(store: Store, conditions: Sequence[str]) -> dict[str, Any]:
     """The arguments that hold a search to the points meeting every condition: `where`, `among`, or neither.
 
     A store filters on metadata alone, so a condition on IDs, targets or features takes one pass over the points.

@@ -11,8 +11,6 @@ from knnstore import tables
 from knnstore.cli import options, output
 from knnstore.cli.options import columns_option
 from knnstore.errors import InputError, StateError
-from knnstore.tables.exports import EXPORT_FORMATS, point_records
-from knnstore.tables.where import narrowing
 from knnstore.values.messages import counted
 from knnstore.values.metrics import METRICS
 
@@ -74,9 +72,9 @@ def get(path: str, ids: tuple[str, ...], ids_from: str | None, as_json: bool) ->
     if not ids and not ids_from:
         raise click.UsageError("give IDs, or --ids-from FILE")
     with knnstore.open(path) as store:
-        points = store.get(options.stored_ids(store, ids, ids_from))
+        points = store.get(tables.parse_ids(store, ids, ids_from))
     columns = ["id", *([] if points.targets is None else ["target"]), "metadata", "vector"]
-    records = point_records(points, columns)
+    records = ({name: record[name] for name in columns} for record in tables.point_records(points))
     if as_json:
         output.print_json_array(records)
     else:
@@ -115,7 +113,7 @@ def delete(
     if bool(where) == bool(ids or ids_from):
         raise click.UsageError("give either IDs or --where")
     with knnstore.open(path, "r+", timeout=timeout) as store:
-        wanted = set(options.stored_ids(store, ids, ids_from))
+        wanted = set(tables.parse_ids(store, ids, ids_from))
         is_unasked = yes or (not where and len(wanted) <= _MOST_UNCONFIRMED)
         allowed = None if is_unasked else _confirmed_count(store, wanted, where)
         with store.transaction() as transaction:
@@ -133,7 +131,7 @@ def delete(
 
 def _delete(store: knnstore.Store, transaction: knnstore.Transaction, ids: set[Any], where: tuple[str, ...]) -> int:
     """The conditions are tested within the transaction, so that no other writer changes a point in between."""
-    matches = narrowing(store, where) or {"among": list(ids)}
+    matches = tables.parse_where(store, where) or {"among": list(ids)}
     return transaction.delete(matches.get("among"), where=matches.get("where"))
 
 
@@ -153,7 +151,7 @@ def _confirmed_count(store: knnstore.Store, ids: set[Any], where: tuple[str, ...
 @click.command()
 @options.store_argument
 @click.argument("file", default="-")
-@click.option("--format", "form", type=click.Choice(EXPORT_FORMATS), help="By default, from the name of FILE.")
+@click.option("--format", "form", type=click.Choice(tables.EXPORT_FORMATS), help="By default, from the name of FILE.")
 def export(path: str, file: str, form: str | None) -> None:
     """Write every point to FILE, from which add makes the same store.
 

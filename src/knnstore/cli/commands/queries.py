@@ -7,40 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import knnstore
+from knnstore import tables
 from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import InputError, StateError
-from knnstore.tables import Reading, schema_of
-from knnstore.tables.cells import as_list, plain
-from knnstore.tables.evaluation import score_table
-from knnstore.tables.places import Place, column_cells, column_places, field_name
-from knnstore.tables.query import open_queries
-from knnstore.tables.schema.infer import Choices, as_columns
-from knnstore.tables.schema.match import Match
-from knnstore.tables.table import Table, name_key
-from knnstore.tables.where import narrowing
 from knnstore.values.messages import counted
 
 _USUAL_KS = (1, 3, 5, 7, 10, 15, 25)
 # Queries go to the store in groups with about this many neighbours, or classes, in all.
 _RESULTS_AT_ONCE = 200_000
-
-
-def _query_batches(
-    table: Table, match: Match, shown: Sequence[int], results_each: int
-) -> Iterator[tuple[list[list[Any]], np.ndarray]]:
-    """Each row's cells at `shown`, or its number from 1 if there are none, and the rows' vectors."""
-    done, step = 0, _RESULTS_AT_ONCE // results_each + 1
-    for chunk in table.chunks(sorted({*match.encoder.positions, *shown})):
-        vectors = match.encoder.vectors(chunk)
-        columns = [plain(as_list(chunk.columns[at])) for at in shown] or [range(done + 1, done + 1 + len(chunk))]
-        names = [list(cells) for cells in zip(*columns, strict=True)]
-        done += len(chunk)
-        for start in range(0, len(chunk), step):
-            yield names[start : start + step], vectors[start : start + step]
 
 
 @click.command()
@@ -61,7 +38,7 @@ def search(
     where: tuple[str, ...],
     show: str | None,
     features: tuple[str, ...],
-    reading: Reading,
+    reading: tables.Reading,
     as_json: bool,
     **accuracy: Any,
 ) -> None:
@@ -77,48 +54,41 @@ def search(
         raise click.UsageError("give either a FILE of queries or --id with a stored ID")
     if file and file != "-" and not Path(file).exists():
         raise InputError(f"there is no file {file}; to search around a stored point, pass --id")
-    table = None
-    with ExitStack() as cleanup:
-        store = cleanup.enter_context(knnstore.open(path))
-        places = column_places(store)
-        fields = None if show is None else [field_name(store, name.strip(), places) for name in show.split(",") if name]
-        shown = {field: places[field] for field in fields or () if field in places}
-        include = ("targets", "metadata", *(["vectors"] if shown else []))
-        settings = {"include": include, **narrowing(store, where), **accuracy}
+    notes: list[str] = []
+    with knnstore.open(path) as store, ExitStack() as cleanup:
+        shown = tables.StoredColumns(store, (name.strip() for name in (show or "").split(",") if name))
+        settings = {"include": shown.include, **tables.parse_where(store, where), **accuracy}
         results: Iterable[tuple[list[Any], knnstore.Neighbors]]
         if file:
-            table, match = cleanup.enter_context(open_queries(store, file, Choices(features=features), reading))
-            batches = _query_batches(table, match, [] if match.id is None else [match.id], k)
-            results = (([name for (name,) in names], store.search(batch, k, **settings)) for names, batch in batches)
+            queries = cleanup.enter_context(tables.open_queries(store, file, features=features, reading=reading))
+            batches, notes = queries.batches(_RESULTS_AT_ONCE // k + 1), queries.notes
+            results = (([name for (name,) in names], store.search(batch, k, **settings)) for batch, names in batches)
         else:
-            own = options.stored_ids(store, ids)
+            own = tables.parse_ids(store, ids)
             results = [(own, store.neighbors_of(own, k, **settings))]
         records = (record for names, found in results for record in _neighbor_records(names, found, shown))
         if as_json:
             output.print_json_array(records)
         else:
-            _print_neighbors(store, records, fields)
-    output.note(*(table.notes if table else ()))
+            _print_neighbors(store, records, None if show is None else shown.names)
+    output.note(*notes)
 
 
-def _neighbor_records(names: list[Any], found: knnstore.Neighbors, shown: dict[str, Place]) -> Iterator[dict[str, Any]]:
-    """The `shown` columns join each neighbour's metadata."""
+def _neighbor_records(
+    names: list[Any], found: knnstore.Neighbors, shown: tables.StoredColumns
+) -> Iterator[dict[str, Any]]:
     parts = [getattr(found, part) for part in knnstore.Points._fields]
     for row, name in enumerate(names):
-        points = knnstore.Points._make(None if values is None else values[row] for values in parts)
-        for field, place in shown.items():
-            for metadata, cell in zip(points.metadata, column_cells(points, place), strict=True):
-                metadata[field] = cell
-        columns = {"id": points.ids.tolist(), "distance": found.distances[row].tolist()}
-        if points.targets is not None:
-            columns["target"] = points.targets.tolist()
-        columns["metadata"] = points.metadata
-        for rank, values in enumerate(zip(*columns.values(), strict=True), 1):
-            yield {"query": name, "rank": rank, **dict(zip(columns, values, strict=True))}
+        points = shown.joined(knnstore.Points._make(None if values is None else values[row] for values in parts))
+        for rank, (point, distance) in enumerate(
+            zip(tables.point_records(points), found.distances[row], strict=True), 1
+        ):
+            point.pop("vector", None)
+            yield {"query": name, "rank": rank, "id": point["id"], "distance": float(distance), **point}
 
 
 def _print_neighbors(store: knnstore.Store, records: Iterator[dict[str, Any]], fields: list[str] | None) -> None:
-    schema = schema_of(store)
+    schema = tables.schema_of(store)
     first = list(islice(records, 1000))
     if not first:
         output.note("No point matches. In --where, the case of a value counts.")
@@ -161,7 +131,7 @@ def predict(
     keep: tuple[str, ...],
     where: tuple[str, ...],
     features: tuple[str, ...],
-    reading: Reading,
+    reading: tables.Reading,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -177,15 +147,14 @@ def predict(
         task = options.chosen_task(store, task)
         if probabilities and task == "regress":
             raise click.UsageError("--probabilities goes with --task classify")
-        table, match = cleanup.enter_context(open_queries(store, file, Choices(features=features), reading))
-        settings |= narrowing(store, where)
-        shown = table.select(keep) or ([] if match.id is None else [match.id])
+        queries = cleanup.enter_context(tables.open_queries(store, file, features=features, keep=keep, reading=reading))
+        settings |= tables.parse_where(store, where)
         classes = store.classes().tolist() if probabilities else []
         computed = ["prediction", *(f"p({label})" for label in classes)]
-        header = [*([_unlike(table.names[at], computed) for at in shown] or ["row"]), *computed]
+        header = [*([_unlike(name, computed) for name in queries.columns] or ["row"]), *computed]
 
         def rows() -> Iterator[list[Any]]:
-            for names, vectors in _query_batches(table, match, shown, k + len(classes)):
+            for vectors, names in queries.batches(_RESULTS_AT_ONCE // (k + len(classes)) + 1):
                 if task == "classify":
                     predictions = store.classify(vectors, k, **settings)
                 else:
@@ -203,7 +172,7 @@ def predict(
             output.print_json_array(dict(zip(header, row, strict=True)) for row in rows())
         else:
             output.print_csv(header, rows())
-    output.note(*table.notes)
+    output.note(*queries.notes)
 
 
 @click.command()
@@ -223,12 +192,7 @@ def evaluate(
     file: str | None,
     ks: list[int] | None,
     task: str | None,
-    target: str | None,
-    targets_from: str | None,
-    skip_unlabelled: bool,
     where: tuple[str, ...],
-    features: tuple[str, ...],
-    reading: Reading,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -240,20 +204,10 @@ def evaluate(
     """
     with knnstore.open(path) as store:
         task = options.chosen_task(store, task)
-        settings |= narrowing(store, where)
-        ks = sorted(set(ks or [k for k in _USUAL_KS if k < max(len(store), 2)]))
-        if file is None:
-            own_target = schema.target if (schema := schema_of(store)) else None
-            if targets_from or features or (target and name_key(target) != name_key(own_target or "")):
-                raise click.UsageError("--target and --features describe a test FILE; a store keeps those of its add")
-            choice = store.choose_k(ks, task, **settings)
-            rows, scores = choice.sample, {k: {choice.measure: score} for k, score in choice.scores.items()}
-        else:
-            choices = Choices(target=as_columns(target), features=features)
-            with open_queries(store, file, choices, reading, targets_from) as (table, match):
-                rows, scores = score_table(store, table, match, ks, task, skip_unlabelled=skip_unlabelled, **settings)
-            output.note(*table.notes)
-    best = min(ks, key=lambda k: -scores[k]["accuracy"] if task == "classify" else scores[k]["rmse"])
+        ks = ks or [k for k in _USUAL_KS if k < max(len(store), 2)]
+        settings |= tables.parse_where(store, where)
+        best, scores, rows, notes = tables.evaluate_table(store, file, ks, task=task, **settings)
+    output.note(*notes)
     method = "test file" if file else "leave-one-out"
     if as_json:
         listed = [{"k": k, **score} for k, score in scores.items()]

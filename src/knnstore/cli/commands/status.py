@@ -1,5 +1,8 @@
 """Commands that look at a store and never change it: info, buckets, recall, verify."""
 
+from collections.abc import Sequence
+from itertools import chain, islice
+
 import click
 import numpy as np
 
@@ -7,9 +10,7 @@ import knnstore
 from knnstore.cli import options, output, surveys
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import DamagedError, InputError
-from knnstore.tables import Reading
-from knnstore.tables.query import open_queries
-from knnstore.tables.schema.infer import Choices
+from knnstore.tables import Reading, open_queries
 from knnstore.values.messages import counted
 
 _BAR_WIDTH = 40
@@ -101,7 +102,7 @@ def recall(
       knnstore recall homes.knn --recall 0.9,0.99
     """
     with knnstore.open(path) as store:
-        queries = _first_queries(store, file, Choices(features=features), reading, sample) if file else None
+        queries = _first_queries(store, file, features, reading, sample) if file else None
         measured = surveys.measured_recall(store, queries, sample, k, targets or surveys.USUAL_RECALLS)
     if as_json:
         output.print_json(measured)
@@ -110,17 +111,15 @@ def recall(
         print(f"k = {measured['k']}, {measured['queries']:,} queries in one batch; target 1 is exact search.")
 
 
-def _first_queries(store: knnstore.Store, file: str, choices: Choices, reading: Reading, count: int) -> np.ndarray:
-    blocks = []
-    with open_queries(store, file, choices, reading) as (table, match):
-        for chunk in table.chunks(match.encoder.positions):
-            blocks.append(match.encoder.vectors(chunk))
-            if sum(map(len, blocks)) >= count:
-                break
-    if not blocks:
-        raise InputError(f"{table.label} has no rows of data")
-    output.note(*table.notes)
-    return np.concatenate(blocks)
+def _first_queries(
+    store: knnstore.Store, file: str, features: Sequence[str], reading: Reading, count: int
+) -> np.ndarray:
+    with open_queries(store, file, features=features, reading=reading) as queries:
+        rows = list(islice(chain.from_iterable(vectors for vectors, _ in queries.batches()), count))
+    if not rows:
+        raise InputError(f"{file} has no rows of data")
+    output.note(*queries.notes)
+    return np.array(rows)
 
 
 @click.command()

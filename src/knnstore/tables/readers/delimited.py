@@ -2,14 +2,15 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from knnstore.errors import InputError
 from knnstore.tables.readers.grids import GridTable
-from knnstore.tables.readers.input_file import MAX_LINE, File
-from knnstore.tables.readers.layout import Row
+from knnstore.tables.readers.input_file import MAX_LINE, InputFile
+from knnstore.tables.readers.layout import GridRow
 from knnstore.tables.table import Reading, Table
 
 # Where two split the rows equally well, the earlier wins: "1,5;2,5" has decimal commas.
@@ -19,7 +20,7 @@ _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.DOTALL)
 _SPACES_AFTER_LAST_QUOTE = re.compile(r'(?<=[^"]") +(?=[\r\n]*\Z)')
 
 
-def first_lines(file: File, reading: Reading) -> list[str]:
+def first_lines(file: InputFile, reading: Reading) -> list[str]:
     """Enough lines to tell how the file is written."""
     lines: list[str] = []
     size = 0
@@ -33,18 +34,18 @@ def first_lines(file: File, reading: Reading) -> list[str]:
     return lines
 
 
-def delimited_table(file: File, reading: Reading, expected: Sequence[str]) -> Table:
+def delimited_table(file: InputFile, reading: Reading, expected: Sequence[str]) -> Table:
     # The module's own limit, 128 KiB, is less than a long embedding or document.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     lines = first_lines(file, reading)
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(reading.separator or "", reading.separator)
-    separator = separator or (hint[1] if hint else _sniffed_separator(file.label, lines))
+    separator = separator or (hint[1] if hint else _find_separator(file.label, lines))
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"the separator must be one character, 'tab' or 'space', not {separator!r}")
     skipped = (reading.skip or 0) + bool(hint)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[GridRow]:
         reader = _split(islice(file.lines(reading.encoding), skipped, None), separator)
         line = skipped + 1
         try:
@@ -66,18 +67,17 @@ def _split(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _sniffed_separator(label: str, lines: list[str]) -> str:
-    # The sniffer is misled by titles and by what is within quotes, so it sees neither.
-    rows = [row for row in _QUOTED.sub("_", "".join(lines)).splitlines() if row.strip()]
-    body = [row.strip(" ") for row in rows[len(rows) // 2 :][:20]]
-    present = [mark for mark in _SEPARATORS if sum(mark in row for row in body) * 2 >= len(body) > 0]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = present
-    try:
-        separator = sniffer.sniff("\n".join(body), "".join(present).strip(" ") or " ").delimiter
-    except csv.Error:
-        # One column, or uneven rows, which the reader will name.
-        return next(iter(present), ",")
-    if separator == "," and all(";" in row for row in rows):
-        raise InputError(f"{label} has commas and semicolons on every line; pass --separator ';' or --separator ,")
-    return separator
+def _find_separator(label: str, lines: list[str]) -> str:
+    """Of the marks that the rows have outside quotes, the one that splits the most rows into equally many cells."""
+    rows = [row.strip(" ") for row in _QUOTED.sub("_", "".join(lines)).splitlines() if row.strip()]
+    below_titles = rows[len(rows) // 2 :]
+    marks = [mark for mark in _SEPARATORS if 2 * sum(mark in row for row in below_titles) >= len(below_titles) > 0]
+    even_rows = {mark: max(Counter(row.count(mark) for row in rows if mark in row).values()) for mark in marks}
+    # Spaces also stand between words, so they come last. A single column has no mark at all.
+    best = max(marks, key=lambda mark: mark != " " and even_rows[mark], default=",")
+    for rival in marks:
+        if rival == best:
+            break
+        if 2 * even_rows[rival] > even_rows[best]:
+            raise InputError(f"{label} could be split at {rival!r} or at {best!r}; pass one of them as --separator")
+    return best

@@ -14,7 +14,7 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.tables.readers.delimited import delimited_table, first_lines
 from knnstore.tables.readers.frames import FrameTable, ParquetTable
-from knnstore.tables.readers.input_file import File
+from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
 from knnstore.tables.readers.matrices import VECS_TYPES, ArrayTable, hdf5_table, npy_table, vecs_table
 from knnstore.tables.readers.words import WordTable, looks_like_words
@@ -25,7 +25,7 @@ from knnstore.tables.table import Reading, Table
 Source = Any
 
 _TEXT_FORMATS = ("csv", "jsonl", "words")
-FORMATS = (*_TEXT_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES)
+READ_FORMATS = (*_TEXT_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES)
 _SIGNATURES = {b"PAR1\x15": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PK\x03\x04": "xlsx"}
 _SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "vec": "words", "h5": "hdf5", "tsv": "csv", "pq": "parquet"}
 _OTHER_PROGRAMS = {
@@ -65,30 +65,30 @@ def open_side_table(source: Source) -> AbstractContextManager[Table]:
     return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
 
 
-def _regular_file(source: str | os.PathLike[str], cleanup: ExitStack) -> File:
+def _regular_file(source: str | os.PathLike[str], cleanup: ExitStack) -> InputFile:
     if source == "-":
         return _spooled(sys.stdin.buffer, "standard input", cleanup)
     path = Path(source)
     try:
         with path.open("rb") as stream:
-            return File(path, str(path)) if path.is_file() else _spooled(stream, str(path), cleanup)
+            return InputFile(path, str(path)) if path.is_file() else _spooled(stream, str(path), cleanup)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _spooled(stream: Any, label: str, cleanup: ExitStack) -> File:
+def _spooled(stream: Any, label: str, cleanup: ExitStack) -> InputFile:
     """A copy on disk, since a table is read twice and a pipe only once."""
     path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="knnstore-"))) / "input"
     with path.open("wb") as copy:
         shutil.copyfileobj(stream, copy)
-    return File(path, label)
+    return InputFile(path, label)
 
 
 def name_suffix(name: str) -> str:
     return Path(name.lower().removesuffix(".gz")).suffix[1:]
 
 
-def _format(file: File, reading: Reading) -> str:
+def _format(file: InputFile, reading: Reading) -> str:
     suffix = name_suffix(file.label)
     named = _SUFFIXES.get(suffix, suffix)
     if named in _OTHER_PROGRAMS:
@@ -100,7 +100,7 @@ def _format(file: File, reading: Reading) -> str:
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
             return form
-    if named in FORMATS:
+    if named in READ_FORMATS:
         return named
     lines = first_lines(file, reading)
     if next(filter(str.strip, lines), "").lstrip().startswith(("{", "[")):
@@ -108,10 +108,12 @@ def _format(file: File, reading: Reading) -> str:
     return "words" if not reading.separator and looks_like_words(lines) else "csv"
 
 
-def _file_table(file: File, reading: Reading, expected: Sequence[str], as_queries: bool, cleanup: ExitStack) -> Table:
+def _file_table(
+    file: InputFile, reading: Reading, expected: Sequence[str], as_queries: bool, cleanup: ExitStack
+) -> Table:
     form = reading.format or _format(file, reading)
-    if form not in FORMATS:
-        raise InputError(f"unknown format {form!r}; choose one of {', '.join(FORMATS)}")
+    if form not in READ_FORMATS:
+        raise InputError(f"unknown format {form!r}; choose one of {', '.join(READ_FORMATS)}")
     if form not in _TEXT_FORMATS and file.is_gzipped:
         with file.open() as stream:
             file = _spooled(stream, file.label, cleanup)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.tables.readers.input_file import File, optional_module
+from knnstore.tables.readers.input_file import InputFile, optional_module
 from knnstore.tables.table import CHUNK_BYTES, Cells, Chunk, Table
 
 
@@ -15,7 +15,7 @@ def parquet_module() -> Any:
 
 
 class ParquetTable(Table):
-    def __init__(self, file: File, cleanup: ExitStack) -> None:
+    def __init__(self, file: InputFile, cleanup: ExitStack) -> None:
         parquet = parquet_module()
         self._file = file
         with file.parsed_as("Parquet"):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import is_number
-from knnstore.tables.readers.layout import Row, find_decimal, find_layout, looks_like_units
-from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, numbered
+from knnstore.tables.readers.layout import GridRow, find_decimal, find_layout, looks_like_units
+from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, number_names
 from knnstore.values.messages import counted, quoted
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
@@ -15,9 +15,9 @@ _MOST_CHUNK_ROWS = 8192
 _CELL_BYTES = 60
 
 
-def batches(rows: Iterable[Row], most_rows: int = _MOST_CHUNK_ROWS) -> Iterator[list[Row]]:
+def _row_groups(rows: Iterable[GridRow], most_rows: int = _MOST_CHUNK_ROWS) -> Iterator[list[GridRow]]:
     """The rows that are not blank, in lists of bounded size."""
-    batch: list[Row] = []
+    batch: list[GridRow] = []
     size = 0
     for row in rows:
         if text := "".join(row[1]).strip():
@@ -35,10 +35,15 @@ class GridTable(Table):
     unit = "line"
 
     def __init__(
-        self, label: str, rows: Callable[[], Iterator[Row]], separator: str, reading: Reading, expected: Sequence[str]
+        self,
+        label: str,
+        rows: Callable[[], Iterator[GridRow]],
+        separator: str,
+        reading: Reading,
+        expected: Sequence[str],
     ) -> None:
         self._rows, self._reading = rows, reading
-        sample = next(batches(rows(), 1000), None)
+        sample = next(_row_groups(rows(), 1000), None)
         if not sample:
             raise InputError(f"{label} has no rows of data")
         layout = find_layout(label, sample, reading, expected)
@@ -60,7 +65,7 @@ class GridTable(Table):
         )
         if any("".join(cells[used : layout.width]).strip() for _, cells in sample[layout.titles :]):
             used = layout.width
-        unnamed = [f"column {number}" for number in numbered(used)] if self.has_header else numbered(used)
+        unnamed = [f"column {number}" for number in number_names(used)] if self.has_header else number_names(used)
         super().__init__(label, [name or default for name, default in zip(header, unnamed, strict=False)])
         if layout.titles:
             title = quoted(next(filter(str.strip, sample[0][1])))
@@ -74,15 +79,15 @@ class GridTable(Table):
             self.notes.append("Read numbers with a decimal comma.")
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
-        for batch in batches(self._data_rows()):
+        for batch in _row_groups(self._data_rows()):
             lines, rows = zip(*batch, strict=True)
             if set(map(len, rows)) != {len(self.names)}:
                 rows = tuple(self._fitted(line, cells) for line, cells in batch)
             yield Chunk(dict(enumerate(zip(*rows, strict=True))), lines)
 
-    def _data_rows(self) -> Iterator[Row]:
+    def _data_rows(self) -> Iterator[GridRow]:
         footer = self._reading.skip_footer
-        held: deque[Row] = deque()
+        held: deque[GridRow] = deque()
         blanks = blanks_above_data = 0
         for row in self._rows():
             if row[0] <= self._last_line_above:

@@ -17,7 +17,7 @@ MAX_LINE = 1 << 24
 
 
 @dataclass(frozen=True)
-class File:
+class InputFile:
     """A regular file, and what to call it in messages."""
 
     path: Path

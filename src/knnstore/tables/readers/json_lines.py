@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from knnstore.errors import InputError
-from knnstore.tables.readers.input_file import File
+from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.table import CHUNK_BYTES, MAX_COLUMNS, VECTOR, Chunk, Reading, Table
 
 # An array has to be parsed whole.
@@ -15,7 +15,7 @@ MAX_ARRAY_CHARACTERS = 1 << 28
 class JsonTable(Table):
     unit = "line"
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: InputFile, reading: Reading) -> None:
         self._file, self._encoding, self.label = file, reading.encoding, file.label
         self._array = self._whole_array()
         if self._array is not None:

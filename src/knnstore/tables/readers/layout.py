@@ -10,7 +10,7 @@ from knnstore.tables.cells import MISSING_WORDS, WEAK_MISSING_WORDS, is_number, 
 from knnstore.tables.table import Reading, name_key
 
 # A row's line number and its cells.
-Row = tuple[int, list[str]]
+GridRow = tuple[int, list[str]]
 
 _MOST_TITLE_ROWS = 30
 _ROWS_TO_JUDGE_BY = 30
@@ -29,7 +29,7 @@ class Layout:
         return self.titles + (self.header is not None)
 
 
-def find_layout(label: str, sample: list[Row], reading: Reading, expected: Sequence[str]) -> Layout:
+def find_layout(label: str, sample: list[GridRow], reading: Reading, expected: Sequence[str]) -> Layout:
     """Lay out the first non-blank rows. `expected` holds names that a header is likely to have."""
     rows = [[cell.strip() for cell in cells] for _, cells in sample[: _MOST_TITLE_ROWS + _ROWS_TO_JUDGE_BY]]
     keys = {name_key(name) for name in expected if not is_number(name)}
@@ -119,7 +119,7 @@ def _counts_columns(first: list[str], body: list[list[str]]) -> bool:
     return "0" in first[:2] and len(body) >= 5 and not any(cell.isdecimal() for cell in below)
 
 
-def find_decimal(label: str, sample: list[Row], separator: str) -> str | None:
+def find_decimal(label: str, sample: list[GridRow], separator: str) -> str | None:
     """The decimal mark that most numbers need, or None if nothing in the sample shows it."""
     votes: Counter[str] = Counter()
     doubtful = None
@@ -143,14 +143,14 @@ def find_decimal(label: str, sample: list[Row], separator: str) -> str | None:
     return "." if separator == "," else None
 
 
-def _thousands_point(sample: list[Row]) -> tuple[int, str] | None:
+def _thousands_point(sample: list[GridRow]) -> tuple[int, str] | None:
     """A cell such as 1.080 in a column that also has 896: no program writes decimals in both ways."""
     has_bare_number = {at for _, cells in sample for at, cell in enumerate(cells) if len(cell) < 4 and cell.isdecimal()}
     found = ((line, cells[at]) for line, cells in sample for at in has_bare_number if at < len(cells))
     return next((place for place in found if _ENDS_IN_ZERO.fullmatch(place[1])), None)
 
 
-def looks_like_units(sample: list[Row]) -> bool:
+def looks_like_units(sample: list[GridRow]) -> bool:
     """Whether the first of these data rows has no number, and words where the next rows have numbers."""
     if len(sample) < 3:
         return False

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.tables.readers.input_file import File, optional_module
-from knnstore.tables.table import CHUNK_BYTES, VECTOR, Cells, Chunk, Table, numbered
+from knnstore.tables.readers.input_file import InputFile, optional_module
+from knnstore.tables.table import CHUNK_BYTES, VECTOR, Cells, Chunk, Table, number_names
 from knnstore.values.messages import listed
 
 VECS_TYPES = {"fvecs": "<f4", "bvecs": "u1", "ivecs": "<i4"}
@@ -20,7 +20,7 @@ class ArrayTable(Table):
 
     has_header = False
 
-    def __init__(self, label: str, array: Any, file: File | None = None) -> None:
+    def __init__(self, label: str, array: Any, file: InputFile | None = None) -> None:
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:
             raise InputError(f"{label} has shape {array.shape}; save it as (rows, columns), with reshape(len(X), -1)")
         if array.dtype.kind not in ("biuf" if array.ndim == 2 else "biufU"):
@@ -36,7 +36,7 @@ class ArrayTable(Table):
     def split(self) -> None:
         """Give each coordinate a column of its own, so that it can be picked by number."""
         if len(self.shape) == 2:
-            super().__init__(self.label, numbered(self.shape[1]))
+            super().__init__(self.label, number_names(self.shape[1]))
             self._is_split = True
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
@@ -50,12 +50,12 @@ class ArrayTable(Table):
             yield Chunk(columns, range(start + 1, start + 1 + len(part)))
 
 
-def npy_table(file: File) -> ArrayTable:
+def npy_table(file: InputFile) -> ArrayTable:
     with file.parsed_as(".npy"):
         return ArrayTable(file.label, np.lib.format.open_memmap(file.path, "r"))
 
 
-def vecs_table(file: File, form: str) -> ArrayTable:
+def vecs_table(file: InputFile, form: str) -> ArrayTable:
     """Each row is its length, as an int32, and then its values."""
     with file.parsed_as(f".{form}"):
         dim = int(np.fromfile(file.path, "<i4", 1)[0])
@@ -66,7 +66,7 @@ def vecs_table(file: File, form: str) -> ArrayTable:
     return ArrayTable(file.label, rows["values"])
 
 
-def hdf5_table(file: File, dataset: str | None, usual: str, cleanup: ExitStack) -> ArrayTable:
+def hdf5_table(file: InputFile, dataset: str | None, usual: str, cleanup: ExitStack) -> ArrayTable:
     """The data set named, else the `usual` one of an ann-benchmarks file, else the only one."""
     h5py = optional_module("h5py", "Reading HDF5", "hdf5")
     with file.parsed_as("HDF5"):

@@ -8,7 +8,7 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.tables.cells import spelled_number
 from knnstore.tables.readers.delimited import first_lines
-from knnstore.tables.readers.input_file import File
+from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.table import CHUNK_BYTES, VECTOR, Chunk, Reading, Table
 
 
@@ -34,7 +34,7 @@ class WordTable(Table):
     unit = "line"
     id_column = "word"
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: InputFile, reading: Reading) -> None:
         super().__init__(file.label, ["word", VECTOR])
         self._file, self._encoding, self._skipped = file, reading.encoding, reading.skip or 0
         lines = first_lines(file, reading)

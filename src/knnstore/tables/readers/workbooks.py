@@ -10,13 +10,13 @@ from typing import Any
 
 from knnstore.errors import InputError
 from knnstore.tables.readers.grids import GridTable
-from knnstore.tables.readers.input_file import File, optional_module
-from knnstore.tables.readers.layout import Row, find_decimal
+from knnstore.tables.readers.input_file import InputFile, optional_module
+from knnstore.tables.readers.layout import GridRow, find_decimal
 from knnstore.tables.table import Reading, Table
 from knnstore.values.messages import listed
 
 
-def workbook_table(file: File, reading: Reading, expected: Sequence[str], cleanup: ExitStack) -> Table:
+def workbook_table(file: InputFile, reading: Reading, expected: Sequence[str], cleanup: ExitStack) -> Table:
     openpyxl = optional_module("openpyxl", "Reading .xlsx", "xlsx")
     with file.parsed_as("xlsx"), warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(cleanup.enter_context(file.path.open("rb")), read_only=True, data_only=True)
@@ -35,7 +35,7 @@ def workbook_table(file: File, reading: Reading, expected: Sequence[str], cleanu
     decimal = reading.decimal or find_decimal(file.label, texts, ";") or "."
     width = max(map(len, heads[title]), default=0)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[GridRow]:
         with file.parsed_as("xlsx"):
             for number, cells in islice(enumerate(sheets[title].iter_rows(), 1), reading.skip, None):
                 texts = [_text(cell, decimal) for cell in cells]

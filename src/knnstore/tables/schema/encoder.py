@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.tables.cells import BOOLEANS, PLAIN_INTEGER, CellReader, as_list, is_numeric_array, plain, vector_of
+from knnstore.tables.cells import (
+    BOOLEANS,
+    PLAIN_INTEGER,
+    CellReader,
+    as_list,
+    builtin_value,
+    is_numeric_array,
+    vector_of,
+)
 from knnstore.tables.schema.columns import Feature
 from knnstore.tables.table import Chunk, Table
 from knnstore.values.messages import counted, listed, quoted
@@ -125,7 +133,7 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
             raise InputError(f"{table.place(chunk, row, position)}: the ID is empty")
         if kind == "int" and not _is_int_id(cell, is_text=True):
             raise InputError(f"{table.place(chunk, row, position)}: the store has integer IDs, unlike {quoted(cell)}")
-        ids.append(int(cell) if kind == "int" else str(plain(cell)))
+        ids.append(int(cell) if kind == "int" else str(builtin_value(cell)))
     return ids
 
 
@@ -144,7 +152,7 @@ def read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
         first = vector_of(cells[0])
         return vector_block(table, chunk, position, 1 if first is None else len(first))
     if kind == "str":
-        labels = [str(plain(cell)) for cell in as_list(cells)]
+        labels = [str(builtin_value(cell)) for cell in as_list(cells)]
         return [unicodedata.normalize("NFC", label.strip()) for label in labels] if table.is_text else labels
     if kind == "bool":
         values = np.array([BOOLEANS.get(category, np.inf) for category in reader.categories(cells)])
@@ -172,7 +180,7 @@ def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]
             if table.is_text and isinstance(cell, str):
                 value = (reader.typed(cell.strip()) if kind == "typed" else cell.strip()) if cell.strip() else None
             else:
-                value = plain(cell)
+                value = builtin_value(cell)
             if field == "metadata" and isinstance(value, str) and value.startswith("{"):
                 with suppress(ValueError, RecursionError):
                     value = json.loads(value)
