@@ -6,7 +6,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from knnstore import Points, Store
 from knnstore.errors import InputError
+from knnstore.files.drafts import draft
 from knnstore.tables.cells import as_list
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.frames import parquet_module
@@ -61,18 +62,19 @@ def export(
     if name == "-":
         _write_text(sys.stdout, form, columns, batches())
         return []
-    with _new_files() as new_file:
+    suffixes = {"parquet": [""], "npy": ["", RECORDS_SUFFIX, MANIFEST_SUFFIX]}.get(form, ["", MANIFEST_SUFFIX])
+    with ExitStack() as drafts:
+        files = [drafts.enter_context(draft(_checked_file(name + suffix))) for suffix in suffixes]
         if form == "parquet":
-            _write_parquet(new_file(name), columns, batches(), manifest)
+            _write_parquet(files[0], columns, batches(), manifest)
         else:
             if form == "npy":
-                manifest["npy"] = _write_npy(new_file(name), new_file(name + RECORDS_SUFFIX), batches(), info)
+                manifest["npy"] = _write_npy(files[0], files[1], batches(), info)
             else:
                 opener: Any = gzip.open if name.endswith(".gz") else open
-                with opener(new_file(name), "wt", encoding="utf-8", newline="") as stream:
+                with opener(files[0], "wt", encoding="utf-8", newline="") as stream:
                     _write_text(stream, form, columns, batches())
-            new_file(name + MANIFEST_SUFFIX).write_text(to_json(manifest) + "\n", encoding="utf-8")
-    suffixes = {"parquet": [""], "npy": ["", RECORDS_SUFFIX, MANIFEST_SUFFIX]}.get(form, ["", MANIFEST_SUFFIX])
+            files[-1].write_text(to_json(manifest) + "\n", encoding="utf-8")
     return [Path(name + suffix) for suffix in suffixes]
 
 
@@ -88,23 +90,11 @@ def _manifest(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     return {"version": MANIFEST_VERSION, "settings": settings, **kinds, "attributes": dict(store.attributes)}
 
 
-@contextmanager
-def _new_files() -> Iterator[Callable[[str], Path]]:
-    """Gives temporary names, which become the real ones only if all goes well."""
-    pending: dict[Path, Path] = {}
-
-    def new_file(name: str) -> Path:
-        final = Path(name).resolve()
-        if not final.parent.is_dir() or (final.exists() and not final.is_file()):
-            raise InputError(f"cannot write {name}: it must be a file in a folder that exists")
-        pending[final] = final.with_name(f".{final.name}.{os.getpid()}.partial")
-        cleanup.callback(pending[final].unlink, missing_ok=True)
-        return pending[final]
-
-    with ExitStack() as cleanup:
-        yield new_file
-        for final, partial in pending.items():
-            partial.replace(final)
+def _checked_file(name: str) -> Path:
+    path = Path(name).resolve()
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise InputError(f"cannot write {name}: it must be a file in a folder that exists")
+    return path
 
 
 def point_records(points: Points) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from knnstore.errors import InputError
@@ -15,6 +15,7 @@ from knnstore.tables.table import Reading, Table
 
 # Where two split the rows equally well, the earlier wins: "1,5;2,5" has decimal commas.
 _SEPARATORS = "\t;|, "
+_CONVINCING_SHARE = 2 / 3
 _QUOTED = re.compile(r'"[^"]*"')
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.DOTALL)
 _SPACES_AFTER_LAST_QUOTE = re.compile(r'(?<=[^"]") +(?=[\r\n]*\Z)')
@@ -72,12 +73,13 @@ def _find_separator(label: str, lines: list[str]) -> str:
     rows = [row.strip(" ") for row in _QUOTED.sub("_", "".join(lines)).splitlines() if row.strip()]
     below_titles = rows[len(rows) // 2 :]
     marks = [mark for mark in _SEPARATORS if 2 * sum(mark in row for row in below_titles) >= len(below_titles) > 0]
-    even_rows = {mark: max(Counter(row.count(mark) for row in rows if mark in row).values()) for mark in marks}
     # Spaces also stand between words, so they come last. A single column has no mark at all.
-    best = max(marks, key=lambda mark: mark != " " and even_rows[mark], default=",")
-    for rival in marks:
-        if rival == best:
-            break
-        if 2 * even_rows[rival] > even_rows[best]:
+    best = max(marks, key=lambda mark: mark != " " and _even_share(mark, rows), default=",")
+    for rival in takewhile(lambda mark: mark != best, marks):
+        if _even_share(rival, below_titles) >= _CONVINCING_SHARE:
             raise InputError(f"{label} could be split at {rival!r} or at {best!r}; pass one of them as --separator")
     return best
+
+
+def _even_share(mark: str, rows: list[str]) -> float:
+    return max(Counter(row.count(mark) for row in rows if mark in row).values()) / len(rows)
