@@ -70,7 +70,7 @@ def test_each_verb_has_an_example_that_works_and_is_documented(run, verb):
         shutil.rmtree("homes.knn")
     run(example)
     manual = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("cli.md", "files.md"))
-    assert f"\n### {verb}\n" in manual
+    assert re.search(rf"`(knnstore )?{verb} STORE", manual)
     flags = [option.opts[0] for option in cli.commands[verb].params if option.opts[0].startswith("-")]
     assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
 
