@@ -18,6 +18,8 @@ from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Rep
 from knnstore.store.constructors import create, open, temporary
 from knnstore.store.store import Store
 from knnstore.store.transaction import Transaction
+from knnstore.values.metrics import Metric
+from knnstore.values.options import OpenOptions, SearchOptions
 
 __version__ = "0.1.0"
 
@@ -30,11 +32,14 @@ __all__ = [
     "InputError",
     "KChoice",
     "LockTimeoutError",
+    "Metric",
     "MissingExtraError",
     "MissingIdError",
     "Neighbors",
+    "OpenOptions",
     "Points",
     "Report",
+    "SearchOptions",
     "StateError",
     "StorageError",
     "Store",

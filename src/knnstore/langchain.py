@@ -1,15 +1,19 @@
 """A LangChain vector store that keeps its documents in a knnstore store."""
+# LangChain's base class takes any keyword; these methods name theirs.
+# mypy: disable-error-code="override"
 
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 import knnstore
 from knnstore.errors import InputError, MissingExtraError, MissingIdError, StoreNotFoundError
 from knnstore.values.arguments import checked_k
+from knnstore.values.options import Mode, OpenOptions, Where
+from knnstore.values.options import UnfilteredOptions as _Options
 
 try:
     from langchain_core.documents import Document
@@ -24,9 +28,7 @@ __all__ = ["TEXT_FIELD", "KnnVectorStore"]
 TEXT_FIELD = "_page_content"
 
 # Embeddings arrive as Python floats, which would otherwise be kept as float64.
-_NEW_STORE_SETTINGS: dict[str, Any] = {"metric": "cosine", "dtype": "float32"}
-
-Filter = dict[str, Any] | None
+_NEW_STORE_SETTINGS: OpenOptions = {"metric": "cosine", "dtype": "float32"}
 
 
 class KnnVectorStore(VectorStore):
@@ -42,16 +44,16 @@ class KnnVectorStore(VectorStore):
         path: str | os.PathLike[str],
         embedding: Embeddings,
         *,
-        mode: str = "a",
+        mode: Mode = "a",
         relevance_score_fn: Callable[[float], float] | None = None,
-        **settings: Any,
+        **settings: Unpack[OpenOptions],
     ) -> None:
         self._embedding = embedding
         self._relevance_score_fn = relevance_score_fn
         self.store = _open(path, mode, settings)
 
     @classmethod
-    def from_texts(  # type: ignore[override]
+    def from_texts(
         cls,
         texts: list[str],
         embedding: Embeddings,
@@ -59,10 +61,12 @@ class KnnVectorStore(VectorStore):
         *,
         path: str | os.PathLike[str],
         ids: list[str] | None = None,
-        **options: Any,
+        mode: Mode = "a",
+        relevance_score_fn: Callable[[float], float] | None = None,
+        **settings: Unpack[OpenOptions],
     ) -> Self:
         """Open or make the store at `path`, and add the texts to it."""
-        vector_store = cls(path, embedding, **options)
+        vector_store = cls(path, embedding, mode=mode, relevance_score_fn=relevance_score_fn, **settings)
         vector_store.add_texts(texts, metadatas, ids=ids)
         return vector_store
 
@@ -105,7 +109,7 @@ class KnnVectorStore(VectorStore):
         self.store.upsert(self._embedding.embed_documents(texts), keys, metadata=rows)
         return keys
 
-    def delete(self, ids: list[str] | None = None, *, filter: Filter = None) -> bool:  # type: ignore[override]
+    def delete(self, ids: list[str] | None = None, *, filter: Where = None) -> bool:
         """Delete by IDs, ignoring unknown ones, or by filter. A call with neither is refused."""
         self.store.delete(ids, where=filter)
         return True
@@ -120,31 +124,39 @@ class KnnVectorStore(VectorStore):
                 continue
         return documents
 
-    def similarity_search(self, query: str, k: int = 4, filter: Filter = None, **options: Any) -> list[Document]:
+    def similarity_search(
+        self, query: str, k: int = 4, filter: Where = None, **options: Unpack[_Options]
+    ) -> list[Document]:
         """The `k` documents nearest to the query, nearest first."""
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, filter, **options)
 
     def similarity_search_by_vector(
-        self, embedding: list[float], k: int = 4, filter: Filter = None, **options: Any
+        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Unpack[_Options]
     ) -> list[Document]:
         """The `k` documents nearest to an embedding, nearest first."""
-        return _documents(self._nearest(embedding, k, filter, ("metadata",), options))
+        return _documents(self.store.search(embedding, k, where=filter, include="metadata", **options))
 
     def similarity_search_with_score(
-        self, query: str, k: int = 4, filter: Filter = None, **options: Any
+        self, query: str, k: int = 4, filter: Where = None, **options: Unpack[_Options]
     ) -> list[tuple[Document, float]]:
         """Pairs of a document and its distance from the query. Smaller is nearer."""
         return self.similarity_search_with_score_by_vector(self._embedding.embed_query(query), k, filter, **options)
 
     def similarity_search_with_score_by_vector(
-        self, embedding: list[float], k: int = 4, filter: Filter = None, **options: Any
+        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Unpack[_Options]
     ) -> list[tuple[Document, float]]:
         """Pairs of a document and its distance from an embedding. Smaller is nearer."""
-        found = self._nearest(embedding, k, filter, ("metadata",), options)
+        found = self.store.search(embedding, k, where=filter, include="metadata", **options)
         return list(zip(_documents(found), found.distances.tolist(), strict=True))
 
     def max_marginal_relevance_search(
-        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, filter: Filter = None, **options: Any
+        self,
+        query: str,
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        filter: Where = None,
+        **options: Unpack[_Options],
     ) -> list[Document]:
         """Of the `fetch_k` nearest documents, `k` that are like the query and unlike each other."""
         embedding = self._embedding.embed_query(query)
@@ -156,16 +168,16 @@ class KnnVectorStore(VectorStore):
         k: int = 4,
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
-        filter: Filter = None,
-        **options: Any,
+        filter: Where = None,
+        **options: Unpack[_Options],
     ) -> list[Document]:
         """As `max_marginal_relevance_search`. `lambda_mult` runs from 0 (most varied) to 1 (most alike)."""
         if not 0 <= lambda_mult <= 1:
             raise InputError(f"lambda_mult must be between 0 and 1, not {lambda_mult!r}")
         fetch_k = max(checked_k(k), checked_k(fetch_k))
-        found = self._nearest(embedding, fetch_k, filter, ("metadata", "vectors"), options)
+        found = self.store.search(embedding, fetch_k, where=filter, include=("metadata", "vectors"), **options)
         documents = _documents(found)
-        if not documents or found.vectors is None:
+        if not documents:
             return []
         return [documents[place] for place in _most_varied(embedding, found.vectors, k, lambda_mult)]
 
@@ -178,13 +190,8 @@ class KnnVectorStore(VectorStore):
             return lambda distance: min(1.0, max(0.0, -distance))
         return lambda distance: 1.0 / (1.0 + distance)
 
-    def _nearest(
-        self, embedding: list[float], k: int, filter: Filter, include: tuple[str, ...], options: dict[str, Any]
-    ) -> knnstore.Neighbors:
-        return self.store.search(embedding, k, where=filter, include=include, **options)
 
-
-def _open(path: str | os.PathLike[str], mode: str, settings: dict[str, Any]) -> knnstore.Store:
+def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions) -> knnstore.Store:
     """Open the store, applying the defaults only to a new one: they might conflict with one that exists."""
     if mode != "x":
         try:
@@ -223,7 +230,7 @@ def _document(key: str, row: dict[str, Any]) -> Document:
 
 
 def _documents(found: knnstore.Neighbors) -> list[Document]:
-    return [_document(key, row) for key, row in zip(found.ids.tolist(), found.metadata or [], strict=True)]
+    return [_document(key, row) for key, row in zip(found.ids.tolist(), found.metadata, strict=True)]
 
 
 def _most_varied(query: list[float], vectors: np.ndarray, k: int, lambda_mult: float) -> list[int]:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# `| Any` marks a field that can be None. Callers know when, so a type checker should not make them test for it.
+
 
 class Neighbors(NamedTuple):
     """Nearest first. Shapes are (k,) for one query and (n, k) for a matrix; what `include` did not name is None.
@@ -13,9 +15,9 @@ class Neighbors(NamedTuple):
 
     ids: np.ndarray
     distances: np.ndarray
-    targets: np.ndarray | None = None
-    metadata: list | None = None
-    vectors: np.ndarray | None = None
+    targets: np.ndarray | Any = None
+    metadata: list[Any] | Any = None
+    vectors: np.ndarray | Any = None
 
 
 class Points(NamedTuple):
@@ -23,7 +25,7 @@ class Points(NamedTuple):
 
     ids: np.ndarray
     vectors: np.ndarray
-    targets: np.ndarray | None
+    targets: np.ndarray | Any
     metadata: list[dict[str, Any]]
 
 

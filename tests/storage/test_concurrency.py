@@ -12,7 +12,7 @@ import pytest
 
 import knnstore
 from knnstore import index
-from knnstore.storage.lmdb import environment
+from knnstore.storage.lmdb import database
 from tools.stress import sharing
 from tools.stress.workload import fork, require, wait
 
@@ -133,7 +133,7 @@ def test_two_writers_and_a_reader_outgrow_the_map(tmp_path, monkeypatch):
             ids = [f"{name}{batch}-{row}" for row in range(200)]
             store.add(X, ids, metadata=[{"text": point_id * 10} for point_id in ids])
 
-    monkeypatch.setattr(environment, "MAP_BYTES", 1 << 16)
+    monkeypatch.setattr(database, "MAP_BYTES", 1 << 16)
     with knnstore.open(tmp_path / "s", "x", bits=4, tables=2) as store, ThreadPoolExecutor(1) as pool:
         child, thread = fork(lambda: write("a")), pool.submit(write, "b")
         while not thread.done():

@@ -2,10 +2,10 @@
 
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from distributed import Client, get_client
@@ -15,12 +15,14 @@ from knnstore.dask import append, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Paths, array_pieces, parquet_pieces
+from knnstore.dask.worker import NeighborArrays
 from knnstore.errors import InputError, StateError, StoreExistsError
 from knnstore.predict import averages, votes
 from knnstore.predict.tasks import check_targets
 from knnstore.predict.weights import Weighting, neighbor_weights
 from knnstore.values.arguments import checked_integer, checked_k, checked_path, checked_timeout
 from knnstore.values.metrics import DEFAULT_METRIC
+from knnstore.values.options import Include, SearchOptions, StoreSettings
 from knnstore.values.vectors import as_queries
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
@@ -53,7 +55,7 @@ class ShardedStore:
         shards: int | None = None,
         folder: str | os.PathLike[str] | None = None,
         timeout: float | None = 60,
-        **settings: Any,
+        **settings: Unpack[StoreSettings],
     ) -> Self:
         """Write the manifest of an empty store, by default with a shard for each worker.
 
@@ -109,23 +111,34 @@ class ShardedStore:
         """
         return self._append(partial(parquet_pieces, paths, vectors, target, metadata))
 
-    def search(self, Q: Any, k: int = 10, **options: Any) -> knnstore.Neighbors:
+    def search(
+        self, Q: Any, k: int = 10, *, include: Include = (), **options: Unpack[SearchOptions]
+    ) -> knnstore.Neighbors:
         """As `Store.search`: arrays of shape (k,) for a vector and (n, k) for a matrix, over all the shards."""
         manifest = Manifest.read(self.path)
         if not manifest.count:
             with knnstore.temporary(**manifest.settings) as empty:
-                return empty.search(Q, k, **options)
-        fields, was_vector = self._nearest(manifest, Q, k, options)
-        return _as_neighbors({name: values[0] for name, values in fields.items()} if was_vector else fields)
+                return empty.search(Q, k, include=include, **options)
+        fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": include})
+        found: dict[str, Any] = {name: values[0] if was_vector else values for name, values in fields.items()}
+        if "metadata" in found:
+            found["metadata"] = found["metadata"].tolist()
+        return knnstore.Neighbors(**found)
 
-    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any) -> Any:
+    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]) -> Any:
         """As `Store.classify`: the label that the k nearest of all shards vote for. One label, or shape (n,)."""
         labels, shares, was_vector = self._voters("classify", Q, k, weights, options)
         winners = votes.vote(labels, shares)
         return winners[0] if was_vector else winners
 
     def regress(
-        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", average: str = "mean", **options: Any
+        self,
+        Q: Any,
+        k: int = 5,
+        *,
+        weights: Weighting = "uniform",
+        average: averages.Average = "mean",
+        **options: Unpack[SearchOptions],
     ) -> Any:
         """As `Store.regress`: the mean or median target of the k nearest of all shards, shape (n,) or (n, width)."""
         targets, shares, was_vector = self._voters("regress", Q, k, weights, options)
@@ -133,17 +146,17 @@ class ShardedStore:
         return values[0] if was_vector else values
 
     def _voters(
-        self, task: str, Q: Any, k: int, weights: Weighting, options: dict[str, Any]
+        self, task: str, Q: Any, k: int, weights: Weighting, options: SearchOptions
     ) -> tuple[np.ndarray, np.ndarray | None, bool]:
         manifest = Manifest.read(self.path)
         metric = manifest.settings.get("metric", DEFAULT_METRIC)
         check_targets(task, weights, metric, manifest.count, manifest.targets)
-        fields, was_vector = self._nearest(manifest, Q, k, options | {"include": ("targets",)})
+        fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": "targets"})
         if not fields["ids"].shape[1]:
             raise StateError(f"cannot {task}: no point matches the filter")
         return fields["targets"], neighbor_weights(fields["distances"], weights), was_vector
 
-    def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[worker.Fields, bool]:
+    def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[NeighborArrays, bool]:
         queries, was_vector = as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
         k, shards = checked_k(k), manifest.filled_shards
         self._placement.locate(shards)
@@ -170,7 +183,7 @@ def _or_current(client: Client | None) -> Client:
         raise StateError("there is no Dask client; make one with distributed.Client first") from None
 
 
-def _shard_settings(given: dict[str, Any]) -> dict[str, Any]:
+def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as JSON values, once a store has accepted them."""
     knnstore.temporary(**given).close()
     settings = {
@@ -185,18 +198,11 @@ def _shard_settings(given: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _joined(parts: list[worker.Fields], axis: int) -> worker.Fields:
+def _joined(parts: list[NeighborArrays], axis: int) -> NeighborArrays:
     return {name: np.concatenate([part[name] for part in parts], axis=axis) for name in parts[0]}
 
 
-def _nearest_of(answers: list[worker.Fields], k: int) -> worker.Fields:
+def _nearest_of(answers: list[NeighborArrays], k: int) -> NeighborArrays:
     """The k nearest over all shards. IDs follow insertion order, so ties fall as in a single store."""
     fields = _joined(answers, axis=1)
     return worker.take(fields, np.lexsort((fields["ids"], fields["distances"]))[:, :k])
-
-
-def _as_neighbors(fields: worker.Fields) -> knnstore.Neighbors:
-    metadata = fields["metadata"].tolist() if "metadata" in fields else None
-    return knnstore.Neighbors(
-        fields["ids"], fields["distances"], fields.get("targets"), metadata, fields.get("vectors")
-    )

@@ -13,6 +13,7 @@ import knnstore
 from knnstore.dask.manifest import Shard, ShardError
 from knnstore.dask.sources import Batch
 from knnstore.errors import InputError, StoreNotFoundError
+from knnstore.values.options import Mode
 from knnstore.values.targets import as_targets
 
 # The attribute in which a shard notes the latest append, and the runs of IDs it took from it.
@@ -23,7 +24,7 @@ _open_stores: dict[Path, knnstore.Store] = {}
 _opening = threading.Lock()
 
 # The fields of a `Neighbors` by name, each an array whose first axes are query and neighbour.
-Fields = dict[str, np.ndarray]
+NeighborArrays = dict[str, np.ndarray]
 
 
 class Form(NamedTuple):
@@ -92,13 +93,13 @@ class Query:
     count: int
     options: dict[str, Any]
 
-    def search(self, shard: Shard) -> Fields:
+    def search(self, shard: Shard) -> NeighborArrays:
         """The shard's nearest committed points."""
         store = _reader(shard)
         _check_rows(shard, len(store))
         return self._committed_neighbors(store, self.queries, self.k)
 
-    def _committed_neighbors(self, store: knnstore.Store, queries: np.ndarray, fetch: int) -> Fields:
+    def _committed_neighbors(self, store: knnstore.Store, queries: np.ndarray, fetch: int) -> NeighborArrays:
         fields = _as_arrays(store.search(queries, fetch, **self.options))
         committed = fields["ids"] < self.count
         if fetch == self.k and committed.all():
@@ -116,7 +117,7 @@ class Query:
         return {name: values[:, :width] for name, values in fields.items()}
 
 
-def take(fields: Fields, places: np.ndarray) -> Fields:
+def take(fields: NeighborArrays, places: np.ndarray) -> NeighborArrays:
     """From every field, each query's neighbours at `places`, of shape (queries, k)."""
     queries = np.arange(len(places))[:, None]
     return {name: values[queries, places] for name, values in fields.items()}
@@ -140,7 +141,7 @@ def release(folder: str) -> None:
             del _open_stores[path]
 
 
-def _open(shard: Shard, mode: str, **settings: Any) -> knnstore.Store:
+def _open(shard: Shard, mode: Mode, **settings: Any) -> knnstore.Store:
     try:
         return knnstore.open(_path(shard.folder), mode, threads=get_worker().state.nthreads, **settings)
     except StoreNotFoundError as error:
@@ -166,7 +167,7 @@ def _path(folder: str | None) -> Path:
     return Path(str(folder)).expanduser()
 
 
-def _as_arrays(found: knnstore.Neighbors) -> Fields:
+def _as_arrays(found: knnstore.Neighbors) -> NeighborArrays:
     fields = {name: getattr(found, name) for name in ("ids", "distances", "targets", "vectors")}
     if found.metadata is not None:
         fields["metadata"] = np.array(found.metadata, dtype=object).reshape(found.ids.shape)

@@ -1,13 +1,17 @@
 """Regression: the neighbours' targets are averaged."""
 
+from typing import Literal, cast, get_args
+
 import numpy as np
 
 from knnstore.errors import InputError
 
+Average = Literal["mean", "median"]
 
-def checked_average(how: object) -> str:
-    if isinstance(how, str) and how in ("mean", "median"):
-        return how
+
+def checked_average(how: object) -> Average:
+    if isinstance(how, str) and how in get_args(Average):
+        return cast(Average, how)
     raise InputError(f'average must be "mean" or "median", not {how!r}')
 
 

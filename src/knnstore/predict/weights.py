@@ -1,19 +1,19 @@
 """How much each neighbour counts."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from knnstore.errors import InputError
 
-Weighting = str | Callable[[np.ndarray], ArrayLike] | None
+Weighting = Literal["uniform", "distance"] | Callable[[np.ndarray], ArrayLike] | None
 
 
-def checked_weighting(weights: object) -> Weighting:
-    if weights is None or callable(weights) or (isinstance(weights, str) and weights in ("uniform", "distance")):
-        return weights
-    raise InputError(f'weights must be "uniform", "distance" or a function of the distances, not {weights!r}')
+def check_weighting(weights: object) -> None:
+    if not (weights is None or callable(weights) or (isinstance(weights, str) and weights in ("uniform", "distance"))):
+        raise InputError(f'weights must be "uniform", "distance" or a function of the distances, not {weights!r}')
 
 
 def neighbor_weights(distances: np.ndarray, weights: Weighting) -> np.ndarray | None:
@@ -21,7 +21,7 @@ def neighbor_weights(distances: np.ndarray, weights: Weighting) -> np.ndarray | 
 
     Neighbours of infinite weight, as exact matches are under "distance", share all the weight of their query.
     """
-    weights = checked_weighting(weights)
+    check_weighting(weights)
     if weights is None or weights == "uniform":
         return None
     with np.errstate(divide="ignore", over="ignore"):

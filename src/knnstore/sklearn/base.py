@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,26 +14,30 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from knnstore import Neighbors, Store
+from knnstore import Metric, Neighbors, Store
 from knnstore.errors import Error, InputError, StateError, StoreNotFoundError
 from knnstore.sklearn import parameters
+from knnstore.sklearn.parameters import GraphMode
 from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
+from knnstore.values.options import Include
 
 StorePath = str | PathLike[str]
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class StoreEstimator(BaseEstimator):
-    """Subclasses list their parameters in `__init__`, as scikit-learn requires, and say how they treat targets."""
+    """The fields are the parameters that scikit-learn finds in `__init__`. Subclasses say how they treat targets."""
 
-    n_neighbors: int
-    algorithm: str
-    metric: str
-    p: float
-    metric_params: dict | None
-    n_jobs: int | None
-    recall: float | None
-    path: StorePath | None
-    _backing: TemporaryBacking | FolderBacking
+    n_neighbors: int = 5
+    algorithm: Literal["auto", "brute"] = "auto"
+    leaf_size: int = 30
+    metric: parameters.MetricName = "minkowski"
+    p: float = 2
+    metric_params: dict | None = None
+    n_jobs: int | None = None
+    recall: float | None = None
+    path: StorePath | None = None
+    _backing: TemporaryBacking | FolderBacking = field(init=False)
 
     @classmethod
     def from_store(cls, path: StorePath, **params: Any) -> Self:
@@ -70,7 +75,7 @@ class StoreEstimator(BaseEstimator):
         found = self._nearest(X, n_neighbors)
         return (found.distances, found.ids) if return_distance else found.ids
 
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity") -> Any:
         """A CSR matrix (n, n_samples_fit_) with a 1, or the distance, for each neighbour."""
         parameters.graph_mode(mode)
         found = self._nearest(X, n_neighbors)
@@ -140,7 +145,7 @@ class StoreEstimator(BaseEstimator):
         vectors, targets = self._checked_data(X, y, reset)
         return Lesson(vectors, targets, self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None)
 
-    def _nearest(self, X: Any, n_neighbors: int | None = None, include: tuple[str, ...] = ()) -> Neighbors:
+    def _nearest(self, X: Any, n_neighbors: int | None = None, include: Include = ()) -> Neighbors:
         store = self.store_
         k = parameters.neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors)
         queries = None if X is None else self._queries(X)
@@ -174,7 +179,7 @@ class StoreEstimator(BaseEstimator):
             # The store refuses NaN and infinity itself, and names the row.
             return validate_data(self, *data, ensure_all_finite=False, **options)
 
-    def _metric(self) -> str:
+    def _metric(self) -> Metric:
         return parameters.store_metric(self.metric, self.p, self.metric_params)
 
     def _check_metric(self) -> None:

@@ -1,14 +1,19 @@
 """scikit-learn's parameters in the store's terms. Those with no counterpart are refused by name."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 from joblib import effective_n_jobs
 
 from knnstore.errors import InputError
-from knnstore.values.arguments import checked_accuracy, checked_k
+from knnstore.values.arguments import checked_accuracy, checked_integer
+from knnstore.values.limits import MAX_K
+from knnstore.values.metrics import Metric
 
-_MINKOWSKI_METRICS = {1: "manhattan", 2: "euclidean"}
-_NAMED_METRICS = {
+GraphMode = Literal["connectivity", "distance"]
+MetricName = Metric | Literal["minkowski", "l2", "cityblock", "l1"]
+
+_MINKOWSKI_METRICS: dict[float, Metric] = {1: "manhattan", 2: "euclidean"}
+_NAMED_METRICS: dict[str, Metric] = {
     "euclidean": "euclidean",
     "l2": "euclidean",
     "sqeuclidean": "sqeuclidean",
@@ -19,7 +24,7 @@ _NAMED_METRICS = {
 }
 
 
-def store_metric(metric: Any, p: Any, metric_params: Any) -> str:
+def store_metric(metric: Any, p: Any, metric_params: Any) -> Metric:
     if metric_params:
         raise InputError(f"metric_params={metric_params!r} is not supported; scale the features before fitting")
     if metric == "minkowski":
@@ -42,19 +47,16 @@ def store_threads(n_jobs: Any) -> int | None:
     """None means every core, as it does in effect for scikit-learn's brute-force search."""
     if n_jobs is None:
         return None
-    if not hasattr(n_jobs, "__index__") or n_jobs == 0:
-        raise InputError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
+    if checked_integer(n_jobs, "n_jobs", least=-(2**31)) == 0:
+        raise InputError("n_jobs must be None or an integer other than 0, not 0")
     return effective_n_jobs(int(n_jobs))
 
 
 def neighbor_count(n_neighbors: Any) -> int:
-    try:
-        return checked_k(n_neighbors)
-    except InputError as error:
-        raise InputError(f"n_neighbors: {error}") from None
+    return checked_integer(n_neighbors, "n_neighbors", most=MAX_K)
 
 
 def graph_mode(mode: Any) -> str:
-    if mode not in ("connectivity", "distance"):
+    if mode not in get_args(GraphMode):
         raise InputError(f'mode must be "connectivity" or "distance", not {mode!r}')
     return mode

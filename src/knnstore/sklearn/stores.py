@@ -29,7 +29,7 @@ class TemporaryBacking:
 
     path = None
 
-    def __init__(self, lesson: Lesson, metric: str, threads: int | None) -> None:
+    def __init__(self, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
         self.threads = threads
         self.store = knnstore.temporary(metric=metric, threads=threads)
         self.extend(lesson)
@@ -64,7 +64,9 @@ class FolderBacking:
         self._fit_id = self.store.attributes.get(_FIT_ID)
 
     @classmethod
-    def fit(cls, path: Path, lesson: Lesson, metric: str, threads: int | None, previous: object) -> "FolderBacking":
+    def fit(
+        cls, path: Path, lesson: Lesson, metric: knnstore.Metric, threads: int | None, previous: object
+    ) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
         try:
             _create(path, lesson, metric, threads)
@@ -92,7 +94,7 @@ class FolderBacking:
         with knnstore.open(self.path) as store:
             return store.attributes.get(_FIT_ID) == self._fit_id
 
-    def _replace(self, lesson: Lesson, metric: str, threads: int | None) -> None:
+    def _replace(self, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
         """Build the new store beside the old one, which is removed only after they have changed places."""
         with disk.reported(self.path), drafts.workspace(self.path) as workspace:
             _create(workspace / "new", lesson, metric, threads)
@@ -116,7 +118,7 @@ class FolderBacking:
         _require_same_fit(self.store, self._fit_id)
 
 
-def _create(path: Path, lesson: Lesson, metric: str, threads: int | None) -> None:
+def _create(path: Path, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
     with knnstore.create(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
         transaction.add(lesson.vectors, targets=lesson.targets)
         transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)

@@ -1,6 +1,7 @@
 """The classifier and the regressor."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,41 +13,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from knnstore.errors import InputError, StateError
 from knnstore.predict.averages import average
 from knnstore.predict.votes import class_shares, class_support
-from knnstore.predict.weights import Weighting, checked_weighting, neighbor_weights
-from knnstore.sklearn.base import StoreEstimator, StorePath, as_input_error
+from knnstore.predict.weights import Weighting, check_weighting, neighbor_weights
+from knnstore.sklearn.base import StoreEstimator, as_input_error
+from knnstore.values.limits import EXACT_IN_FLOAT
 
-_LARGEST_EXACT_INTEGER = 2**53
 
-
+@dataclass(repr=False, eq=False)
 class _Predictor(MultiOutputMixin, StoreEstimator):
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: str = "minkowski",
-        metric_params: dict | None = None,
-        n_jobs: int | None = None,
-        recall: float | None = None,
-        path: StorePath | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.recall = recall
-        self.path = path
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weighting = "uniform"
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        checked_weighting(self.weights)
+        check_weighting(self.weights)
 
     def _adopt_targets(self) -> None:
         if len(self.store_) and self.store_.info()["targets"] is None:
@@ -55,7 +35,6 @@ class _Predictor(MultiOutputMixin, StoreEstimator):
     def _neighbor_targets(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """The targets (n, k[, outputs]) of each query's neighbours, and their weights."""
         found = self._nearest(X, include=("targets",))
-        assert found.targets is not None
         return found.targets, neighbor_weights(found.distances, self.weights)
 
 
@@ -127,7 +106,7 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
             with as_input_error():
                 check_classification_targets(y)
         # Several outputs are stored as a vector of float64.
-        if y.ndim == 2 and (y.dtype.kind not in "biuf" or np.abs(y).max() > _LARGEST_EXACT_INTEGER):
+        if y.ndim == 2 and (y.dtype.kind not in "biuf" or np.abs(y).max() > EXACT_IN_FLOAT):
             raise InputError("multi-output labels other than integers up to 2**53 are not supported; encode them")
         self._set_classes(_united([] if reset else self._classes(), _outputs(y)))
         return X, y

@@ -1,44 +1,23 @@
 """The estimators that return neighbours and take no targets."""
 
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from knnstore import Neighbors
 from knnstore.errors import InputError
 from knnstore.sklearn import parameters
-from knnstore.sklearn.base import StoreEstimator, StorePath
+from knnstore.sklearn.base import StoreEstimator
+from knnstore.sklearn.parameters import GraphMode
 from knnstore.values.arguments import checked_radius
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class NearestNeighbors(StoreEstimator):
     """scikit-learn's NearestNeighbors with `partial_fit`, a `recall` target and an optional `path` on disk."""
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict | None = None,
-        n_jobs: int | None = None,
-        recall: float | None = None,
-        path: StorePath | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.recall = recall
-        self.path = path
+    radius: float = 1.0
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
@@ -50,23 +29,19 @@ class NearestNeighbors(StoreEstimator):
         if sort_results and not return_distance:
             raise InputError("return_distance must be True if sort_results is True")
         store, radius = self.store_, self.radius if radius is None else radius
-
-        def within(queries: np.ndarray) -> list[Neighbors]:
-            return cast(list[Neighbors], store.within(queries, radius))
-
         if X is not None:
-            rows = [(found.distances, found.ids) for found in within(self._queries(X))]
+            rows = [(found.distances, found.ids) for found in store.within(self._queries(X), radius)]
         else:
             rows = [
                 (found.distances[found.ids != own_id], found.ids[found.ids != own_id])
                 for batch in store.batches()
-                for own_id, found in zip(batch.ids, within(batch.vectors), strict=True)
+                for own_id, found in zip(batch.ids, store.within(batch.vectors, radius), strict=True)
             ]
         distances, ids = (np.fromiter((row[part] for row in rows), object, len(rows)) for part in (0, 1))
         return (distances, ids) if return_distance else ids
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
+        self, X: Any = None, radius: float | None = None, mode: GraphMode = "connectivity", sort_results: bool = False
     ) -> Any:
         """A CSR matrix (n, n_samples_fit_) with a 1, or the distance, for each point within the radius."""
         parameters.graph_mode(mode)
@@ -78,33 +53,11 @@ class NearestNeighbors(StoreEstimator):
         checked_radius(self.radius, self._metric())
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoreEstimator):
     """scikit-learn's KNeighborsTransformer with `partial_fit`, a `recall` target and an optional `path` on disk."""
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict | None = None,
-        n_jobs: int | None = None,
-        recall: float | None = None,
-        path: StorePath | None = None,
-    ) -> None:
-        self.mode = mode
-        self.n_neighbors = n_neighbors
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.recall = recall
-        self.path = path
+    mode: GraphMode = "distance"
 
     def transform(self, X: Any) -> Any:
         """The CSR graph (n, n_samples_fit_) of X's neighbours.

@@ -26,7 +26,8 @@ def compact(folder: Folder, build_index: Callable[[Generation], None]) -> None:
             new = Generation(generation_path(folder.path, number), True, folder.durable, before.settings)
             copied = before.in_insertion_order(before.live_rows())
             writer = Writer(new)
-            _copy_rows(before, copied, writer, None)
+            writer.take_over(before.state, len(copied))
+            writer.append_copies(before, copied, np.arange(len(copied)))
             writer.commit()
             _copy_values(old, new, (PLANES_KEY, QUERIES_KEY))
             build_index(new)
@@ -51,28 +52,13 @@ def _catch_up(before: Records, copied: np.ndarray, now: Records, writer: Writer)
     is_update = serials < before.state.next_serial
     shift = len(copied) - before.state.next_serial
     serials = np.where(is_update, before.serials[copied].searchsorted(serials), serials + shift)
-    _copy_rows(now, added, writer, serials)
-    writer.state.next_serial = now.state.next_serial + shift
+    writer.take_over(now.state, now.state.next_serial + shift)
+    writer.append_copies(now, added, serials)
     writer.commit()
 
 
-def _copy_rows(source: Records, rows: np.ndarray, writer: Writer, serials: np.ndarray | None) -> None:
-    state = writer.state
-    if (state.targets, source.state.targets) == ("int", "float"):
-        state.integer_rows = state.rows
-    for name in ("ids", "largest_id", "targets", "target_width", "has_metadata"):
-        setattr(state, name, getattr(source.state, name))
-    done = 0
-    for chunk in source.chunks(rows):
-        stored, targets = source.checked(chunk), source.targets(chunk)
-        encoded = None if targets is None else writer.encode_targets(targets)
-        chunk_serials = None if serials is None else serials[done : done + len(chunk)]
-        writer.append(stored.vectors, stored.table["key"], encoded, stored.entries, chunk_serials)
-        done += len(chunk)
-
-
 def _copy_values(old: Generation, new: Generation, keys: tuple[bytes, ...]) -> None:
-    with old.read_records() as view:
+    with old.view() as view:
         values = {key: payload for key in keys if (payload := view.snapshot.get(key)) is not None}
 
     def put_values(change: Change, state: State) -> None:

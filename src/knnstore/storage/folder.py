@@ -20,7 +20,7 @@ from knnstore.storage.generation import Generation
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.marker import GENERATION_PREFIX
 from knnstore.storage.records.state import Settings
-from knnstore.storage.view import Glance, View
+from knnstore.storage.view import CachedView, View
 from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
@@ -114,15 +114,26 @@ class Folder:
             view.__exit__()
             generation = self._switch_to(view.records.state.successor)
 
-    def glance(self) -> Glance | None:
-        """The glance that was last kept, if nothing has been committed since."""
+    def cached_view(self) -> CachedView | None:
+        """The view that was last cached, if nothing has been committed since."""
         generation = self._generation
-        glance = None if generation is None else generation.glance
-        return glance if glance is not None and glance.is_current() else None
+        view = None if generation is None else generation.cached_view
+        return view if view is not None and view.is_current() else None
+
+    def cache(self, view: View) -> None:
+        generation = self._generation
+        if generation is not None and generation.files is view.records.files and self.cached_view() is None:
+            generation.cached_view = CachedView(view)
 
     def generation(self) -> Generation:
-        with self.read() as view:
-            return view.generation
+        """The current generation, with its index opened."""
+        generation = self.last_seen_generation()
+        while True:
+            with generation.read() as view:
+                successor = view.records.state.successor
+            if not successor:
+                return generation
+            generation = self._switch_to(successor)
 
     def last_seen_generation(self) -> Generation:
         return self._generation or self._switch_to(0)

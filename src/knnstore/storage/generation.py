@@ -15,14 +15,15 @@ from knnstore.storage.lmdb.environment import Environment, open_environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records import deletions
-from knnstore.storage.records.field_segments import Fields
+from knnstore.storage.records.field_segments import ColumnCache
 from knnstore.storage.records.labels import Labels
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.records.rows import RowFiles
 from knnstore.storage.records.state import PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
-from knnstore.storage.view import Glance, View
+from knnstore.storage.view import CachedView, View
 
 Edit = Callable[[Change, State], State | None]
+_NO_INDEX = IndexFile()
 
 
 class Generation:
@@ -38,9 +39,9 @@ class Generation:
         self.files = RowFiles(
             *(ArrayFile(os.path.join(path, f"{name}.bin"), writable, create) for name in RowFiles._fields)
         )
-        self.labels, self.fields = Labels(), Fields()
+        self.labels, self.columns = Labels(), ColumnCache()
         self._index = IndexFile()
-        self.glance: Glance | None = None
+        self.cached_view: CachedView | None = None
         if new_settings is not None:
             self.commit(lambda change, state: put_settings(change, state, new_settings), State())
             if durable:
@@ -56,30 +57,20 @@ class Generation:
 
     def read(self) -> View:
         while True:
-            view = View(self, self._index)
+            view = self.view(self._index)
             state = view.records.state
             if state.index == view.index.number or state.successor:
                 return view
             view.__exit__()
             self._index = IndexFile.open(self.path, state.index, self.durable)
 
-    def keep_glance(self, view: View) -> None:
-        if self.glance is None or not self.glance.is_current():
-            self.glance = Glance(view)
-
-    def read_records(self) -> View:
-        """A view that leaves the index out."""
-        return View(self, _NO_INDEX)
+    def view(self, index: IndexFile = _NO_INDEX) -> View:
+        """The latest records, with the given index or none."""
+        return View(self.environment, self._records_at, self.columns, index)
 
     def records(self) -> Records:
-        with self.read_records() as view:
+        with self.view() as view:
             return view.records
-
-    def load(self, snapshot: Snapshot) -> Records:
-        records = self._load(snapshot, self.latest)
-        if records.state.commit > self.latest.state.commit:
-            self.latest = records
-        return records
 
     def commit(self, edit: Edit, first_state: State | None = None) -> None:
         """Commit what `edit` does to the environment, and the state that it changes or returns."""
@@ -138,6 +129,15 @@ class Generation:
             file.trim(length)
         return records
 
+    def _records_at(self, snapshot: Snapshot) -> Records:
+        latest = self.latest
+        if latest.state.commit == snapshot.id:
+            return latest
+        records = self._load(snapshot, latest)
+        if records.state.commit > self.latest.state.commit:
+            self.latest = records
+        return records
+
     def _state_before(self, change: Change) -> State:
         known = self.latest.state
         return known if known.commit == change.id - 1 else State.unpack(change.require(STATE_KEY))
@@ -157,9 +157,6 @@ class Generation:
         else:
             alive = deletions.load_alive(snapshot, state, None, 0)
         return Records(state, settings, self.files, alive, self.labels.load(snapshot, state.labels))
-
-
-_NO_INDEX = IndexFile()
 
 
 def put_settings(change: Change, state: State, settings: Settings) -> None:
@@ -187,7 +184,7 @@ class IndexDraft:
         self._index.put([(table, key, payload)])
 
     def read(self) -> View:
-        return View(self._generation, self._index)
+        return self._generation.view(self._index)
 
     def publish(self, settings: Settings | None = None, planes: bytes | None = None) -> None:
         """Make this the store's index, along with new index settings, scale or planes if given."""

@@ -35,7 +35,7 @@ def _problems(folder: Folder, generation: Generation, index_problems: Callable[[
         return problems
     if folder.generation() is not generation:
         return None
-    with generation.read_records() as view:
+    with generation.view() as view:
         records = view.records
         problems = _entry_problems(view)
     for file, length in zip(records.files, file_lengths(records.state, records.settings), strict=True):

@@ -1,29 +1,30 @@
 """One consistent view of a store, for the length of one call."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from knnstore.storage.index_file import IndexFile, Stamp
+from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.snapshot import Snapshot
-from knnstore.storage.records.field_segments import Selection
+from knnstore.storage.records.field_segments import ColumnCache, Selection
 from knnstore.storage.records.id_blocks import find_rows
+from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY
 from knnstore.values import metadata
 from knnstore.values.filters import Filter
-
-if TYPE_CHECKING:
-    from knnstore.storage.generation import Generation
 
 
 class View:
     """Pins a commit of the records and one of the index. Only `records` may be used after it ends."""
 
-    __slots__ = ("_index_snapshot", "generation", "index", "index_stamp", "records", "snapshot")
+    __slots__ = ("_columns", "_index_snapshot", "index", "index_stamp", "records", "snapshot")
 
-    def __init__(self, generation: "Generation", index: IndexFile) -> None:
-        self.generation, self.index = generation, index
+    def __init__(
+        self, environment: Environment, load: Callable[[Snapshot], Records], columns: ColumnCache, index: IndexFile
+    ) -> None:
+        self._columns, self.index = columns, index
         self._index_snapshot: Snapshot | None = None
         self.index_stamp: Stamp | None = None
         # The index comes first, so that it is never ahead of the records.
@@ -34,9 +35,8 @@ class View:
                 stamp = index.stamp = Stamp(pinned.id)
             self.index_stamp = stamp
         try:
-            snapshot = self.snapshot = generation.environment.snapshot()
-            records = generation.latest
-            self.records = records if records.state.commit == snapshot.id else generation.load(snapshot)
+            self.snapshot = environment.snapshot()
+            self.records = load(self.snapshot)
         except BaseException:
             self.__exit__()
             raise
@@ -56,7 +56,7 @@ class View:
 
     def select(self, where: Filter | None, among: np.ndarray | list[str] | None) -> Selection | None:
         """The live rows that match `where` and have one of the IDs. IDs not in the store match nothing."""
-        selection = None if where is None else self.generation.fields.select(self.snapshot, self.records, where)
+        selection = None if where is None else self._columns.select(self.snapshot, self.records, where)
         if among is None:
             return selection
         rows = self.find(among)
@@ -94,10 +94,10 @@ class View:
 
 
 class SnapshotNeededError(Exception):
-    """A `Glance` was asked for something that only a `View` has."""
+    """A `CachedView` was asked for something that only a `View` has."""
 
 
-class Glance:
+class CachedView:
     """What is left of a view when it ends. Until the next commit it can serve a search with no transaction.
 
     That is safe because rows and bucket blocks are never rewritten, and the searcher has kept all else it needs.
@@ -106,7 +106,7 @@ class Glance:
     def __init__(self, view: View) -> None:
         self.records, self.index_stamp, self.index_problem = view.records, view.index_stamp, view.index_problem
         self._commit = self._index_commit = view.records.state.commit
-        self._next = self._next_in_index = view.generation.environment.next_commit_cell(self._commit)
+        self._next = self._next_in_index = view.snapshot.environment.next_commit_cell(self._commit)
         if view.index.environment is not None and view.index_stamp is not None:
             self._index_commit = view.index_stamp.commit
             self._next_in_index = view.index.environment.next_commit_cell(self._index_commit)

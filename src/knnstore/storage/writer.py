@@ -15,10 +15,11 @@ from knnstore.storage.records.deletions import Deletions
 from knnstore.storage.records.field_segments import catalogue_fields, matching_uncommitted
 from knnstore.storage.records.id_blocks import UncataloguedKeys, catalogue_ids, find_rows
 from knnstore.storage.records.records import Records, file_lengths
-from knnstore.storage.records.rows import checksums, row_dtype
-from knnstore.storage.records.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, State, numbered
-from knnstore.values import metadata
+from knnstore.storage.records.rows import checksums, id_keys, id_prefixes, row_dtype
+from knnstore.storage.records.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, Settings, State, numbered
 from knnstore.values.filters import Filter
+from knnstore.values.ids import Ids
+from knnstore.values.metadata import pack_rows, pack_value, unpack
 
 # Newer rows than these limits allow are catalogued at the commit. Until then, lookups and filters read them directly.
 UNCATALOGUED_ROWS = 1024
@@ -26,7 +27,7 @@ UNCATALOGUED_HEAP_BYTES = 1 << 20
 
 
 class Writer:
-    """Needs the writer lock from construction to commit. Callers set the kinds in `state` before the first row."""
+    """Needs the writer lock from construction to commit. Only its own methods change `state`."""
 
     def __init__(self, generation: Generation) -> None:
         self.generation = generation
@@ -38,73 +39,77 @@ class Writer:
         self._deletions = Deletions(base.alive)
         self._new_labels: dict[str, int] = {}
         self._new_attributes: bytes | None = None
-        self._view = base
+        self._records = base
 
-    def view(self) -> Records:
+    def records(self) -> Records:
         """The records as they would be if committed now, but for the names of new labels."""
-        if self._view.state != self.state:
+        if self._records.state != self.state:
             for appender in self._appenders:
                 appender.flush()
             base = self.base
-            self._view = Records(self.state.copy(), self.settings, base.files, self._deletions.alive, base.labels)
-        return self._view
+            self._records = Records(self.state.copy(), self.settings, base.files, self._deletions.alive, base.labels)
+        return self._records
 
-    def find(self, ids: np.ndarray | list[str]) -> np.ndarray:
+    def find(self, ids: Ids) -> np.ndarray:
         """The live row of each ID, or -1."""
         largest = self.state.largest_id
         if isinstance(ids, np.ndarray) and (largest is None or not len(ids) or ids.min() > largest):
             return np.full(len(ids), -1)
         with self.generation.environment.snapshot() as snapshot:
-            return find_rows(snapshot, self.view(), ids, self._uncatalogued)
+            return find_rows(snapshot, self.records(), ids, self._uncatalogued)
 
     def matching(self, where: Filter) -> np.ndarray:
-        with self.generation.read_records() as view:
-            rows = self.generation.fields.select(view.snapshot, view.records, where).rows
-        records = self.view()
+        with self.generation.view() as view:
+            rows = self.generation.columns.select(view.snapshot, view.records, where).rows
+        records = self.records()
         if records.rows > self.base.rows:
             rows = np.concatenate([rows, matching_uncommitted(records, self.base.rows, where)])
         return rows[records.are_alive(rows)]
 
-    def encode_targets(self, values: np.ndarray) -> np.ndarray:
-        """Targets as they lie in rows.bin: int64, shape (n, width)."""
-        if self.state.targets == "str":
-            labels = values.tolist()
-            numbers = {label: self._label_number(label) for label in dict.fromkeys(labels)}
-            values = np.array([numbers[label] for label in labels], np.int64)
-        elif self.state.targets in ("float", "vector"):
-            values = values.astype(np.float64, copy=False).view(np.int64)
-        return values.reshape(len(values), -1)
+    def set_kinds(self, settings: Settings, ids: str | None, targets: str | None, target_width: int) -> None:
+        """Say what the coming rows are like. After the first row, only integer targets may change, to floats."""
+        state = self.state
+        if (state.targets, targets) == ("int", "float"):
+            state.integer_rows = state.rows
+        self.settings, state.ids, state.targets, state.target_width = settings, ids, targets, target_width
 
-    def append(
-        self,
-        vectors: np.ndarray,
-        keys: np.ndarray,
-        targets: np.ndarray | None,
-        entries: list[bytes] | None,
-        serials: np.ndarray | None = None,
-    ) -> None:
-        """Append one chunk of rows. Without `serials` they come last in insertion order."""
-        state, count = self.state, len(vectors)
-        if state.rows + count > MOST_ROWS:
-            raise InputError(f"a store holds at most {MOST_ROWS:,} rows, deleted ones included until compact()")
-        table = np.zeros(count, row_dtype(state.target_width))
-        table["key"] = keys
-        table["serial"] = np.arange(state.next_serial, state.next_serial + count) if serials is None else serials
+    def take_over(self, source: State, next_serial: int) -> None:
+        """Carry on from another generation, whose rows are about to be copied."""
+        self.set_kinds(self.settings, source.ids, source.targets, source.target_width)
+        state = self.state
+        state.largest_id, state.has_metadata, state.next_serial = source.largest_id, source.has_metadata, next_serial
+
+    def append(self, vectors: np.ndarray, ids: Ids, targets: np.ndarray | None, metadata: list[bytes] | None) -> None:
+        """Append one chunk of points, last in insertion order."""
+        state, table = self.state, np.zeros(len(vectors), row_dtype(self.state.target_width))
+        table["key"], table["serial"] = id_keys(ids), np.arange(state.next_serial, state.next_serial + len(table))
         if targets is not None:
-            table["target"] = targets
-        heap = b"".join(entries or ())
-        if entries and heap:
-            table["heap_end"] = state.heap_bytes + np.fromiter(map(len, entries), np.int64, count).cumsum()
-        else:
-            table["heap_end"] = state.heap_bytes
-        table["checksum"] = checksums(range(state.rows, state.rows + count), table, vectors, entries if heap else None)
-        parts: tuple[bytes | memoryview, ...] = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
-        for appender, part in zip(self._appenders, parts, strict=True):
-            appender.append(part)
-        state.rows += count
-        state.heap_bytes += len(heap)
-        if serials is None:
-            state.next_serial += count
+            table["target"] = self._encoded(targets)
+        self._append(vectors, table, self._entries(ids, metadata))
+        state.next_serial += len(table)
+        if isinstance(ids, np.ndarray):
+            largest = int(ids.max())
+            state.largest_id = largest if state.largest_id is None else max(largest, state.largest_id)
+
+    def append_copies(
+        self, source: Records, rows: np.ndarray, serials: np.ndarray, targets: Any = None, metadata: Any = None
+    ) -> None:
+        """Append stored rows again at these places in insertion order, with new targets or metadata if given."""
+        # Integers may have become floats, and each generation numbers its own labels.
+        is_encoded_otherwise = source.state.integer_rows or source.files is not self.base.files
+        part = slice(0, 0)
+        for chunk in source.chunks(rows):
+            part = slice(part.stop, part.stop + len(chunk))
+            table, vectors, entries, _ = source.checked(chunk)
+            table["serial"] = serials[part]
+            if targets is not None:
+                table["target"] = self._encoded(targets[part])
+            elif is_encoded_otherwise and (stored := source.targets(chunk)) is not None:
+                table["target"] = self._encoded(stored)
+            if metadata is not None:
+                ids = source.ids(chunk).tolist() if source.state.ids == "str" else chunk
+                entries = self._entries(ids, pack_rows(metadata[part], part.start))
+            self._append(vectors, table, entries)
 
     def delete(self, rows: np.ndarray) -> None:
         """Mark distinct live rows dead."""
@@ -115,12 +120,12 @@ class Writer:
 
     def attributes(self) -> dict[str, Any]:
         if self._new_attributes is not None:
-            return metadata.unpack(self._new_attributes)
-        with self.generation.read_records() as view:
+            return unpack(self._new_attributes)
+        with self.generation.view() as view:
             return view.attributes()
 
     def set_attributes(self, attributes: dict[str, Any]) -> None:
-        self._new_attributes = metadata.pack_value(attributes)
+        self._new_attributes = pack_value(attributes)
 
     def commit(self) -> None:
         if self.state == self.base.state and self._new_attributes is None:
@@ -134,6 +139,40 @@ class Writer:
                 appender.sync()
         self.generation.commit(self._publish)
 
+    def _append(self, vectors: np.ndarray, table: np.ndarray, entries: list[bytes] | None) -> None:
+        """Complete the table's rows, which have their keys, serials and targets, and append them."""
+        state, count = self.state, len(vectors)
+        if state.rows + count > MOST_ROWS:
+            raise InputError(f"a store holds at most {MOST_ROWS:,} rows, deleted ones included until compact()")
+        heap = b"".join(entries or ())
+        if entries and heap:
+            table["heap_end"] = state.heap_bytes + np.fromiter(map(len, entries), np.int64, count).cumsum()
+        else:
+            table["heap_end"] = state.heap_bytes
+        table["checksum"] = checksums(range(state.rows, state.rows + count), table, vectors, entries if heap else None)
+        parts: tuple[bytes | memoryview, ...] = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
+        for appender, part in zip(self._appenders, parts, strict=True):
+            appender.append(part)
+        state.rows += count
+        state.heap_bytes += len(heap)
+
+    def _encoded(self, values: np.ndarray) -> np.ndarray:
+        """Targets as they lie in rows.bin: int64, shape (n, width)."""
+        if self.state.targets == "str":
+            labels = values.tolist()
+            numbers = {label: self._label_number(label) for label in dict.fromkeys(labels)}
+            values = np.array([numbers[label] for label in labels], np.int64)
+        elif self.state.targets in ("float", "vector"):
+            values = values.astype(np.float64, copy=False).view(np.int64)
+        return values.reshape(len(values), -1)
+
+    def _entries(self, ids: Ids, metadata: list[bytes] | None) -> list[bytes] | None:
+        prefixes = id_prefixes(ids) if isinstance(ids, list) else None
+        if metadata is None:
+            return prefixes
+        self.state.has_metadata |= any(metadata)
+        return metadata if prefixes is None else list(map(bytes.__add__, prefixes, metadata))
+
     def _publish(self, change: Change, stored: State) -> State:
         state = self.state.copy()
         # An index may have been published since this write began.
@@ -146,8 +185,8 @@ class Writer:
         if self._new_attributes is not None:
             change.put(ATTRIBUTES_KEY, self._new_attributes)
         if self._is_time_to_catalogue():
-            catalogue_ids(change, self.view())
-            catalogue_fields(change, self.view())
+            catalogue_ids(change, self.records())
+            catalogue_fields(change, self.records())
             state.catalogued = state.rows
         return state
 

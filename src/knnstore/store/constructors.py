@@ -4,10 +4,10 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack, get_args
 
 from knnstore.errors import InputError
-from knnstore.files.disk import remove_with, reported
+from knnstore.files import disk
 from knnstore.storage import Folder
 from knnstore.storage.new_store import new_store
 from knnstore.store import maintenance
@@ -15,26 +15,12 @@ from knnstore.store.settings import check_agreement, requested_settings
 from knnstore.store.store import Store
 from knnstore.values.arguments import checked_integer, checked_path, checked_timeout
 from knnstore.values.messages import shown
+from knnstore.values.options import Mode, OpenOptions
 
-MODES = ("r", "r+", "a", "x")
+MODES = get_args(Mode)
 
 
-def open(
-    path: str | os.PathLike,
-    mode: str = "r",
-    *,
-    metric: str | None = None,
-    dim: int | None = None,
-    dtype: Any = None,
-    standardize: Any = None,
-    feature_weights: Any = None,
-    hash: str | None = None,
-    tables: int | None = None,
-    bits: int | None = None,
-    seed: int | None = None,
-    threads: int | None = None,
-    timeout: float | None = None,
-) -> Store:
+def open(path: str | os.PathLike, mode: Mode = "r", **options: Unpack[OpenOptions]) -> Store:
     """Open the store in the folder `path`.
 
     mode: "r" reads, "r+" also writes, "a" creates the store if it is missing, "x" only creates. None destroys.
@@ -53,67 +39,51 @@ def open(
 
     threads: how many a call may use; by default, all cores.
     timeout: the most seconds to wait for another writer; by default, no limit.
+
+    >>> with knnstore.open("points.knn", "a", metric="cosine") as store:
+    ...     store.add([[1, 0], [0, 1]])
+    array([0, 1])
     """
     if not isinstance(mode, str) or mode not in MODES:
         raise InputError(f"mode must be one of {', '.join(MODES)}, not {shown(mode)}")
-    folder = Folder(checked_path(path), mode != "r", True, checked_timeout(timeout))
-    return _open(folder, mode, metric, dim, dtype, standardize, feature_weights, hash, tables, bits, seed, threads)
+    return _open(checked_path(path), mode, options)
 
 
 @contextmanager
-def create(path: str | os.PathLike, *, timeout: float | None = None, **settings: Any) -> Iterator[Store]:
-    """A new store to fill, which appears at `path` only if the block succeeds. Settings are those of `open`."""
-    timeout = checked_timeout(timeout)
-    with new_store(checked_path(path), timeout) as draft:
-        folder = Folder(draft, True, True, timeout)
-        with _open(folder, "x", **settings) as store:
+def create(path: str | os.PathLike, **options: Unpack[OpenOptions]) -> Iterator[Store]:
+    """A new store to fill, which appears at `path` only if the block succeeds. Options are those of `open`.
+
+    >>> with knnstore.create("whole.knn") as store:
+    ...     ids = store.add([[1, 0], [0, 1]])
+    """
+    with new_store(checked_path(path), checked_timeout(options.get("timeout"))) as draft:
+        with _open(draft, "x", options) as store:
             yield store
         # Whatever still refers to the files knows them by a name that is about to change.
-        Folder(draft, True, True, timeout).generation().close()
+        Folder(draft, True, True, None).generation().close()
 
 
-def temporary(*, timeout: float | None = None, **settings: Any) -> Store:
-    """A new store that is never synced, and is removed when it is closed or dropped. Settings are those of `open`."""
-    timeout = checked_timeout(timeout)
-    with reported("the folder for temporary files"):
-        folder = Folder(os.path.realpath(tempfile.mkdtemp(prefix="knnstore-")), True, False, timeout)
-    folder.removal = remove_with(folder, folder.path)
+def temporary(**options: Unpack[OpenOptions]) -> Store:
+    """A new store that is never synced, and is removed when it is closed or dropped. Options are those of `open`."""
+    with disk.reported("the folder for temporary files"):
+        path = os.path.realpath(tempfile.mkdtemp(prefix="knnstore-"))
     try:
-        return _open(folder, "x", **settings)
+        store = _open(path, "x", options, durable=False)
     except BaseException:
-        folder.close()
+        disk.remove_folder(path)
         raise
+    store._folder.removal = disk.remove_with(store, path)
+    return store
 
 
-def _open(
-    folder: Folder,
-    mode: str,
-    metric: Any = None,
-    dim: Any = None,
-    dtype: Any = None,
-    standardize: Any = None,
-    feature_weights: Any = None,
-    hash: Any = None,
-    tables: Any = None,
-    bits: Any = None,
-    seed: Any = None,
-    threads: Any = None,
-) -> Store:
+def _open(path: str, mode: Mode, options: OpenOptions, durable: bool = True) -> Store:
+    folder = Folder(path, mode != "r", durable, checked_timeout(options.pop("timeout", None)))
+    threads = options.pop("threads", None)
     threads = None if threads is None else checked_integer(threads, "threads")
-    requested = requested_settings(metric, dim, dtype, standardize, feature_weights, (hash, tables, bits, seed))
+    requested = requested_settings(options)
     if mode in ("a", "x") and folder.create(requested, exist_ok=mode == "a"):
         maintenance.keep_up(folder, threads)
         return Store(folder, threads)
     folder.open()
-    given = {
-        "metric": metric,
-        "dim": dim,
-        "dtype": dtype,
-        "standardize": standardize,
-        "feature_weights": feature_weights,
-    }
-    names = [name for name, value in given.items() if value is not None]
-    if requested.standardize and requested.scale is not None:
-        names.append("scale")
-    check_agreement(folder.generation().latest.settings, requested, names)
+    check_agreement(folder.generation().latest.settings, requested, options)
     return Store(folder, threads, requested)

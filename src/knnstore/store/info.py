@@ -12,7 +12,7 @@ from knnstore.storage.index_file import index_path
 def describe(path: str, view: View) -> dict[str, Any]:
     records, state, settings = view.records, view.records.state, view.records.settings
     vector_bytes = os.fstat(records.files.vectors.descriptor).st_size
-    index_bytes = folder_bytes(index_path(view.generation.path, state.index))
+    index_bytes = folder_bytes(index_path(view.snapshot.environment.path, state.index))
     total_bytes = folder_bytes(path)
     return {
         "path": path,

@@ -1,7 +1,7 @@
 """From callers' IDs and filters to rows, and from rows to results."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -9,32 +9,27 @@ from knnstore.errors import InputError, MissingIdError
 from knnstore.results import Neighbors, Points
 from knnstore.storage import Records, Selection, View
 from knnstore.values import filters
-from knnstore.values.ids import as_ids
+from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.messages import shown
+from knnstore.values.options import IncludeName
 
-INCLUDABLE = ("targets", "metadata", "vectors")
-
-Ids = np.ndarray | list[str]
-
-
-def id_array(ids: Ids) -> np.ndarray:
-    return np.array(ids, dtype=object if isinstance(ids, list) else np.int64)
+INCLUDABLE = get_args(IncludeName)
 
 
 def check_id_kind(ids: Ids, stored_kind: str | None) -> None:
-    if len(ids) and stored_kind not in (None, "str" if isinstance(ids, list) else "int"):
+    if len(ids) and stored_kind not in (None, id_kind(ids)):
         raise InputError(f"the store has {stored_kind} IDs, but was given the ID {shown(ids[0])}")
 
 
 def require_found(ids: Ids, rows: np.ndarray, stored_kind: str | None) -> np.ndarray:
     if len(rows) and rows.min() < 0:
         missing = ids[int(rows.argmin())]
-        hint = f", whose IDs are {stored_kind}" if stored_kind == ("int" if isinstance(ids, list) else "str") else ""
+        hint = f", whose IDs are {stored_kind}" if stored_kind not in (None, id_kind(ids)) else ""
         raise MissingIdError(f"ID {shown(missing)} is not in the store{hint}")
     return rows
 
 
-def rows_of(view: View, ids: Any) -> np.ndarray:
+def find_points(view: View, ids: Any) -> np.ndarray:
     ids = as_ids(ids, None, unique=False)
     return require_found(ids, view.find(ids), view.records.state.ids)
 
@@ -79,14 +74,3 @@ def neighbors(records: Records, rows: np.ndarray, distances: np.ndarray, include
     targets = records.targets(rows) if "targets" in include else None
     vectors = records.vectors[rows] if "vectors" in include else None
     return Neighbors(records.ids(rows), distances, targets, metadata, vectors)
-
-
-def without_own(own: np.ndarray, rows: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """From k + 1 neighbours of each stored row, the k that are not the row itself.
-
-    A row is missing from its own list if it has many duplicates or fails the filter; the farthest goes instead.
-    """
-    is_own = rows == own[:, None]
-    width = min(k, rows.shape[1] - int(is_own.any()))
-    kept = np.argsort(is_own, axis=1, kind="stable")[:, :width]
-    return np.take_along_axis(rows, kept, axis=1), np.take_along_axis(distances, kept, axis=1)

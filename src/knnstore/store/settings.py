@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,16 +15,20 @@ from knnstore.values.limits import MAX_DIM
 from knnstore.values.messages import shown
 from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
+from knnstore.values.options import DTypeName, StoreSettings
 from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
-DTYPES = ("float16", "float32", "float64")
+DTYPES = get_args(DTypeName)
+RECORD_SETTINGS = ("metric", "dim", "dtype", "standardize", "feature_weights")
 LEAST_ROWS_TO_STANDARDIZE = 10
 
 
-def requested_settings(
-    metric: Any, dim: Any, dtype: Any, standardize: Any, feature_weights: Any, index_settings: tuple[Any, ...]
-) -> Settings:
+def requested_settings(given: StoreSettings) -> Settings:
     """The settings that a new store would get."""
+    if unknown := given.keys() - StoreSettings.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}; the settings are those of knnstore.open")
+    metric, dim, dtype = given.get("metric"), given.get("dim"), given.get("dtype")
+    standardize, feature_weights = given.get("standardize"), given.get("feature_weights")
     dim = None if dim is None else checked_integer(dim, "dim", most=MAX_DIM)
     weights = scale = None
     if feature_weights is not None:
@@ -37,7 +41,7 @@ def requested_settings(
         dim, scale, standardize = len(deviations), _scale(weights, deviations), True
     elif standardize:
         scale = None  # until the first batch
-    family, tables, bits, seed = index.checked_settings(*index_settings)
+    family, tables, bits, seed = index.checked_settings(*map(given.get, ("hash", "tables", "bits", "seed")))
     return Settings(
         metric=DEFAULT_METRIC if metric is None else checked_metric(metric),
         dim=dim,
@@ -53,9 +57,12 @@ def requested_settings(
     )
 
 
-def check_agreement(stored: Settings, requested: Settings, given: Iterable[str]) -> None:
-    """Refuse any record setting named in `given` that differs from the store's."""
-    for name in given:
+def check_agreement(stored: Settings, requested: Settings, given: StoreSettings) -> None:
+    """Refuse any record setting in `given` that differs from the store's."""
+    names = [name for name in RECORD_SETTINGS if given.get(name) is not None]
+    if requested.standardize and requested.scale is not None:
+        names.append("scale")
+    for name in names:
         ours, theirs = getattr(stored, name), getattr(requested, name)
         if name == "dim" and ours is None:
             continue

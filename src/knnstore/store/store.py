@@ -3,28 +3,33 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Self
+from os import PathLike
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from knnstore import index
-from knnstore.errors import InputError, StateError
-from knnstore.predict import averages, choice, tasks, votes
+from knnstore.errors import InputError
+from knnstore.predict import averages, votes
+from knnstore.predict.averages import Average
 from knnstore.predict.choice import KChoice
-from knnstore.predict.weights import Weighting, neighbor_weights
+from knnstore.predict.tasks import Task
+from knnstore.predict.weights import Weighting
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
-from knnstore.storage import Folder, Records, Settings, View
+from knnstore.storage import Folder, Records, Settings
 from knnstore.storage.backup import backup
 from knnstore.storage.compaction import compact
 from knnstore.storage.verification import find_problems
 from knnstore.storage.view import SnapshotNeededError
-from knnstore.store import classes, lookup, maintenance
+from knnstore.store import lookup, maintenance, prediction
 from knnstore.store.info import describe
-from knnstore.store.settings import awaits_scale
+from knnstore.store.search import hashable_vectors, nearest, nearest_others, within_radius
 from knnstore.store.transaction import Transaction, transaction
-from knnstore.values.arguments import checked_accuracy, checked_integer, checked_k, checked_path, checked_radius
+from knnstore.values.arguments import checked_integer, checked_path
 from knnstore.values.ids import as_ids
-from knnstore.values.vectors import as_queries, checked_rows
+from knnstore.values.metrics import Metric
+from knnstore.values.options import Hash, Include, SearchOptions, Where
 
 CHOICE_SAMPLE = 5000
 
@@ -41,6 +46,11 @@ class Store:
     where: a filter on metadata.
     among: the only IDs that may be returned.
     include: any of "targets", "metadata" and "vectors".
+
+    The methods' examples use this store:
+
+    >>> store = knnstore.temporary()
+    >>> ids = store.add([[0, 0], [3, 4], [9, 9]], targets=[10, 20, 30])
     """
 
     def __init__(self, folder: Folder, threads: int | None, requested: Settings | None = None) -> None:
@@ -55,7 +65,7 @@ class Store:
         return self._folder.closed
 
     @property
-    def metric(self) -> str:
+    def metric(self) -> Metric:
         return self._records().settings.metric
 
     @property
@@ -125,6 +135,9 @@ class Store:
         ids: n new integers or n new strings. By default they continue from the largest ever used.
         targets: labels or numbers (n,), or vectors (n, width); for every point of the store or for none.
         metadata: a dict or None for each row, or a DataFrame.
+
+        >>> store.add([[6, 8]], targets=[30], metadata=[{"colour": "red"}])
+        array([3])
         """
         with self.transaction() as opened:
             return opened.add(X, ids, targets=targets, metadata=metadata)
@@ -139,7 +152,7 @@ class Store:
         with self.transaction() as opened:
             opened.update(ids, targets=targets, metadata=metadata)
 
-    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+    def delete(self, ids: Any = None, *, where: Where = None) -> int:
         """Delete points by ID or by filter, and return how many there were. `compact` frees their space."""
         with self.transaction() as opened:
             return opened.delete(ids, where=where)
@@ -147,7 +160,7 @@ class Store:
     def get(self, ids: Any) -> Points:
         """The points with these IDs, in this order. A lone ID counts as a list of one. A missing one raises."""
         with self._folder.read() as view:
-            return lookup.points(view.records, lookup.rows_of(view, ids))
+            return lookup.points(view.records, lookup.find_points(view, ids))
 
     def ids(self) -> np.ndarray:
         """The IDs of all points, in order of insertion."""
@@ -167,74 +180,90 @@ class Store:
         *,
         recall: float | None = None,
         rho: float | None = None,
-        where: Any = None,
+        where: Where = None,
         among: Any = None,
-        include: Iterable[str] = (),
+        include: Include = (),
     ) -> Neighbors:
-        """The k nearest points, shape (k,) or (n, k). Ties go by order of insertion; k shrinks if fewer match."""
+        """The k nearest points, shape (k,) or (n, k). Ties go by order of insertion; k shrinks if fewer match.
+
+        >>> store.search([3, 3], k=2, include=["targets"]).targets
+        array([20, 10])
+        """
         names = () if type(include) is tuple and not include else lookup.checked_include(include)
-        view: Any = self._folder.glance() if where is None and among is None else None
+        view: Any = self._folder.cached_view() if where is None and among is None else None
         if view is not None:
             try:
-                rows, distances, is_single = self._nearest(view, Q, k, recall, rho)
+                rows, distances, is_single = nearest(self._searcher, view, Q, k, recall, rho)
             except SnapshotNeededError:
                 view = None
         if view is None:
             with self._folder.read() as view:
-                rows, distances, is_single = self._nearest(view, Q, k, recall, rho, where, among)
-                view.generation.keep_glance(view)
+                rows, distances, is_single = nearest(self._searcher, view, Q, k, recall, rho, where, among)
+                self._folder.cache(view)
         if is_single:
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(view.records, rows, distances, names)
 
     def within(
-        self, Q: Any, radius: float, *, where: Any = None, among: Any = None, include: Iterable[str] = ()
-    ) -> Neighbors | list[Neighbors]:
-        """Exactly the points at a distance of at most `radius`: one result for a vector, a list for a matrix."""
+        self, Q: Any, radius: float, *, where: Where = None, among: Any = None, include: Include = ()
+    ) -> Any:  # the rank of Q decides, which types do not show
+        """Exactly the points at a distance of at most `radius`: `Neighbors` for a vector, a list of them for a matrix.
+
+        >>> store.within([0, 0], radius=5).ids
+        array([0, 1])
+        """
         names = lookup.checked_include(include)
         with self._folder.read() as view:
-            records, settings = view.records, view.records.settings
-            queries, is_single = as_queries(Q, settings.dim, settings.dtype)
-            radius = checked_radius(radius, settings.metric)
-            selection = lookup.selection(view, where, among)
-            if records.live and len(queries):
-                found = self._searcher.planner(view, selection).within(queries, radius)
-            else:
-                found = list(zip(*_nothing_found(queries, settings, 0), strict=True))
-        results = [lookup.neighbors(records, rows, distances, names) for rows, distances in found]
+            found, is_single = within_radius(self._searcher, view, Q, radius, where, among)
+        results = [lookup.neighbors(view.records, rows, distances, names) for rows, distances in found]
         return results[0] if is_single else results
 
-    def neighbors_of(self, ids: Any, k: int = 10, *, include: Iterable[str] = (), **options: Any) -> Neighbors:
+    def neighbors_of(
+        self, ids: Any, k: int = 10, *, include: Include = (), **options: Unpack[SearchOptions]
+    ) -> Neighbors:
         """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k)."""
         names = lookup.checked_include(include)
         with self._folder.read() as view:
-            rows, distances = self._nearest_others(view, lookup.rows_of(view, ids), k, options)
+            rows, distances = nearest_others(self._searcher, view, lookup.find_points(view, ids), k, options)
         if np.isscalar(ids):
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(view.records, rows, distances, names)
 
-    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any) -> Any:
+    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]) -> Any:
         """The label that the k nearest vote for: one label, or shape (n,). A tie goes to the nearest member.
 
         weights: "uniform", "distance", or a function from distances (n, k) to weights. Options are those of `search`.
+
+        >>> store.classify([[1, 1], [8, 8]], k=1)
+        array([10, 30])
         """
         records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
         winners = records.named(votes.vote(labels, shares))
         return winners[0] if is_single else winners
 
     def class_probabilities(
-        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Any
+        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]
     ) -> ClassProbabilities:
         """Each class's share of the vote in `classify`, shape (classes,) or (n, classes)."""
         records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
-        known = classes.classes(records)
-        probabilities = votes.class_shares(classes.class_positions(records, labels), shares, len(known))
+        known = prediction.classes(records)
+        probabilities = votes.class_shares(prediction.class_positions(records, labels), shares, len(known))
         return ClassProbabilities(known, probabilities[0] if is_single else probabilities)
 
     def regress(
-        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", average: str = "mean", **options: Any
+        self,
+        Q: Any,
+        k: int = 5,
+        *,
+        weights: Weighting = "uniform",
+        average: Average = "mean",
+        **options: Unpack[SearchOptions],
     ) -> Any:
-        """The "mean" or "median" target of the k nearest, shape (n,) or (n, width). The rest is as in `classify`."""
+        """The "mean" or "median" target of the k nearest, shape (n,) or (n, width). The rest is as in `classify`.
+
+        >>> store.regress([[1, 1]], k=2)
+        array([15.])
+        """
         averages.checked_average(average)
         _, targets, shares, is_single = self._voters("regress", Q, k, weights, options)
         values = averages.average(targets, shares, average)
@@ -245,43 +274,30 @@ class Store:
         records = self._records()
         if not records.live:
             return np.empty(0, object if records.state.targets == "str" else np.int64)
-        classes.check_task(records, "classify", None)
-        return classes.classes(records)
+        prediction.check_task(records, "classify", None)
+        return prediction.classes(records)
 
     def choose_k(
         self,
         ks: Iterable[int],
-        task: str = "classify",
+        task: Task = "classify",
         *,
         weights: Weighting = "uniform",
-        average: str = "mean",
+        average: Average = "mean",
         sample: int = CHOICE_SAMPLE,
-        **options: Any,
+        **options: Unpack[SearchOptions],
     ) -> KChoice:
         """Score each k by predicting stored points from the others, all from one search.
 
         task: "classify" or "regress". sample: the most points to predict. With a filter, only its matches take part.
         """
-        ks = [checked_k(k) for k in (ks if isinstance(ks, Iterable) else [ks])]
-        if not ks:
-            raise InputError("choose_k needs at least one k")
-        sample, average = checked_integer(sample, "sample"), averages.checked_average(average)
         with self._folder.read() as view:
-            records = view.records
-            classes.check_task(records, tasks.checked_task(task), weights)
-            selection = lookup.selection(view, options.get("where"), options.get("among"))
-            own = records.live_rows() if selection is None else selection.rows
-            if max(ks) >= len(own):
-                raise InputError(f"k = {max(ks)} needs more than {max(ks)} points, but there are {len(own)}")
-            own = own[maintenance.sample(len(own), sample, records.settings.seed)]
-            rows, distances = self._nearest_others(view, own, max(ks), options)
-        own_targets, targets = records.target_numbers(own), records.target_numbers(rows)
-        return choice.score_ks(ks, task, own_targets, targets, distances, weights, average)
+            return prediction.choose_k(self._searcher, view, ks, task, weights, average, sample, options)
 
     def codes(self, X: Any) -> np.ndarray:
         """The bucket code in each table, uint64 of shape (tables,) or (n, tables)."""
         with self._folder.read() as view:
-            vectors, is_single = _hashable_vectors(view.records.settings, X)
+            vectors, is_single = hashable_vectors(view.records.settings, X)
             codes = self._searcher.bucket_map(view).codes(vectors)
         return codes[0] if is_single else codes
 
@@ -292,10 +308,10 @@ class Store:
             planes = index.stored_planes(view)
         return planes.weights.copy(), planes.offsets.copy()
 
-    def candidates(self, q: Any, combine: str | int = "union") -> np.ndarray:
+    def candidates(self, q: Any, combine: Literal["union", "intersection"] | int = "union") -> np.ndarray:
         """The IDs that share a bucket with the vector q: in any table ("union"), all ("intersection"), or so many."""
         with self._folder.read() as view:
-            vectors = _hashable_vectors(view.records.settings, q)[0]
+            vectors = hashable_vectors(view.records.settings, q)[0]
             if len(vectors) != 1:
                 raise InputError(f"candidates takes one vector, not {len(vectors)}")
             return view.records.ids(self._searcher.bucket_map(view).candidates(vectors, combine))
@@ -327,11 +343,11 @@ class Store:
     def rebuild(
         self,
         *,
-        hash: str | None = None,
+        hash: Hash | None = None,
         tables: int | None = None,
         bits: int | None = None,
         seed: int | None = None,
-        standardize: Any = None,
+        standardize: ArrayLike | None = None,
     ) -> None:
         """Make the index anew, changing the settings given. `standardize=True` measures the present points."""
         changes = {"hash": hash, "tables": tables, "bits": bits, "seed": seed}
@@ -341,7 +357,7 @@ class Store:
         """Give back the space of deleted and replaced points. It needs room for a second copy meanwhile."""
         compact(self._folder, lambda generation: index.build_index(generation, self._threads))
 
-    def backup(self, path: Any) -> None:
+    def backup(self, path: str | PathLike) -> None:
         """Copy the latest commit to a new store at `path`, while writers go on."""
         backup(self._folder, checked_path(path))
 
@@ -353,73 +369,12 @@ class Store:
         with self._folder.read() as view:
             return view.records
 
-    def _nearest(
-        self,
-        view: View,
-        Q: Any,
-        k: Any,
-        recall: Any = None,
-        rho: Any = None,
-        where: Any = None,
-        among: Any = None,
-    ) -> tuple[np.ndarray, np.ndarray, bool]:
-        records = view.records
-        settings = records.settings
-        queries, is_single = as_queries(Q, settings.dim, settings.dtype)
-        k = checked_k(k)
-        recall, rho = checked_accuracy(recall, rho, settings.metric)
-        selection = None if where is None and among is None else lookup.selection(view, where, among)
-        matches = records.live if selection is None else len(selection.rows)
-        if not matches or not len(queries):
-            return *_nothing_found(queries, settings, min(k, matches)), is_single
-        rows, distances = self._searcher.planner(view, selection).nearest(queries, k, recall, rho)
-        return rows, distances, is_single
-
-    def _nearest_others(
-        self, view: View, own: np.ndarray, k: Any, options: dict[str, Any]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        k, records = checked_k(k), view.records
-        if _search_options(options).get("rho") is None:
-            # The point itself is a sure find among the k + 1, so it must not count towards the target.
-            recall = checked_accuracy(options.get("recall"), None, records.settings.metric)[0]
-            options = {**options, "recall": (k * recall + 1) / (k + 1)}
-        rows, distances, _ = self._nearest(view, records.vectors[own], k + 1, **options)
-        return lookup.without_own(own, rows, distances, k)
-
-    def _voters(
-        self, task: str, Q: Any, k: Any, weights: Weighting, options: dict[str, Any]
-    ) -> tuple[Records, np.ndarray, np.ndarray | None, bool]:
-        """The records, the neighbours' target numbers and weights, and whether Q was one vector."""
+    def _voters(self, task: Task, Q: Any, k: Any, weights: Weighting, options: SearchOptions) -> prediction.Voters:
         with self._folder.read() as view:
-            records = view.records
-            classes.check_task(records, task, weights)
-            rows, distances, is_single = self._nearest(view, Q, k, **_search_options(options))
-        if not rows.shape[1]:
-            raise StateError(f"cannot {task}: no point matches the filter")
-        return records, records.target_numbers(rows), neighbor_weights(distances, weights), is_single
+            return prediction.voters(self._searcher, view, task, Q, k, weights, options)
 
 
 def _reopen(path: str, writable: bool, timeout: float | None, threads: int | None) -> Store:
     folder = Folder(path, writable, True, timeout)
     folder.open()
     return Store(folder, threads)
-
-
-def _search_options(options: dict[str, Any]) -> dict[str, Any]:
-    for name in options:
-        if name not in ("recall", "rho", "where", "among"):
-            raise InputError(f"unknown option {name!r}; a search takes recall, rho, where and among")
-    return options
-
-
-def _nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The result when there are no points or no queries. No kernel runs, so bad values are refused here."""
-    checked_rows(queries, settings.dtype, settings.metric, settings.scale)
-    return np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-
-
-def _hashable_vectors(settings: Settings, X: Any) -> tuple[np.ndarray, bool]:
-    if settings.dim is None or awaits_scale(settings):
-        raise StateError("the store has no buckets before its first batch")
-    vectors, is_single = as_queries(X, settings.dim, settings.dtype)
-    return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single

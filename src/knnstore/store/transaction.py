@@ -11,14 +11,15 @@ from knnstore.errors import InputError, MissingIdError, StateError, StorageError
 from knnstore.storage import Folder, Settings, Writer
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
-from knnstore.storage.records.rows import chunk_rows, id_keys, id_prefixes
-from knnstore.store.lookup import Ids, check_id_kind, id_array, require_found
+from knnstore.storage.records.rows import chunk_rows
+from knnstore.store.lookup import check_id_kind, require_found
 from knnstore.store.settings import settled_by_first_batch
 from knnstore.values import filters
-from knnstore.values.ids import as_ids
+from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.limits import EXACT_IN_FLOAT
-from knnstore.values.messages import shown
+from knnstore.values.messages import RowError, shown
 from knnstore.values.metadata import as_rows, pack_rows
+from knnstore.values.options import Where
 from knnstore.values.targets import Targets, as_targets
 from knnstore.values.vectors import as_matrix, checked_rows
 
@@ -81,10 +82,11 @@ class Transaction:
             if len(rows):
                 if checked_targets is not None:
                     self._accept_targets(checked_targets)
-                self._append_copies(rows, ids, checked_targets, metadata)
+                records, values = self._writer.records(), checked_targets and checked_targets.values
+                self._writer.append_copies(records, rows, records.serials[rows], values, metadata)
                 self._writer.delete(rows)
 
-    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+    def delete(self, ids: Any = None, *, where: Where = None) -> int:
         if (ids is None) == (where is None):
             raise InputError("delete takes either ids or where")
         with self._step():
@@ -141,18 +143,14 @@ class Transaction:
         check_id_kind(ids, state.ids)
         replaced = None if automatic else self._existing_rows(ids, replace)
         if state.ids is None:
-            writer.settings = settled_by_first_batch(writer.settings, self._requested, matrix)
-            state.ids = "str" if isinstance(ids, list) else "int"
-            if checked_targets is not None:
-                state.targets, state.target_width = checked_targets.kind, checked_targets.values[0:1].size
+            settings = settled_by_first_batch(writer.settings, self._requested, matrix)
+            kind, width = (checked_targets.kind, checked_targets.values[0:1].size) if checked_targets else (None, 0)
+            writer.set_kinds(settings, id_kind(ids), kind, width)
         self._accept_targets(checked_targets)
         self._append(matrix, ids, checked_targets, metadata)
         if replaced is not None:
             writer.delete(replaced)
-        if isinstance(ids, np.ndarray):
-            largest = int(ids[-1] if automatic else ids.max())
-            state.largest_id = largest if state.largest_id is None else max(largest, state.largest_id)
-        return id_array(ids)
+        return np.array(ids, dtype=object if state.ids == "str" else np.int64)
 
     def _append(self, matrix: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
         writer, settings = self._writer, self._writer.settings
@@ -162,32 +160,8 @@ class Transaction:
         for start in range(0, len(matrix), size):
             part = slice(start, min(start + size, len(matrix)))
             vectors = checked_rows(matrix[part], settings.dtype, settings.metric, settings.scale, start)
-            entries = self._entries(ids, metadata, part)
-            encoded = None if targets is None else writer.encode_targets(targets.values[part])
-            writer.append(vectors, id_keys(ids[part]), encoded, entries)
-
-    def _append_copies(self, rows: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
-        """Write rows again with new targets or metadata, keeping their place in the order of insertion."""
-        writer, records, part = self._writer, self._writer.view(), slice(0, 0)
-        for chunk in records.chunks(rows):
-            part = slice(part.stop, part.stop + len(chunk))
-            stored = records.checked(chunk)
-            entries = stored.entries if metadata is None else self._entries(ids, metadata, part)
-            if targets is not None:
-                encoded = writer.encode_targets(targets.values[part])
-            elif records.state.integer_rows:
-                encoded = writer.encode_targets(records.target_numbers(chunk))
-            else:
-                encoded = stored.table["target"]
-            writer.append(stored.vectors, stored.table["key"], encoded, entries, stored.table["serial"])
-
-    def _entries(self, ids: Ids, metadata: Any, part: slice) -> list[bytes] | None:
-        prefixes = id_prefixes(ids[part]) if isinstance(ids, list) else None
-        if metadata is None:
-            return prefixes
-        packed = pack_rows(metadata[part], part.start)
-        self._writer.state.has_metadata |= any(packed)
-        return packed if prefixes is None else list(map(bytes.__add__, prefixes, packed))
+            packed = None if metadata is None else pack_rows(metadata[part], start)
+            writer.append(vectors, ids[part], None if targets is None else targets.values[part], packed)
 
     def _automatic_ids(self, count: int) -> np.ndarray:
         state = self._writer.state
@@ -203,7 +177,7 @@ class Transaction:
         exists = rows >= 0
         if not replace and exists.any():
             row = int(exists.argmax())
-            raise InputError(f"ID {shown(ids[row])} (row {row}) is already in the store; upsert replaces points")
+            raise RowError(f"ID {shown(ids[row])} (", [row], ") is already in the store; upsert replaces points")
         return rows[exists]
 
     def _accept_targets(self, targets: Targets | None) -> None:
@@ -217,10 +191,10 @@ class Transaction:
         elif (targets.kind, state.targets) == ("int", "float"):
             _check_exact_in_float(targets.values)
         elif (targets.kind, state.targets) == ("float", "int"):
-            records = self._writer.view()
+            records = self._writer.records()
             for rows in records.chunks(records.live_rows()):
                 _check_exact_in_float(records.target_numbers(rows))
-            state.targets, state.integer_rows = "float", state.rows
+            self._writer.set_kinds(records.settings, state.ids, "float", state.target_width)
         elif targets.kind != state.targets:
             raise InputError(f"the store has {state.targets} targets, but these are {targets.kind}")
         elif targets.kind == "vector" and targets.values.shape[1] != state.target_width:

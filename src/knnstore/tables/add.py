@@ -1,17 +1,16 @@
 """Adding a table to a store, new or not, as one transaction."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import knnstore
 from knnstore.errors import InputError
-from knnstore.predict.tasks import checked_task
+from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
@@ -21,7 +20,8 @@ from knnstore.tables.schema.columns import SCHEMA_ATTRIBUTE, schema_of
 from knnstore.tables.schema.infer import Choices, Column, Columns, Learner, as_columns
 from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
 from knnstore.tables.table import VECTOR, Reading, Table
-from knnstore.values.messages import counted, listed
+from knnstore.values.messages import RowError, counted, listed
+from knnstore.values.options import BaseSettings, HandleOptions
 
 # Called with the name of a stage, the rows just done, and the rows in all if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -33,6 +33,10 @@ class Added(NamedTuple):
     rows: int
     total: int
     notes: list[str]
+
+
+class _OpenOptions(BaseSettings, HandleOptions):
+    """Those of `knnstore.open`, but for `standardize`."""
 
 
 @dataclass
@@ -54,13 +58,13 @@ def add_table(
     ignore: Columns = None,
     targets_from: Source = None,
     ids_from: Source = None,
-    task: str | None = None,
+    task: Task | None = None,
     standardize: bool | None = None,
     upsert: bool = False,
     skip_unlabelled: bool = False,
     reading: Reading | None = None,
     progress: Progress = lambda stage, rows, total: None,
-    **settings: Any,
+    **settings: Unpack[_OpenOptions],
 ) -> Added:
     """Add every row of a file or a DataFrame to the store at `path`, which is made if need be; or add none.
 
@@ -94,7 +98,7 @@ def add_table(
                 table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
         job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, progress)
         if store is None:
-            return job.create(folder, settings)
+            return job.create(folder, dict(settings))
         return job.write(store, job.plan_for(store))
 
 
@@ -198,26 +202,14 @@ class _Job:
                 try:
                     put(batch.vectors, batch.ids, targets=batch.targets, metadata=batch.metadata)
                 except InputError as error:
-                    raise InputError(_in_file_terms(str(error), self.table, batch)) from error
+                    cause = error.worded(self.table.unit, batch.places) if isinstance(error, RowError) else str(error)
+                    raise InputError(f"{self.table.label}: {cause}".replace("; upsert ", "; --upsert ")) from error
                 rows += len(batch.vectors)
                 self.progress("Adding", len(batch.vectors), self.table.row_count)
             if not rows:
                 raise InputError(f"{self.table.label} has no rows to add")
             self.progress("Indexing", 0, None)
         return Added(rows, len(store), self.table.notes)
-
-
-def _in_file_terms(message: str, table: Table, batch: Batch) -> str:
-    """The store counts rows from 0 within a batch. Quoted text, such as an ID, is left alone."""
-
-    def renumbered(match: re.Match[str]) -> str:
-        if not match["rows"]:
-            return match[0]
-        numbers = re.sub(r"[0-9]+", lambda row: str(batch.places[int(row[0])]), match["rows"])
-        return f"{table.unit}{match['plural']} {numbers}"
-
-    pattern = r"""(?<!\w)('.*?'|".*?")|\brow(?P<plural>s?) (?P<rows>[0-9]+(?: and [0-9]+)?)"""
-    return f"{table.label}: {re.sub(pattern, renumbered, message)}".replace("; upsert ", "; --upsert ")
 
 
 def _coordinates(attribute: dict[str, Any]) -> list[Any]:

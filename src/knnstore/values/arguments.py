@@ -8,9 +8,7 @@ from typing import Any
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_K
 from knnstore.values.messages import shown
-from knnstore.values.sequences import (
-    kind_of,
-)
+from knnstore.values.sequences import kind_of
 
 DEFAULT_RECALL = 0.99
 

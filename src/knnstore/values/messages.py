@@ -6,6 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from knnstore.errors import InputError
+
+
+class RowError(InputError):
+    """Its arguments are pieces of text, and lists of the rows at fault, counted from 0 within a batch."""
+
+    def __str__(self) -> str:
+        return self.worded("row")
+
+    def worded(self, unit: str, places: Sequence[int] | None = None) -> str:
+        """The message, with row i called `unit` number `places[i]`."""
+
+        def named(rows: list[int]) -> str:
+            numbers = [str(row if places is None else places[row]) for row in rows]
+            return f"{unit}{'s' * (len(rows) > 1)} {' and '.join(numbers)}"
+
+        return "".join(part if isinstance(part, str) else named(part) for part in self.args)
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADATA_DEPTH
-from knnstore.values.messages import shown
+from knnstore.values.messages import RowError, shown
 
 _SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -112,7 +112,7 @@ def _pack_one_by_one(rows: list, first_row: int) -> list[bytes]:
                 known_names.update(fields)
             packed.append(_packed(fields, packer) if fields else b"")
         except InputError as error:
-            raise InputError(f"the metadata of row {row} {error}") from None
+            raise RowError("the metadata of ", [row], f" {error}") from None
     return packed
 
 

@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.values.messages import shown
+from knnstore.values.messages import RowError, shown
 
 _INT64 = np.iinfo(np.int64)
-
-
 REAL_DTYPE_KINDS = "biuf"
-
-
 _KIND_OF_DTYPE = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
@@ -33,7 +29,7 @@ def real_array(data: Any, name: str) -> np.ndarray:
     if strangers:
         position = next(position for position, cell in enumerate(cells.flat) if type(cell) in strangers)
         row = position // cells.shape[-1]
-        raise InputError(f"{name} must be numbers, but row {row} holds {shown(cells.flat[position])}")
+        raise RowError(f"{name} must be numbers, but ", [row], f" holds {shown(cells.flat[position])}")
     try:
         return cells.astype(np.float64)
     except (OverflowError, ValueError, TypeError) as error:
@@ -73,15 +69,13 @@ def kinds_of(values: np.ndarray | list) -> set[str]:
 
 
 def mixed_error(values: np.ndarray | list, noun: str, allowed: tuple[str, ...], rule: str) -> InputError:
-    first_kind = kind_of(type(values[0]))
+    first_kind, first = kind_of(type(values[0])), f" is {shown(values[0])}; {rule}"
     if first_kind not in allowed:
-        return InputError(f"the {noun} of row 0 is {shown(values[0])}; {rule}")
+        return RowError(f"the {noun} of ", [0], first)
     numbers = {"int", "float"}.intersection(allowed)
     alike = numbers if first_kind in numbers else {first_kind}
     row = next(row for row, value in enumerate(values) if kind_of(type(value)) not in alike)
-    return InputError(
-        f"the {noun} of row {row} is {shown(values[row])}, but that of row 0 is {shown(values[0])}; {rule}"
-    )
+    return RowError(f"the {noun} of ", [row], f" is {shown(values[row])}, but that of ", [0], first)
 
 
 def int64_array(values: np.ndarray | list, noun: str) -> np.ndarray:
@@ -92,7 +86,7 @@ def int64_array(values: np.ndarray | list, noun: str) -> np.ndarray:
         return np.array(integers, dtype=np.int64)
     except OverflowError:
         row = next(row for row, value in enumerate(integers) if not _INT64.min <= value <= _INT64.max)
-        raise InputError(f"the {noun} of row {row} is {shown(integers[row])}, outside the range of int64") from None
+        raise RowError(f"the {noun} of ", [row], f" is {shown(integers[row])}, outside the range of int64") from None
 
 
 def checked_texts(values: Iterable[str], noun: str, max_bytes: int) -> list[str]:
@@ -103,30 +97,32 @@ def checked_texts(values: Iterable[str], noun: str, max_bytes: int) -> list[str]
         try:
             size = len(text.encode())
         except UnicodeEncodeError:
-            raise InputError(f"the {noun} of row {row} is not valid Unicode: {shown(text)}") from None
+            raise RowError(f"the {noun} of ", [row], f" is not valid Unicode: {shown(text)}") from None
         if size > max_bytes:
-            raise InputError(f"the {noun} of row {row} takes {size:,} bytes; the limit is {max_bytes:,}")
+            raise RowError(f"the {noun} of ", [row], f" takes {size:,} bytes; the limit is {max_bytes:,}")
     return texts
 
 
 def _array(data: Any, name: str) -> np.ndarray:
     # np.asarray would drop the mask and expose whatever lies under it.
     if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
-        raise InputError(f"{name} have a masked value in row {np.argwhere(np.atleast_1d(data.mask))[0, 0]}")  # type: ignore[attr-defined]
+        raise RowError(f"{name} have a masked value in ", [np.argwhere(np.atleast_1d(np.ma.getmask(data)))[0, 0]])
     if hasattr(data, "toarray"):
         raise InputError(f"{name} are a sparse matrix; make them dense with .toarray()")
     try:
         return np.asarray(data)
     except (ValueError, TypeError) as error:
-        raise InputError(_ragged_row(data, name) or f"{name} cannot be read as an array: {error}") from None
+        raise _ragged_error(data, name) or InputError(f"{name} cannot be read as an array: {error}") from None
 
 
-def _ragged_row(data: Any, name: str) -> str | None:
+def _ragged_error(data: Any, name: str) -> RowError | None:
     if isinstance(data, Sequence):
         lengths = [len(row) if kind_of(type(row)) == "vector" else 1 for row in data]
         for row, length in enumerate(lengths):
             if length != lengths[0]:
-                return f"{name} differ in length: row {row} has {length} values, but row 0 has {lengths[0]}"
+                return RowError(
+                    f"{name} differ in length: ", [row], f" has {length} values, but ", [0], f" has {lengths[0]}"
+                )
     return None
 
 

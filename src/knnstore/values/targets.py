@@ -7,6 +7,7 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_LABEL_BYTES, MAX_TARGET_WIDTH
+from knnstore.values.messages import RowError
 from knnstore.values.sequences import as_values, checked_texts, int64_array, kinds_of, mixed_error, real_array
 
 
@@ -53,5 +54,5 @@ def _finite_targets(values: np.ndarray | list) -> np.ndarray:
     finite = np.isfinite(numbers)
     if not finite.all():
         position = tuple(np.argwhere(~finite)[0])
-        raise InputError(f"the target of row {position[0]} is {'NaN' if np.isnan(numbers[position]) else 'infinite'}")
+        raise RowError("the target of ", [position[0]], " is NaN" if np.isnan(numbers[position]) else " is infinite")
     return numbers

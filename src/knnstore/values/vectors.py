@@ -6,6 +6,7 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_DIM
+from knnstore.values.messages import RowError
 from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
 from knnstore.values.sequences import real_array
 
@@ -86,7 +87,7 @@ def _check_magnitudes(given: np.ndarray, rows: np.ndarray, scale: np.ndarray | N
         cause = f"is {value}, which overflows {rows.dtype}"
     else:
         cause = f"is {value}, beyond the limit of {LARGEST_VALUE:g}" + ("" if scale is None else " once scaled")
-    raise InputError(f"row {first_row + row}, column {column} {cause}")
+    raise RowError([first_row + row], f", column {column} {cause}")
 
 
 def _check_directions(rows: np.ndarray, scale: np.ndarray | None, first_row: int) -> None:
@@ -100,4 +101,4 @@ def _check_directions(rows: np.ndarray, scale: np.ndarray | None, first_row: int
     if len(refused):
         row = refused[0]
         cause = f"is shorter than {SMALLEST_COSINE_NORM:g}" if scaled[row].any() else "is a zero vector"
-        raise InputError(f"row {first_row + row} {cause}, so it has no direction for the cosine metric")
+        raise RowError([first_row + row], f" {cause}, so it has no direction for the cosine metric")

@@ -4,7 +4,7 @@ A value is its payload followed by the CRC-32 of key + payload, little-endian.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from zlib import crc32
 
 import lmdb
@@ -13,9 +13,7 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.files.locks import FileLock
 from knnstore.storage.lmdb import gate, pages
-
-if TYPE_CHECKING:
-    from knnstore.storage.lmdb.environment import Environment
+from knnstore.storage.lmdb.database import Database
 
 CHECKSUM_BYTES = 4
 
@@ -33,7 +31,7 @@ class Snapshot:
 
     __slots__ = ("__weakref__", "_commit_lock", "_ticket", "_transaction", "environment", "id")
 
-    def __init__(self, environment: "Environment", write: bool = False, commits: bool = False) -> None:
+    def __init__(self, environment: Database, write: bool = False, commits: bool = False) -> None:
         self.environment = environment
         self._transaction: Any = None
         self._commit_lock: FileLock | None = None

@@ -43,7 +43,7 @@ def matching_uncommitted(records: Records, first_row: int, where: Filter) -> np.
     return first_row + np.flatnonzero(where.mask(columns, records.rows)[first_row:])
 
 
-class Fields:
+class ColumnCache:
     """The columns of one generation. Each is loaded when first filtered on, and then only grows."""
 
     def __init__(self) -> None:

@@ -6,6 +6,8 @@ from typing import Any, Self
 import msgpack
 import numpy as np
 
+from knnstore.values.metrics import Metric
+
 STATE_KEY = b"state"
 SETTINGS_KEY = b"settings"
 ATTRIBUTES_KEY = b"attributes"
@@ -32,7 +34,7 @@ def key_number(key: bytes) -> int:
 class Settings:
     """What the user chose. Until the first batch, `dim` may be None and `dtype` provisional."""
 
-    metric: str
+    metric: Metric
     dim: int | None
     dtype: np.dtype
     scale: np.ndarray | None

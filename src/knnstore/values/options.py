@@ -1,0 +1,53 @@
+"""The names and keywords that public calls take, as an editor or a type checker sees them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knnstore.values.metrics import Metric
+
+Mode = Literal["r", "r+", "a", "x"]
+Hash = Literal["voronoi", "hyperplane"]
+DTypeName = Literal["float16", "float32", "float64"]
+DType = DTypeName | type[float] | type[np.floating] | np.dtype[Any]
+IncludeName = Literal["targets", "metadata", "vectors"]
+Include = IncludeName | Iterable[IncludeName] | None
+Where = dict[str, Any] | None
+
+
+class BaseSettings(TypedDict, total=False):
+    metric: Metric | None
+    dim: int | None
+    dtype: DType | None
+    feature_weights: ArrayLike | None
+    hash: Hash | None
+    tables: int | None
+    bits: int | None
+    seed: int | None
+
+
+class StoreSettings(BaseSettings, total=False):
+    standardize: ArrayLike | None
+
+
+class HandleOptions(TypedDict, total=False):
+    threads: int | None
+    timeout: float | None
+
+
+class OpenOptions(StoreSettings, HandleOptions):
+    """The keywords of `knnstore.open`."""
+
+
+class UnfilteredOptions(TypedDict, total=False):
+    recall: float | None
+    rho: float | None
+    among: Any
+
+
+class SearchOptions(UnfilteredOptions, total=False):
+    """The keywords that choose which neighbours a search finds."""
+
+    where: Where
