@@ -32,7 +32,7 @@ def tiny_blocks(monkeypatch):
 @pytest.mark.parametrize("kind", ["int", "str", "colliding str"])
 def test_ids_and_filters_follow_a_dictionary(store, tiny_blocks, monkeypatch, kind):
     if kind == "colliding str":
-        for module in "knnstore.storage.records.id_blocks", "knnstore.store.transaction":
+        for module in "knnstore.storage.records.id_blocks", "knnstore.storage.writer":
             monkeypatch.setattr(f"{module}.id_keys", lambda ids: np.array([int(name) % 7 for name in ids]))
     rng, model = np.random.default_rng(1), {}
     universe = [-(2**63), 2**63 - 1, *range(-100, 100)]
