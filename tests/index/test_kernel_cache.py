@@ -35,3 +35,11 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, failing):
     prelude = f"from numba.core import caching\ndef refuse(*_): raise PermissionError\ncaching.{failing} = refuse\n"
     answer, account = search(tmp_path, prelude)
     assert answer == "1" and "data saved" not in account
+
+
+def test_an_untested_numba_searches_without_the_private_hooks(tmp_path):
+    prelude = "import numba, sys; numba.version_info = numba.version_info._replace(short=(9, 9))\n"
+    prelude += "sys.modules['knnstore.kernels.language.shortcuts'] = None\n"
+    assert search(tmp_path, prelude)[0] == "1"
+    answer, account = search(tmp_path, prelude)
+    assert answer == "1" and "data loaded" in account

@@ -70,8 +70,9 @@ def count_vnni_instructions():
     from knnstore.kernels import voronoi_search
     from knnstore.kernels.language import compiler
 
-    dispatcher = compiler._Compiled(voronoi_search.search_buckets.__wrapped__)
-    dispatcher.compile_as_annotated()
+    function = voronoi_search.search_buckets.__wrapped__
+    dispatcher = compiler.dispatcher_for(function, nogil=True)
+    dispatcher.compile(compiler.argument_types(function))
     lines = "".join(dispatcher.inspect_asm().values()).splitlines()
     print(sum("vpdpbusd" in line and "zmm" in line for line in lines))
 

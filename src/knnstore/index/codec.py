@@ -1,4 +1,4 @@
-"""How the index spells its keys and its small values. docs/index-format.md describes the same."""
+"""How the index spells its keys and its small values. docs/format.md describes the same."""
 
 import struct
 from typing import Any
