@@ -9,7 +9,7 @@ import click
 
 import knnstore
 from knnstore.cli.output import note
-from knnstore.predict.tasks import TASKS
+from knnstore.predict.tasks import TASKS, Task
 from knnstore.tables import READ_FORMATS, Reading, infer_task
 
 Decorator = Callable[[Any], Any]
@@ -91,7 +91,7 @@ def reading_options(command: Callable[..., Any]) -> Any:
     return _reading_options(with_reading)
 
 
-def chosen_task(store: knnstore.Store, task: str | None) -> str:
+def chosen_task(store: knnstore.Store, task: Task | None) -> Task:
     if task is None:
         task, reason = infer_task(store)
         note(f"Task: {task}, since {reason} (--task overrides).")

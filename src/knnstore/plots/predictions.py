@@ -13,6 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from knnstore import Store
 from knnstore.errors import StateError
 from knnstore.plots.scene import Scene, borders, name_axes, pale, panels
+from knnstore.predict.averages import Average
+from knnstore.predict.tasks import Task
 from knnstore.predict.weights import Weighting
 from knnstore.values.arguments import checked_k
 
@@ -61,7 +63,7 @@ def regression_curves(
     ks: Iterable[int] = (1, 10, 100),
     *,
     weights: Weighting = "uniform",
-    average: str = "mean",
+    average: Average = "mean",
     feature_names: Sequence[str] | None = None,
     target_name: str = "target",
 ) -> Figure:
@@ -81,7 +83,7 @@ def regression_curves(
     return figure
 
 
-def k_scores(store: Store, ks: Iterable[int] | None = None, *, task: str, **options: Any) -> Figure:
+def k_scores(store: Store, ks: Iterable[int] | None = None, *, task: Task, **options: Any) -> Figure:
     """The leave-one-out score against k, by default from 1 to 50. `task` and `options` go to `Store.choose_k`."""
     if ks is None:
         ks = range(1, max(1, min(_DEFAULT_LARGEST_K, len(store) - 1)) + 1)

@@ -17,7 +17,7 @@ from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
 from knnstore.tables.schema import encoder
 from knnstore.tables.schema.columns import SCHEMA_ATTRIBUTE, schema_of
-from knnstore.tables.schema.infer import Choices, Column, Columns, Learner, as_columns
+from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
 from knnstore.tables.table import VECTOR, Reading, Table
 from knnstore.values.messages import RowError, counted, listed
@@ -50,12 +50,12 @@ def add_table(
     path: str | os.PathLike[str],
     source: Source,
     *,
-    target: Column | None = None,
-    id: Column | None = None,
-    features: Columns = None,
-    metadata: Columns = None,
-    categorical: Columns = None,
-    ignore: Columns = None,
+    target: ColumnKey | None = None,
+    id: ColumnKey | None = None,
+    features: ColumnKeys = None,
+    metadata: ColumnKeys = None,
+    categorical: ColumnKeys = None,
+    ignore: ColumnKeys = None,
     targets_from: Source = None,
     ids_from: Source = None,
     task: Task | None = None,

@@ -7,13 +7,15 @@ import numpy as np
 
 from knnstore import Store
 from knnstore.errors import InputError
+from knnstore.predict.averages import Average
 from knnstore.predict.choice import Scoreboard
+from knnstore.predict.tasks import Task
 from knnstore.predict.weights import Weighting
 from knnstore.tables.query import matched_table
 from knnstore.tables.readers import Source
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import labelled_rows, read_targets
-from knnstore.tables.schema.infer import Choices, Column, Columns, as_columns
+from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_columns
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
 from knnstore.values.messages import counted
@@ -33,11 +35,11 @@ def evaluate_table(
     source: Source | None,
     ks: Iterable[int],
     *,
-    task: str | None = None,
+    task: Task | None = None,
     weights: Weighting = "uniform",
-    average: str = "mean",
-    target: Column | None = None,
-    features: Columns = None,
+    average: Average = "mean",
+    target: ColumnKey | None = None,
+    features: ColumnKeys = None,
     targets_from: Source = None,
     skip_unlabelled: bool = False,
     reading: Reading | None = None,

@@ -9,14 +9,14 @@ import numpy as np
 
 from knnstore import Store
 from knnstore.errors import InputError, StateError
-from knnstore.predict.tasks import checked_task
+from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import PLAIN_INTEGER, as_list, builtin_value
 from knnstore.tables.readers import Source, open_side_table, open_table
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import read_ids
-from knnstore.tables.schema.infer import Choices, Columns, as_columns
+from knnstore.tables.schema.infer import Choices, ColumnKeys, as_columns
 from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, Table
@@ -47,7 +47,7 @@ def matched_table(
 class Queries:
     """The rows of an open table. `columns` names the kept columns, and `notes` is complete once it is closed."""
 
-    def __init__(self, table: Table, match: Match, keep: Columns) -> None:
+    def __init__(self, table: Table, match: Match, keep: ColumnKeys) -> None:
         self._table, self._encoder = table, match.encoder
         self._kept = table.select(as_columns(keep)) or ([] if match.id is None else [match.id])
         self.columns = [table.names[at] for at in self._kept]
@@ -67,7 +67,12 @@ class Queries:
 
 @contextmanager
 def open_queries(
-    store: Store, source: Source, *, features: Columns = None, keep: Columns = None, reading: Reading | None = None
+    store: Store,
+    source: Source,
+    *,
+    features: ColumnKeys = None,
+    keep: ColumnKeys = None,
+    reading: Reading | None = None,
 ) -> Iterator[Queries]:
     """Stream a file or a DataFrame as queries for `store`. `keep` names columns to pass on, by default the IDs."""
     with matched_table(store, source, Choices(features=as_columns(features)), reading) as (table, match):
@@ -75,7 +80,7 @@ def open_queries(
 
 
 def encode_table(
-    store: Store, source: Source, *, features: Columns = None, reading: Reading | None = None
+    store: Store, source: Source, *, features: ColumnKeys = None, reading: Reading | None = None
 ) -> np.ndarray:
     """The rows of a file or a DataFrame as vectors for `store`, of shape (rows, dim).
 
@@ -93,7 +98,7 @@ def predict_table(
     source: Source,
     k: int = 5,
     *,
-    task: str | None = None,
+    task: Task | None = None,
     reading: Reading | None = None,
     **options: Any,
 ) -> np.ndarray:

@@ -10,6 +10,7 @@ from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.cli.report import report_page
 from knnstore.errors import InputError
+from knnstore.predict.tasks import Task
 from knnstore.tables import schema_of
 
 _KINDS = ("regions", "curves", "scores", "buckets", "neighborhood")
@@ -29,7 +30,7 @@ def plot(
     file: str,
     kind: str | None,
     ks: list[int] | None,
-    task: str | None,
+    task: Task | None,
     weights: Any,
     table: int,
     query: list[float] | None,
@@ -65,7 +66,7 @@ def plot(
             target = (schema.target if schema else None) or "target"
             figure = plots.regression_curves(store, feature_names=names, target_name=target, **settings)
         elif kind == "scores":
-            figure = plots.k_scores(store, task=str(task), **settings)
+            figure = plots.k_scores(store, task=options.chosen_task(store, task), **settings)
         elif kind == "buckets":
             figure = plots.buckets(store, table=table, feature_names=names)
         elif query:

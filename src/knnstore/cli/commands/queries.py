@@ -13,6 +13,8 @@ from knnstore import tables
 from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import InputError, StateError
+from knnstore.predict.averages import Average
+from knnstore.predict.tasks import Task
 from knnstore.values.messages import counted
 
 _USUAL_KS = (1, 3, 5, 7, 10, 15, 25)
@@ -125,8 +127,8 @@ def predict(
     path: str,
     file: str,
     k: int,
-    task: str | None,
-    average: str,
+    task: Task | None,
+    average: Average,
     probabilities: bool,
     keep: tuple[str, ...],
     where: tuple[str, ...],
@@ -191,7 +193,7 @@ def evaluate(
     path: str,
     file: str | None,
     ks: list[int] | None,
-    task: str | None,
+    task: Task | None,
     where: tuple[str, ...],
     as_json: bool,
     **settings: Any,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from knnstore import Store
 from knnstore.errors import StateError
+from knnstore.predict.tasks import Task
 
 SCHEMA_ATTRIBUTE = "table"
 _VERSION = 1
@@ -36,7 +37,7 @@ class Schema:
     has_header: bool = True
     id: str | None = None
     target: str | None = None
-    task: str | None = None
+    task: Task | None = None
     # Whether each metadata column is kept as text, or read as numbers and truth values.
     metadata: dict[str, Literal["text", "typed"]] = field(default_factory=dict)
 

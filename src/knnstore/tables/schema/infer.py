@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.predict.tasks import Task
 from knnstore.tables.cells import as_list, vector_of
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.schema.encoder import vector_block
@@ -17,8 +18,8 @@ from knnstore.tables.table import VECTOR, Table, name_key
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.moments import Moments
 
-Column = str | int
-Columns = Column | Sequence[Column] | None
+ColumnKey = str | int
+ColumnKeys = ColumnKey | Sequence[ColumnKey] | None
 EXPORTED_COLUMNS = ("id", VECTOR, "target", "metadata")
 
 # A column swamps the others when its spread is this many times the median column's.
@@ -34,24 +35,24 @@ _ROLE_NOTES = {
 class Choices:
     """The roles that the user gave to columns."""
 
-    target: Sequence[Column] = ()
-    id: Sequence[Column] = ()
-    features: Sequence[Column] = ()
-    metadata: Sequence[Column] = ()
-    categorical: Sequence[Column] = ()
-    ignore: Sequence[Column] = ()
-    task: str | None = None
+    target: Sequence[ColumnKey] = ()
+    id: Sequence[ColumnKey] = ()
+    features: Sequence[ColumnKey] = ()
+    metadata: Sequence[ColumnKey] = ()
+    categorical: Sequence[ColumnKey] = ()
+    ignore: Sequence[ColumnKey] = ()
+    task: Task | None = None
 
     def names(self) -> list[str]:
         groups = self.target, self.id, self.features, self.metadata, self.categorical, self.ignore
         return [part for group in groups for name in group for part in str(name).split(",")]
 
 
-def as_columns(columns: Columns) -> list[Column]:
+def as_columns(columns: ColumnKeys) -> list[ColumnKey]:
     return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
 
 
-def one_column(table: Table, wanted: Sequence[Column], option: str) -> int | None:
+def one_column(table: Table, wanted: Sequence[ColumnKey], option: str) -> int | None:
     positions = table.select(wanted)
     if len(positions) > 1:
         raise InputError(f"{option} takes one column, not {len(positions)}")

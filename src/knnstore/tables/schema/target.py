@@ -4,17 +4,18 @@ import numpy as np
 
 from knnstore import Store
 from knnstore.errors import StateError
+from knnstore.predict.tasks import Task
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.table import name_words
 
 _FEW_CLASSES = 20
-_TASKS_BY_WORD = {
+_TASKS_BY_WORD: dict[str, Task] = {
     **dict.fromkeys(["label", "class", "category", "type", "digit", "code", "id"], "classify"),
     **dict.fromkeys(["price", "cost", "amount", "count", "size", "age"], "regress"),
 }
 
 
-def infer_task(store: Store) -> tuple[str, str]:
+def infer_task(store: Store) -> tuple[Task, str]:
     """The task, "classify" or "regress", and the reason for it."""
     kind, schema = store.info()["targets"], schema_of(store)
     if kind is None:
@@ -36,7 +37,7 @@ def infer_task(store: Store) -> tuple[str, str]:
         if word in _TASKS_BY_WORD:
             return _TASKS_BY_WORD[word], f"the targets are whole numbers named {name!r}"
     lowest, highest, count = int(values[0]), int(values[-1]), len(values)
-    task = "classify" if _are_like_codes(lowest, highest, count, len(store)) else "regress"
+    task: Task = "classify" if _are_like_codes(lowest, highest, count, len(store)) else "regress"
     return task, f"the targets are {count:,} different whole numbers from {lowest:,} to {highest:,}"
 
 
