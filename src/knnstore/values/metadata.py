@@ -12,6 +12,13 @@ from knnstore.values.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX
 from knnstore.values.messages import RowError, shown
 
 _SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
+# The key under which a row lists its filled columns. Users' keys are strings, so none can clash with it.
+FILLED = b"filled"
+
+
+def with_filled(row: dict, names: list[str]) -> dict:
+    """A row's metadata, marked with the number columns whose cells were blank. Filters take those for missing."""
+    return {**row, FILLED: list(names)} if names else row
 
 
 def as_rows(rows: Any, count: int) -> Any:
@@ -79,8 +86,8 @@ def _are_flat(rows: list) -> bool:
     )
 
 
-def _fits_as_field(name: str) -> bool:
-    return len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
+def _fits_as_field(name: Any) -> bool:
+    return name is FILLED or len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
 
 
 def _pack_flat(rows: list[dict]) -> list[bytes] | None:
@@ -166,7 +173,9 @@ class _Cleaner:
             return [self.clean(item, depth + 1) for item in container]
         return {self._clean_key(key): self.clean(item, depth + 1) for key, item in container.items()}
 
-    def _clean_key(self, key: Any) -> str:
+    def _clean_key(self, key: Any) -> str | bytes:
+        if key is FILLED:
+            return key
         if not isinstance(key, str):
             raise InputError(f"has the key {shown(key)}, but keys must be strings")
         self._spend(len(key))

@@ -106,6 +106,13 @@ class Records:
         return None if self.state.targets is None else self.named(self.target_numbers(rows))
 
     def metadata(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        dicts = self.marked_metadata(rows)
+        for fields in dicts:
+            fields.pop(metadata.FILLED, None)
+        return dicts
+
+    def marked_metadata(self, rows: np.ndarray) -> list[dict]:
+        """With the marks of filled cells."""
         if not self.state.has_metadata:
             return [{} for _ in range(len(rows))]
         packed = self.entries(rows)
