@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from knnstore.tables import Progress
-from knnstore.values.text_forms import csv_cell, to_json
+from knnstore.values.csv_cells import csv_cell
+from knnstore.values.text_forms import to_json
 
 # Control characters, and those that reorder text: a terminal would obey them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
