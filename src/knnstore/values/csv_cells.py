@@ -21,7 +21,7 @@ def csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict | bytes):
         first, *others = to_json(value).split(";")
         # An escaped semicolon starts no cell, and is still the same JSON.
-        return first + "".join(("\\u003b" if _is_formula(piece) else ";") + piece for piece in others)
+        return first + "".join(("\\u003b" if _FORMULA_START.match(piece) else ";") + piece for piece in others)
     if isinstance(value, str):
         return _PIECE.sub(lambda piece: "'" * _is_formula(piece[0]) + piece[0], value)
     return value
