@@ -35,6 +35,9 @@ def added(tmp_path, name, content=None, **options):
 SAME_AS_CLEAN = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-16, gzipped": gzip.compress(CLEAN.encode("utf-16")),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -72,8 +75,6 @@ def test_csv_variant_reads_like_the_clean_file(tmp_path, variant):
     ("content", "cause", "cure"),
     [
         (CLEAN.encode("cp1252"), "--encoding", Reading(encoding="cp1252")),
-        (CLEAN.encode("utf-16"), "--encoding", Reading(encoding="utf-16")),
-        (CLEAN.encode("utf-16-le"), "--encoding", Reading(encoding="utf-16-le")),
         (CLEAN + "11,8330.75,Total\n", "line 6 .* --skip-footer", Reading(skip_footer=1)),
         (CLEAN + "printed on Monday\n", "line 6 has 1 cell.*--skip-footer", Reading(skip_footer=1)),
         (f"{HEADER}\nmm,kg,\n{BODY}", "line 2 .* --skip-units", Reading(skip_units=1)),

@@ -67,7 +67,7 @@ index_options = combined(
 )
 _reading_options = combined(
     click.option("--format", type=click.Choice(READ_FORMATS), help="By default, from the file's name or first bytes."),
-    click.option("--encoding", default=Reading.encoding, help="Of a text file.  [default: utf-8]"),
+    click.option("--encoding", help="Of a text file that is not Unicode."),
     click.option("--separator", metavar="CHARACTER", help="Between cells; also 'tab' or 'space'."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -103,14 +104,9 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = iter(rows)
     # The first row comes before the header is printed, so that a refusal prints nothing.
     first = list(islice(rows, 1))
-    line = io.StringIO()
     # The writer quotes a carriage return only if its line end has one.
-    writer = csv.writer(line, lineterminator="\r\n")
-    for row in chain([header], first, rows):
-        writer.writerow(map(csv_cell, row))
-        print(line.getvalue()[:-2])
-        line.seek(0)
-        line.truncate()
+    writer = csv.writer(SimpleNamespace(write=lambda line: print(line[:-2])), lineterminator="\r\n")
+    writer.writerows(map(csv_cell, row) for row in chain([header], first, rows))
 
 
 def print_json_array(items: Iterable[Any]) -> None:

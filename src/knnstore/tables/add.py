@@ -11,16 +11,14 @@ from typing import Any, NamedTuple, Unpack
 import knnstore
 from knnstore.errors import InputError
 from knnstore.predict.tasks import Task, checked_task
-from knnstore.tables.readers import Source, open_side_table, open_table
-from knnstore.tables.readers.joined import JoinedTable
-from knnstore.tables.readers.matrices import ArrayTable
+from knnstore.tables.readers import Source
 from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
 from knnstore.tables.schema import encoder
 from knnstore.tables.schema.columns import SCHEMA_ATTRIBUTE, schema_of
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
-from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
+from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.table import VECTOR, Reading, Table
-from knnstore.values.messages import RowError, counted, listed
+from knnstore.values.messages import RowError, listed
 from knnstore.values.options import BaseSettings, HandleOptions
 
 # Called with the name of a stage, the rows just done, and the rows in all if that is known.
@@ -71,34 +69,17 @@ def add_table(
     Columns go by name, or by number from 1. The options are those of `knnstore add`, and `settings` go to
     `knnstore.open`. The first table fixes how columns become vectors; later ones are matched to it.
     """
-    roles = {
-        "target": target,
-        "id": id,
-        "features": features,
-        "metadata": metadata,
-        "categorical": categorical,
-        "ignore": ignore,
-    }
-    choices = Choices(task=task and checked_task(task), **{role: as_columns(given) for role, given in roles.items()})
-    folder = Path(path)
+    roles = map(as_columns, (target, id, features, metadata, categorical, ignore))
+    choices = Choices(*roles, task=task and checked_task(task), targets_from=targets_from, ids_from=ids_from)
     with ExitStack() as cleanup:
         store = None
         with suppress(knnstore.StoreNotFoundError):
-            store = cleanup.enter_context(knnstore.open(folder, "r+", **settings))
+            store = cleanup.enter_context(knnstore.open(path, "r+", **settings))
         schema = None if store is None else schema_of(store)
-        expected = choices.names() + (schema.columns if schema and schema.has_header else [])
-        table = cleanup.enter_context(open_table(source, reading, expected=expected))
-        if isinstance(table, ArrayTable) and len(table.shape) == 1:
-            raise InputError(
-                f"{table.label} is 1-D; use reshape(1, -1) for one point, or reshape(-1, 1) for one feature"
-            )
-        split_if_chosen(table, choices)
-        for side, name in ((targets_from, "target"), (ids_from, "id")):
-            if side is not None:
-                table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
+        table = cleanup.enter_context(chosen_table(source, reading, schema, choices))
         job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, progress)
         if store is None:
-            return job.create(folder, dict(settings))
+            return job.create(Path(path), dict(settings))
         return job.write(store, job.plan_for(store))
 
 
@@ -172,23 +153,14 @@ class _Job:
         return _Plan(self._batches(match, info["ids"], info["targets"] or "float"))
 
     def _batches(self, match: Match, id_kind: str | None, target_kind: str | None) -> Iterator[Batch]:
-        table, skipped = self.table, 0
+        table = self.table
         if match.id is not None:
             id_kind = id_kind or encoder.id_kind(table, match.id)
-        for chunk in table.chunks(match.positions):
-            targets = None
-            if match.target is not None and target_kind:
-                labelled = encoder.labelled_rows(table, chunk, match.target, target_kind, self.skip_unlabelled)
-                skipped += len(chunk) - len(labelled)
-                if not (chunk := labelled):
-                    continue
-                targets = encoder.read_targets(table, chunk, match.target, target_kind)
+        for chunk, targets in encoder.labelled(table, match.positions, match.target, target_kind, self.skip_unlabelled):
             ids = None if match.id is None else encoder.read_ids(table, chunk, match.id, id_kind or "str")
             metadata = encoder.read_metadata(table, chunk, match.metadata) if match.metadata else None
             yield Batch(match.encoder.vectors(chunk), ids, targets, metadata, chunk.places)
         table.notes += match.encoder.notes()
-        if skipped:
-            table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
 
     def write(self, store: knnstore.Store, plan: _Plan) -> Added:
         rows = 0

@@ -14,11 +14,10 @@ from knnstore.predict.weights import Weighting
 from knnstore.tables.query import matched_table
 from knnstore.tables.readers import Source
 from knnstore.tables.schema.columns import schema_of
-from knnstore.tables.schema.encoder import labelled_rows, read_targets
+from knnstore.tables.schema.encoder import labelled
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_columns
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
-from knnstore.values.messages import counted
 
 
 class Evaluation(NamedTuple):
@@ -53,18 +52,13 @@ def evaluate_table(
             raise InputError("--target and --features describe a test FILE; a store keeps those of its add")
         choice = store.choose_k(ks, task, weights=weights, average=average, **options)
         return Evaluation(choice.best, {k: {choice.measure: s} for k, s in choice.scores.items()}, choice.sample, [])
-    board, kind, skipped = Scoreboard(ks, task, weights, average), store.info()["targets"], 0
-    choices = Choices(target=as_columns(target), features=as_columns(features))
-    with matched_table(store, source, choices, reading, targets_from) as (table, match):
+    board, kind = Scoreboard(ks, task, weights, average), store.info()["targets"]
+    choices = Choices(target=as_columns(target), features=as_columns(features), targets_from=targets_from)
+    with matched_table(store, source, choices, reading) as (table, match):
         if match.target is None:
             raise InputError(f"{table.label} lacks the store's target column; name it with --target")
-        for whole in table.chunks(match.positions):
-            chunk = labelled_rows(table, whole, match.target, kind, skip_unlabelled)
-            skipped += len(whole) - len(chunk)
-            if not chunk:
-                continue
-            queries = match.encoder.vectors(chunk)
-            truth = np.asarray(read_targets(table, chunk, match.target, kind))
+        for chunk, targets in labelled(table, match.positions, match.target, kind, skip_unlabelled):
+            queries, truth = match.encoder.vectors(chunk), np.asarray(targets)
             # The store refuses here whatever does not suit the task, as it would in a prediction.
             first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
             if truth.shape[1:] != first.shape[1:]:
@@ -73,6 +67,4 @@ def evaluate_table(
             board.include(truth, np.asarray(found.targets), found.distances)
     if not board.rows:
         raise InputError(f"{table.label} has no rows with a target")
-    if skipped:
-        table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")
     return Evaluation(board.best(), board.scores(), board.rows, table.notes)

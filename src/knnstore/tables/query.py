@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,11 @@ from knnstore import Store
 from knnstore.errors import InputError, StateError
 from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import PLAIN_INTEGER, as_list, builtin_value
-from knnstore.tables.readers import Source, open_side_table, open_table
-from knnstore.tables.readers.joined import JoinedTable
-from knnstore.tables.readers.matrices import ArrayTable
+from knnstore.tables.readers import Source, open_side_table
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import read_ids
 from knnstore.tables.schema.infer import Choices, ColumnKeys, as_columns
-from knnstore.tables.schema.match import Match, match_columns, split_if_chosen
+from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, Table
 from knnstore.values.arguments import checked_integer
@@ -25,20 +23,13 @@ from knnstore.values.arguments import checked_integer
 
 @contextmanager
 def matched_table(
-    store: Store, source: Source, choices: Choices, reading: Reading | None, targets_from: Source = None
+    store: Store, source: Source, choices: Choices, reading: Reading | None
 ) -> Iterator[tuple[Table, Match]]:
     """A table matched to a store's columns. On leaving, `table.notes` also tells what was filled in."""
     if store.dim is None:
         raise StateError(f"{store.path} has no points yet")
     schema = schema_of(store)
-    expected = choices.names() + (schema.columns if schema and schema.has_header else [])
-    with ExitStack() as cleanup:
-        table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=True))
-        if isinstance(table, ArrayTable) and table.shape == (store.dim,):
-            table.take_as_one_row()
-        split_if_chosen(table, choices)
-        if targets_from is not None:
-            table = JoinedTable(table, cleanup.enter_context(open_side_table(targets_from)), "target")
+    with chosen_table(source, reading, schema, choices, store.dim) as table:
         match = match_columns(table, schema, store.dim, choices)
         yield table, match
         table.notes += match.encoder.notes()

@@ -28,7 +28,7 @@ class Reading:
     """How to read a file. Whatever is left out is worked out from the file."""
 
     format: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None

@@ -21,24 +21,10 @@ _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.DOTALL)
 _SPACES_AFTER_LAST_QUOTE = re.compile(r'(?<=[^"]") +(?=[\r\n]*\Z)')
 
 
-def first_lines(file: InputFile, reading: Reading) -> list[str]:
-    """Enough lines to tell how the file is written."""
-    lines: list[str] = []
-    size = 0
-    for line in islice(file.lines(reading.encoding), reading.skip, (reading.skip or 0) + 200):
-        if "\0" in line[:4]:
-            raise file.wrong_encoding(reading.encoding)
-        lines.append(line)
-        size += len(line)
-        if size > 1 << 20:
-            break
-    return lines
-
-
 def delimited_table(file: InputFile, reading: Reading, expected: Sequence[str]) -> Table:
     # The module's own limit, 128 KiB, is less than a long embedding or document.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    lines = first_lines(file, reading)
+    lines = file.first_lines(reading)
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(reading.separator or "", reading.separator)
     separator = separator or (hint[1] if hint else _find_separator(file.label, lines))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.tables.readers.delimited import delimited_table, first_lines
+from knnstore.tables.readers.delimited import delimited_table
 from knnstore.tables.readers.frames import FrameTable, ParquetTable
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
@@ -102,7 +102,7 @@ def _format(file: InputFile, reading: Reading) -> str:
             return form
     if named in READ_FORMATS:
         return named
-    lines = first_lines(file, reading)
+    lines = file.first_lines(reading)
     if next(filter(str.strip, lines), "").lstrip().startswith(("{", "[")):
         return "jsonl"
     return "words" if not reading.separator and looks_like_words(lines) else "csv"

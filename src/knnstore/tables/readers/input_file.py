@@ -3,15 +3,18 @@
 import gzip
 import importlib
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from knnstore.errors import Error, InputError, MissingExtraError
+from knnstore.tables.table import Reading
 
 MAX_LINE = 1 << 24
 
@@ -36,10 +39,13 @@ class InputFile:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.label} is a damaged or incomplete gzip file: {error}") from error
 
-    def lines(self, encoding: str, longest: int = MAX_LINE) -> Iterator[str]:
+    def lines(self, encoding: str | None, longest: int = MAX_LINE) -> Iterator[str]:
         """Each line with its line end."""
         try:
-            with self.open() as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+            with (
+                self.open() as stream,
+                io.TextIOWrapper(stream, encoding or json.detect_encoding(stream.peek(4)), newline="") as text,
+            ):
                 while line := text.readline(longest):
                     if len(line) == longest:
                         raise InputError(f"{self.label} has a line of over {longest:,} characters, which is the limit")
@@ -47,13 +53,19 @@ class InputFile:
         except LookupError as error:
             raise InputError(f"unknown encoding {encoding!r}") from error
         except UnicodeError as error:
-            raise self.wrong_encoding(encoding) from error
+            raise InputError(
+                f"{self.label} is not {encoding or 'UTF-8'} text; name its encoding, such as --encoding cp1252 "
+                "(Excel's CSV), or its --format if it is not text"
+            ) from error
 
-    def wrong_encoding(self, encoding: str) -> InputError:
-        return InputError(
-            f"{self.label} is not {encoding.removesuffix('-sig')} text; name its encoding, "
-            "such as --encoding cp1252 (Excel's CSV) or --encoding utf-16 (Excel's Unicode text)"
-        )
+    def first_lines(self, reading: Reading) -> list[str]:
+        """Enough lines to tell how the file is written."""
+        lines, size = [], 0
+        for line in islice(self.lines(reading.encoding), reading.skip, (reading.skip or 0) + 200):
+            lines.append(line)
+            if (size := size + len(line)) > 1 << 20:
+                break
+        return lines
 
     @contextmanager
     def parsed_as(self, kind: str) -> Iterator[None]:

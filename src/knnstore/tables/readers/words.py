@@ -7,7 +7,6 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import spelled_number
-from knnstore.tables.readers.delimited import first_lines
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.table import CHUNK_BYTES, VECTOR, Chunk, Reading, Table
 
@@ -37,7 +36,7 @@ class WordTable(Table):
     def __init__(self, file: InputFile, reading: Reading) -> None:
         super().__init__(file.label, ["word", VECTOR])
         self._file, self._encoding, self._skipped = file, reading.encoding, reading.skip or 0
-        lines = first_lines(file, reading)
+        lines = file.first_lines(reading)
         first = next(filter(str.strip, lines), "")
         self._dim = max(len(_fields(first)) - 1, 1)
         if _is_size_line(first):

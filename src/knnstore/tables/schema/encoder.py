@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import compress
 from typing import Any
@@ -137,15 +138,7 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     return ids
 
 
-def _unlabelled_rows(table: Table, chunk: Chunk, position: int, kind: str) -> np.ndarray:
-    """A mask of the rows without a target."""
-    reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
-    if kind in ("int", "float"):
-        return np.isnan(reader.numbers(cells))
-    return np.array([reader.is_missing(cell, as_label=True) for cell in as_list(cells)])
-
-
-def read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
+def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     """The targets of rows that all have one."""
     reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
     if kind == "vector":
@@ -191,18 +184,32 @@ def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]
     return rows
 
 
-def labelled_rows(table: Table, chunk: Chunk, position: int, kind: str, may_skip: bool) -> Chunk:
-    """The rows of a chunk that have a target. The others are refused, unless they may be skipped."""
-    keep = ~_unlabelled_rows(table, chunk, position, kind)
-    if keep.all():
-        return chunk
-    if not may_skip:
-        raise InputError(
-            f"{table.place(chunk, int(keep.argmin()), position)}: the target is missing; "
-            "fill it in, or pass --skip-unlabelled to leave such rows out"
-        )
-    columns = {
-        at: cells[keep] if isinstance(cells, np.ndarray) else list(compress(cells, keep))
-        for at, cells in chunk.columns.items()
-    }
-    return Chunk(columns, list(compress(chunk.places, keep)))
+def labelled(
+    table: Table, positions: list[int], target: int | None, kind: str | None, may_skip: bool
+) -> Iterator[tuple[Chunk, Any]]:
+    """Each chunk with its targets, if there are any. Rows without one are refused, unless they may be skipped."""
+    reader, skipped = CellReader(table.decimal, table.missing), 0
+    for chunk in table.chunks(positions):
+        if target is None or kind is None:
+            yield chunk, None
+            continue
+        if kind in ("int", "float"):
+            keep = ~np.isnan(reader.numbers(chunk.columns[target]))
+        else:
+            keep = np.array([not reader.is_missing(cell, as_label=True) for cell in as_list(chunk.columns[target])])
+        if not keep.all():
+            if not may_skip:
+                raise InputError(
+                    f"{table.place(chunk, int(keep.argmin()), target)}: the target is missing; "
+                    "fill it in, or pass --skip-unlabelled to leave such rows out"
+                )
+            skipped += len(chunk) - int(keep.sum())
+            columns = {
+                at: cells[keep] if isinstance(cells, np.ndarray) else list(compress(cells, keep))
+                for at, cells in chunk.columns.items()
+            }
+            chunk = Chunk(columns, list(compress(chunk.places, keep)))
+        if chunk:
+            yield chunk, _read_targets(table, chunk, target, kind)
+    if skipped:
+        table.notes.append(f"Skipped {counted(skipped, 'row')} without a target.")

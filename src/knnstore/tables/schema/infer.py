@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,7 +41,10 @@ class Choices:
     metadata: Sequence[ColumnKey] = ()
     categorical: Sequence[ColumnKey] = ()
     ignore: Sequence[ColumnKey] = ()
+    _: KW_ONLY
     task: Task | None = None
+    targets_from: Any = None
+    ids_from: Any = None
 
     def names(self) -> list[str]:
         groups = self.target, self.id, self.features, self.metadata, self.categorical, self.ignore

@@ -1,19 +1,22 @@
 """Which columns of a later table answer to the columns that a store remembers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
+from knnstore.tables.readers import Source, open_side_table, open_table
+from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, one_column, vector_widths
 from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
-from knnstore.tables.table import Table
+from knnstore.tables.table import Reading, Table
 from knnstore.values.messages import counted, listed
 
 
@@ -32,9 +35,27 @@ class Match:
         return sorted({*self.encoder.positions, *named, *(at for _, _, at in self.metadata)})
 
 
-def split_if_chosen(table: Table, choices: Choices) -> None:
-    if isinstance(table, ArrayTable) and choices.names():
-        table.split()
+@contextmanager
+def chosen_table(
+    source: Source, reading: Reading | None, schema: Schema | None, choices: Choices, query_dim: int | None = None
+) -> Iterator[Table]:
+    """Open a source, with the columns that the user named or gave apart. Only queries have a `query_dim`."""
+    expected = choices.names() + (schema.columns if schema and schema.has_header else [])
+    with ExitStack() as cleanup:
+        table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=bool(query_dim)))
+        if isinstance(table, ArrayTable):
+            if table.shape == (query_dim,):
+                table.take_as_one_row()
+            if len(table.shape) == 1 and not query_dim:
+                raise InputError(
+                    f"{table.label} is 1-D; use reshape(1, -1) for one point, or reshape(-1, 1) for one feature"
+                )
+            if choices.names():
+                table.split()
+        for side, name in ((choices.targets_from, "target"), (choices.ids_from, "id")):
+            if side is not None:
+                table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
+        yield table
 
 
 def match_columns(table: Table, schema: Schema | None, dim: int, choices: Choices) -> Match:
