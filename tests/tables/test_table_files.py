@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
+import zipfile
 
 import h5py
 import numpy as np
@@ -111,6 +113,10 @@ def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
         ("a.jsonl", '{"x": 1}\n{"x": \n', "line 2 is not valid JSON"),
         ("a.txt", "the 1 2 3\nof 4 5 6\nand 7 8\n", "line 3 is not a word followed by 3"),
         ("a.vec", "3 2\nthe 1 2\nof 4 5\n", "announces 3 words but holds 2"),
+        ("a.txt", "a p;q 1\nb r;s 2\n", "split at spaces or at ';'"),
+        ("a.vec", "2 2\nthe 0.125 0.250\nof 0.375 0.500 0.625\n", "line 3 is not a word followed by 2"),
+        ("a.bin", b"2 1\nthe \0\0\0\0\nof \0\0", "announces 2 words but holds 1 and a broken one"),
+        ("a.fbin", np.array([3, 2, 0, 0], "<u4").tobytes(), "announces 3 rows of 2 values"),
         ("a.xls", "anything", "save it as .xlsx"),
         *((f"a.{form}", "not really", "not a readable") for form in ("npy", "parquet", "xlsx", "hdf5", "fvecs")),
     ],
@@ -128,6 +134,12 @@ def test_bad_file_is_refused_with_its_cause(tmp_path, name, content, cause):
         ("name,x\na|b,1\nc|d|e,2\nf,3\ng|h|i|j,4\n", ["a|b", "c|d|e", "f", "g|h|i|j"]),
         ('name,x\n"a;b",1\n"c;\nd",2\n', ["a;b", "c;\nd"]),
         ("My data\nname,x y\nA Lee,1\nB Kim,2\n", ["A Lee", "B Kim"]),
+        ("name tags x\na p;q 1\nb r;s 2\n", ["a", "b"]),
+        ("name x tags\na  1 p|q\nb  2 r|s\nc  3 t|u\n", ["a", "b", "c"]),
+        ("Homes; spring\nname,x\na,1\n", ["a"]),
+        ("Homes; spring\nDraft; unchecked\nname,x\na,1\n", ["a"]),
+        ("name,x\n12 High St,1\n14 Low St,2\n", ["12 High St", "14 Low St"]),
+        ("name, x\na, 1\nb, 2\n", ["a", "b"]),
         ("Homes, spring\nname;x\na;1,5\nb;2,5\n", ["a", "b"]),
     ],
 )
@@ -145,9 +157,18 @@ def write_vecs(path, values):
     path.write_bytes(b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in values))
 
 
-def write_hdf5(path, values):
+def write_bin(path, values):
+    path.write_bytes(np.array(values.shape, "<u4").tobytes() + values.tobytes())
+
+
+def binary_words(words, values, end=b""):
+    records = (word.encode() + b" " + row.tobytes() + end for word, row in zip(words, values, strict=True))
+    return b"%d %d\n" % values.shape + b"".join(records)
+
+
+def write_hdf5(path, values, distance="angular"):
     with h5py.File(path, "w") as file:
-        file["train"], file["test"], file.attrs["distance"] = values, values[:2], "angular"
+        file["train"], file["test"], file.attrs["distance"] = values, values[:2], distance
 
 
 def word_lines(values):
@@ -159,6 +180,10 @@ VECTOR_WRITERS = {
     "fortran.npy": lambda path, values: np.save(path, np.asfortranarray(values).astype(">f4")),
     "a.fvecs": write_vecs,
     "a.bvecs": lambda path, values: write_vecs(path, values.astype(np.uint8)),
+    "a.fbin": write_bin,
+    "a.u8bin": lambda path, values: write_bin(path, values.astype(np.uint8)),
+    "a.i8bin": lambda path, values: write_bin(path, values.astype(np.int8)),
+    "word2vec.bin": lambda path, values: path.write_bytes(binary_words("abcdefg", values, b"\n")),
     "a.hdf5": write_hdf5,
     "lists.parquet": lambda path, values: pq.write_table(pa.table({"v": list(values)}), path, row_group_size=3),
     "columns.parquet": lambda path, values: pd.DataFrame(values, columns=list("abc")).to_parquet(path),
@@ -175,7 +200,7 @@ VECTOR_WRITERS = {
 
 @pytest.mark.parametrize("name", VECTOR_WRITERS)
 def test_each_vector_format(tmp_path, name):
-    values = np.random.default_rng(0).integers(1, 200, (7, 3)).astype(np.float32)
+    values = np.random.default_rng(0).integers(1, 128, (7, 3)).astype(np.float32)
     VECTOR_WRITERS[name](tmp_path / name, values)
     np.testing.assert_array_equal(added(tmp_path, name)[0].vectors, values)
     with knnstore.open(tmp_path / "store") as store:
@@ -188,6 +213,68 @@ def test_words_that_look_like_syntax_are_ids(tmp_path):
     words = ["the", ",", '"', "NA", "007", ". . ."]
     points, _ = added(tmp_path, "glove.txt", "".join(f"{word} 0.5 {n}\n" for n, word in enumerate(words)))
     assert points.ids.tolist() == words
+
+
+@pytest.mark.parametrize("sizes", ["", "4 3\n"])
+def test_words_may_hold_spaces_and_end_in_a_number(tmp_path, sizes):
+    words = ["route 66", "route", "new york", "the"]
+    points, _ = added(tmp_path, "a.txt", sizes + "".join(f"{word} 0.5 -0.25 {n}.0\n" for n, word in enumerate(words)))
+    assert (points.ids.tolist(), points.vectors[:, 2].tolist()) == (words, [0, 1, 2, 3])
+
+
+def test_binary_words_span_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("knnstore.tables.readers.words.CHUNK_BYTES", 1000)
+    words, values = [f"é{n}" for n in range(300)], np.random.default_rng(0).normal(size=(300, 9)).astype("<f4")
+    points, _ = added(tmp_path, "a.bin.gz", gzip.compress(binary_words(words, values)))
+    assert points.ids.tolist() == words
+    np.testing.assert_array_equal(points.vectors, values, strict=True)
+
+
+@pytest.mark.parametrize(("name", "metric"), [("cosine", "cosine"), ("normalized", "cosine"), (b"IP", "dot")])
+def test_hdf5_names_its_metric(tmp_path, name, metric):
+    write_hdf5(tmp_path / "a.h5", X, name)
+    added(tmp_path, "a.h5")
+    with knnstore.open(tmp_path / "store") as store:
+        assert store.metric == metric
+
+
+def test_an_unknown_hdf5_metric_is_asked_about(tmp_path):
+    write_hdf5(tmp_path / "a.h5", X, "hamming")
+    with pytest.raises(InputError, match=r"'hamming'.*--metric"):
+        added(tmp_path, "a.h5")
+    assert len(added(tmp_path, "a.h5", metric="euclidean")[0].ids) == len(X)
+
+
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
+    book = openpyxl.Workbook()
+    hidden = book.create_sheet("Lookup")
+    hidden.sheet_state = "hidden"
+    for sheet, rows in ((book.active, X.tolist()), (hidden, [[0.5, 1.5]] * 9)):
+        for row in [["x", "y"], *rows]:
+            sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    np.testing.assert_array_equal(added(tmp_path, "a.xlsx")[0].vectors, X)
+    assert len(added(tmp_path, "a.xlsx", reading=Reading(sheet="Lookup"))[0].ids) == 4 + 9
+
+
+@pytest.mark.parametrize("saved", ["", "0", "5"])
+def test_a_formula_needs_a_calculated_value(tmp_path, saved):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], [0, 1.5], [2.5, "=A3*2"]]:
+        book.active.append(row)
+    book.save(tmp_path / "plain.xlsx")
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as copy:
+        for name in plain.namelist():
+            copy.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", f"</f><v>{saved}</v>".encode(), plain.read(name)))
+    if saved == "5":
+        assert added(tmp_path, "a.xlsx")[0].vectors.tolist() == [[0, 1.5], [2.5, 5]]
+    else:
+        with pytest.raises(InputError, match="cell B3 holds a formula with no saved value"):
+            added(tmp_path, "a.xlsx")
+
+
+def test_one_row_under_titles_with_another_mark(tmp_path):
+    assert added(tmp_path, "a.csv", "Homes; spring\nDraft; new\n1.5,2,3\n")[0].vectors.tolist() == [[1.5, 2, 3]]
 
 
 def test_workbook_with_a_notes_sheet_a_title_and_formatted_codes(tmp_path):
@@ -227,7 +314,7 @@ def test_csv_needs_no_extra(tmp_path):
     (tmp_path / "a.csv").write_text(CLEAN, encoding="utf-8")
     program = "import sys, knnstore.tables as t; t.add_table('s', 'a.csv'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
-    assert not {"pandas", "pyarrow", "openpyxl", "h5py"} & set(loaded)
+    assert not {"narwhals", "pandas", "pyarrow", "openpyxl", "h5py"} & set(loaded)
 
 
 def test_what_was_skipped_is_said(tmp_path):

@@ -19,6 +19,7 @@ from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.table import VECTOR, Reading, Table
 from knnstore.values.messages import RowError, listed
+from knnstore.values.metrics import METRICS
 from knnstore.values.options import BaseSettings, HandleOptions
 
 # Called with the name of a stage, the rows just done, and the rows in all if that is known.
@@ -94,7 +95,10 @@ class _Job:
     progress: Progress
 
     def create(self, folder: Path, settings: dict[str, Any]) -> Added:
-        plan = self._first_plan(settings.get("metric") or self.table.metric)
+        metric = settings.get("metric") or self.table.metric
+        if not settings.get("metric") and metric not in (None, *METRICS):
+            raise InputError(f"{self.table.label} is meant for the distance {metric!r}; pick one of ours with --metric")
+        plan = self._first_plan(metric)
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
         with knnstore.create(folder, **settings) as store:
             return self.write(store, plan)

@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from knnstore.errors import InputError
+from knnstore.tables.cells import is_number
 from knnstore.tables.readers.grids import GridTable
 from knnstore.tables.readers.input_file import MAX_LINE, InputFile
 from knnstore.tables.readers.layout import GridRow
@@ -16,7 +17,7 @@ from knnstore.tables.table import Reading, Table
 # Where two split the rows equally well, the earlier wins: "1,5;2,5" has decimal commas.
 _SEPARATORS = "\t;|, "
 _CONVINCING_SHARE = 2 / 3
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'"[^"]*"|\[[-+.0-9eE ]*\]')
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.DOTALL)
 _SPACES_AFTER_LAST_QUOTE = re.compile(r'(?<=[^"]") +(?=[\r\n]*\Z)')
 
@@ -58,13 +59,29 @@ def _find_separator(label: str, lines: list[str]) -> str:
     """Of the marks that the rows have outside quotes, the one that splits the most rows into equally many cells."""
     rows = [row.strip(" ") for row in _QUOTED.sub("_", "".join(lines)).splitlines() if row.strip()]
     below_titles = rows[len(rows) // 2 :]
-    marks = [mark for mark in _SEPARATORS if 2 * sum(mark in row for row in below_titles) >= len(below_titles) > 0]
+    # A mark that just half of those rows have may be a title's, unless the last row has it.
+    marks = [
+        mark
+        for mark in _SEPARATORS
+        if rows and 2 * sum(mark in row for row in below_titles) + (mark in rows[-1]) > len(below_titles)
+    ]
     # Spaces also stand between words, so they come last. A single column has no mark at all.
     best = max(marks, key=lambda mark: mark != " " and _even_share(mark, rows), default=",")
+    if " " in marks and best != "\t" and _count_numbers(" ", below_titles) > _count_numbers(best, below_titles):
+        by_spaces, by_best = _even_share(" ", [" ".join(row.split()) for row in rows]), _even_share(best, rows)
+        if by_spaces == by_best:
+            raise InputError(f"{label} could be split at spaces or at {best!r}; pass --separator space or {best!r}")
+        if by_spaces > by_best:
+            return " "
     for rival in takewhile(lambda mark: mark != best, marks):
         if _even_share(rival, below_titles) >= _CONVINCING_SHARE:
             raise InputError(f"{label} could be split at {rival!r} or at {best!r}; pass one of them as --separator")
     return best
+
+
+def _count_numbers(mark: str, rows: list[str]) -> int:
+    """The cells that are numbers, in a few of the rows."""
+    return sum(is_number(cell) for row in rows[:10] for cell in row.split(mark)[:100])
 
 
 def _even_share(mark: str, rows: list[str]) -> float:

@@ -12,22 +12,39 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.tables.cells import builtin_value
 from knnstore.tables.readers.delimited import delimited_table
 from knnstore.tables.readers.frames import FrameTable, ParquetTable
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
-from knnstore.tables.readers.matrices import VECS_TYPES, ArrayTable, hdf5_table, npy_table, vecs_table
-from knnstore.tables.readers.words import WordTable, looks_like_words
+from knnstore.tables.readers.matrices import (
+    BIN_TYPES,
+    VECS_TYPES,
+    ArrayTable,
+    bin_table,
+    hdf5_table,
+    npy_table,
+    vecs_table,
+)
+from knnstore.tables.readers.words import BinaryWordTable, WordTable, is_binary_word2vec, looks_like_words
 from knnstore.tables.readers.workbooks import workbook_table
 from knnstore.tables.table import Reading, Table
 
-# A path, "-" for standard input, a pandas DataFrame or a NumPy array.
+# A path, "-" for standard input, a DataFrame or a NumPy array.
 Source = Any
 
-_TEXT_FORMATS = ("csv", "jsonl", "words")
-READ_FORMATS = (*_TEXT_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES)
+_STREAMED_FORMATS = ("csv", "jsonl", "words", "word2vec")
+READ_FORMATS = (*_STREAMED_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES, *BIN_TYPES)
 _SIGNATURES = {b"PAR1\x15": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PK\x03\x04": "xlsx"}
-_SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "vec": "words", "h5": "hdf5", "tsv": "csv", "pq": "parquet"}
+_SUFFIXES = {
+    "json": "jsonl",
+    "ndjson": "jsonl",
+    "vec": "words",
+    "word2vec": "words",
+    "h5": "hdf5",
+    "tsv": "csv",
+    "pq": "parquet",
+}
 _OTHER_PROGRAMS = {
     "xls": "save it as .xlsx or CSV",
     "ods": "save it as .xlsx or CSV",
@@ -48,20 +65,21 @@ def open_table(
         table: Table
         if isinstance(source, np.ndarray):
             table = ArrayTable("the array", source)
-        elif hasattr(source, "iloc") and hasattr(source, "columns"):
-            table = FrameTable(source)
         elif isinstance(source, str | os.PathLike):
             table = _file_table(_regular_file(source, cleanup), reading, expected, as_queries, cleanup)
         else:
-            raise InputError(f"expected a path, a pandas DataFrame or an array, not {type(source).__name__}")
+            table = FrameTable(source)
         table.missing = reading.missing
         yield table
 
 
 def open_side_table(source: Source) -> AbstractContextManager[Table]:
     """Targets or IDs: a list, a Series, an array, or a text file with one value on each line and no header."""
-    if isinstance(source, list | tuple | range) or hasattr(source, "to_frame"):
-        source = np.array(list(source))
+    if not isinstance(source, str | os.PathLike | np.ndarray) and not hasattr(source, "columns"):
+        values = source.to_pylist() if hasattr(source, "to_pylist") else list(source)
+        # As objects, since NumPy would turn large integers into floats, and numbers beside text into text.
+        is_matrix = values and np.ndim(values[0])
+        source = np.array(values) if is_matrix else np.array([builtin_value(value) for value in values], object)
     return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
 
 
@@ -94,12 +112,14 @@ def _format(file: InputFile, reading: Reading) -> str:
     if named in _OTHER_PROGRAMS:
         raise InputError(f"{file.label}: .{named} files cannot be read; {_OTHER_PROGRAMS[named]}")
     with file.open() as stream:
-        start = stream.read(8)
+        start = stream.read(1 << 16)
     if not start:
         raise InputError(f"{file.label} is empty")
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
             return form
+    if is_binary_word2vec(start):
+        return "word2vec"
     if named in READ_FORMATS:
         return named
     lines = file.first_lines(reading)
@@ -114,7 +134,7 @@ def _file_table(
     form = reading.format or _format(file, reading)
     if form not in READ_FORMATS:
         raise InputError(f"unknown format {form!r}; choose one of {', '.join(READ_FORMATS)}")
-    if form not in _TEXT_FORMATS and file.is_gzipped:
+    if form not in _STREAMED_FORMATS and file.is_gzipped:
         with file.open() as stream:
             file = _spooled(stream, file.label, cleanup)
     match form:
@@ -124,6 +144,8 @@ def _file_table(
             return JsonTable(file, reading)
         case "words":
             return WordTable(file, reading)
+        case "word2vec":
+            return BinaryWordTable(file, reading)
         case "parquet":
             return ParquetTable(file, cleanup)
         case "xlsx":
@@ -132,4 +154,4 @@ def _file_table(
             return npy_table(file)
         case "hdf5":
             return hdf5_table(file, reading.dataset, "test" if as_queries else "train", cleanup)
-    return vecs_table(file, form)
+    return (vecs_table if form in VECS_TYPES else bin_table)(file, form)

@@ -1,4 +1,4 @@
-"""Matrices of numbers: .npy, .fvecs, .bvecs, .ivecs and HDF5."""
+"""Matrices of numbers: .npy, .fvecs, .fbin and their kin, and HDF5."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
@@ -12,7 +12,9 @@ from knnstore.tables.table import CHUNK_BYTES, VECTOR, Cells, Chunk, Table, numb
 from knnstore.values.messages import listed
 
 VECS_TYPES = {"fvecs": "<f4", "bvecs": "u1", "ivecs": "<i4"}
-_BENCHMARK_METRICS = {"angular": "cosine", "euclidean": "euclidean", "dot": "dot", "ip": "dot"}
+BIN_TYPES = {"fbin": "<f4", "f16bin": "<f2", "u8bin": "u1", "i8bin": "i1", "ibin": "<i4"}
+# What benchmark suites call the metrics, where we call them otherwise.
+_METRIC_NAMES = {"angular": "cosine", "normalized": "cosine", "l2": "euclidean", "ip": "dot", "inner_product": "dot"}
 
 
 class ArrayTable(Table):
@@ -23,7 +25,7 @@ class ArrayTable(Table):
     def __init__(self, label: str, array: Any, file: InputFile | None = None) -> None:
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:
             raise InputError(f"{label} has shape {array.shape}; save it as (rows, columns), with reshape(len(X), -1)")
-        if array.dtype.kind not in ("biuf" if array.ndim == 2 else "biufU"):
+        if array.dtype.kind not in ("biuf" if array.ndim == 2 else "biufU" if file else "biufUO"):
             raise InputError(f"{label} holds {array.dtype}, not numbers")
         super().__init__(label, [VECTOR])
         self._array, self._file, self._is_split = array, file, False
@@ -66,6 +68,16 @@ def vecs_table(file: InputFile, form: str) -> ArrayTable:
     return ArrayTable(file.label, rows["values"])
 
 
+def bin_table(file: InputFile, form: str) -> ArrayTable:
+    """The numbers of rows and of columns, as uint32, and then the values."""
+    with file.parsed_as(f".{form}"):
+        rows, dim = np.fromfile(file.path, "<u4", 2).tolist()
+        values = np.memmap(file.path, BIN_TYPES[form], "r", offset=8)
+    if len(values) != rows * dim:
+        raise InputError(f"{file.label} announces {rows:,} rows of {dim:,} values but holds {len(values):,} values")
+    return ArrayTable(file.label, values.reshape(rows, dim))
+
+
 def hdf5_table(file: InputFile, dataset: str | None, usual: str, cleanup: ExitStack) -> ArrayTable:
     """The data set named, else the `usual` one of an ann-benchmarks file, else the only one."""
     h5py = optional_module("h5py", "Reading HDF5", "hdf5")
@@ -77,7 +89,8 @@ def hdf5_table(file: InputFile, dataset: str | None, usual: str, cleanup: ExitSt
             raise InputError(f"{file.label} has no data set {name!r}; pick one of {listed(names)} with --dataset")
         table = ArrayTable(file.label, opened[name], file)
         distance = opened.attrs.get("distance", "")
-        table.metric = _BENCHMARK_METRICS.get(distance.decode() if isinstance(distance, bytes) else str(distance))
+        distance = (distance.decode() if isinstance(distance, bytes) else str(distance)).strip().lower()
+        table.metric = _METRIC_NAMES.get(distance, distance) or None
     if not dataset:
         table.notes.append(f"Read the data set {name!r}; --dataset picks another.")
     return table
