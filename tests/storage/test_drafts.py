@@ -1,11 +1,17 @@
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
 
 import knnstore
 from knnstore.files.drafts import draft
+from knnstore.langchain import KnnVectorStore
+from knnstore.sklearn import NearestNeighbors
+from knnstore.tables import add_table
 from tools.stress import workload
 
 
@@ -69,8 +75,7 @@ def test_creation_does_not_wait_for_itself(path):
         store.backup(path)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_the_next_attempt_clears_what_a_killed_one_left(path):
+def kill_a_creation(path):
     def die():
         with knnstore.create(path) as store:
             store.add([[1.0]])
@@ -78,6 +83,97 @@ def test_the_next_attempt_clears_what_a_killed_one_left(path):
 
     assert workload.wait(workload.fork(die)) == -signal.SIGKILL
     assert list(path.parent.rglob("*.partial"))
-    with knnstore.create(path):
+
+
+def fill_by_open(path):
+    with knnstore.open(path, "a") as store:
+        store.add([[1.0], [2.0]])
+
+
+def fill_by_create(path):
+    with knnstore.create(path) as store:
+        store.add([[1.0], [2.0]])
+
+
+def fill_by_backup(path):
+    with knnstore.temporary() as store:
+        store.add([[1.0], [2.0]])
+        store.backup(path)
+
+
+def fill_by_table(path):
+    (path.parent / "t.csv").write_text("x,y\n1.5,2.5\n3.5,1.5\n")
+    add_table(path, path.parent / "t.csv")
+
+
+def fill_by_fitting_twice(path):
+    NearestNeighbors(path=path).fit([[1.0, 2.0]]).fit([[1.0], [2.0]])
+
+
+def fill_by_langchain(path):
+    KnnVectorStore.from_texts(["a", "b"], DeterministicFakeEmbedding(size=4), path=path).close()
+
+
+FILLS = [fill_by_open, fill_by_create, fill_by_backup, fill_by_table, fill_by_fitting_twice, fill_by_langchain]
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+@needs_fork
+@pytest.mark.parametrize("fill", FILLS)
+def test_the_next_attempt_clears_what_a_killed_one_left(path, fill):
+    kill_a_creation(path)
+    path.mkdir(exist_ok=True)
+    fill(path)
+    assert len(knnstore.open(path)) == 2 and not list(path.parent.rglob("*.partial"))
+
+
+@needs_fork
+def test_a_backup_clears_killed_ones_of_other_names_but_nothing_else(tmp_path):
+    kill_a_creation(tmp_path / "monday")
+    (tmp_path / ".mine.partial" / "work").mkdir(parents=True)
+    with knnstore.create(tmp_path / "busy"):
+        fill_by_backup(tmp_path / "tuesday")
+    assert sorted(os.listdir(tmp_path)) == [".mine.partial", "busy", "tuesday"]
+
+
+@needs_fork
+def test_the_next_add_clears_the_copy_of_a_killed_first_add(path):
+    table = path.parent / "t.csv"
+    table.write_text("x,y\n1.5,2.5\n3.5,1.5\n")
+    dying = "import os, knnstore.cli as c, knnstore as k; k.Store.close = lambda _: os.kill(os.getpid(), 9); c.main()"
+    assert subprocess.run([sys.executable, "-c", dying, "add", path, table]).returncode == -signal.SIGKILL
+    assert [file for file in path.parent.rglob("vectors.bin") if ".partial" in str(file) and file.stat().st_size]
+    subprocess.run([sys.executable, "-m", "knnstore", "add", path, table], check=True)
+    assert len(knnstore.open(path)) == 2 and not list(path.parent.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_folder_with_only_clutter_counts_as_empty_and_keeps_it(tmp_path, fill):
+    path = tmp_path / "s"
+    (path / "lost+found").mkdir(parents=True)
+    clutter = [path / name for name in ("lost+found/#12", ".gitkeep", ".DS_Store", "._s", "Thumbs.db", "desktop.ini")]
+    for file in clutter:
+        file.write_text("mine")
+    inode = path.stat().st_ino
+    with pytest.raises(knnstore.StoreNotFoundError):
+        knnstore.open(path)
+    fill(path)
+    with knnstore.open(path, "r+") as store:
+        store.compact()
+        assert len(store) == 2 and store.verify().ok
+    assert {file.read_text() for file in clutter} == {"mine"} and path.stat().st_ino == inode
+
+
+def test_replacing_is_all_or_nothing_and_only_for_a_store(path):
+    fill_by_open(path)
+    with knnstore.open(path, "r+") as old:
+        with pytest.raises(knnstore.InputError), knnstore.create(path, replace=True) as store:
+            store.add([[float("nan")]])
+        assert len(knnstore.open(path)) == 2
+        with knnstore.create(path, replace=True, metric="cosine") as store:
+            store.add([[1.0, 2.0]])
+        assert (len(old), knnstore.open(path).metric, len(list(path.glob("gen-*")))) == (2, "cosine", 1)
+        with pytest.raises(knnstore.StorageError, match="replaced"):
+            old.add([[3.0]])
+    with pytest.raises(knnstore.StoreExistsError), knnstore.create(path.parent, replace=True):
         pass
-    assert len(knnstore.open(path)) == 0 and not list(path.parent.rglob("*.partial"))

@@ -37,7 +37,7 @@ def publish(source: str | Path, path: str | Path, durable: bool = True) -> None:
 
 
 def workspace_path(path: str | Path) -> Path:
-    return Path(path).with_name(f".{Path(path).name}.partial")
+    return Path(path).parent / f".{Path(path).name}.partial"
 
 
 @contextmanager
@@ -55,12 +55,24 @@ def workspace(path: str | Path, timeout: float | None = None) -> Iterator[Path]:
             (root / "work").mkdir()
         yield root / "work"
     finally:
+        _remove(root, lock)
+
+
+def clear_abandoned(*roots: Path) -> None:
+    """Remove those of these workspaces that killed processes left. Anything else of such a name stays."""
+    for root in roots:
+        with suppress(OSError):
+            if not root.is_symlink() and set(os.listdir(root)) <= {"lock", "work"}:
+                _remove(root, FileLock(os.fspath(root / "lock"), 0, create=False))
+
+
+def _remove(root: Path, lock: FileLock) -> None:
+    with lock:
         if lock.is_in_place():  # not in a forked child
             disk.remove_folder(root / "work")
             with suppress(OSError):  # the next attempt may have moved in already
                 lock.remove()
                 root.rmdir()
-        lock.release()
 
 
 def _locked(path: Path, timeout: float | None) -> FileLock:

@@ -2,14 +2,15 @@
 
 import tempfile
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import knnstore
-from knnstore.errors import StateError, StoreExistsError
-from knnstore.files import disk, drafts
+from knnstore.errors import StateError, StoreExistsError, StoreNotFoundError
+from knnstore.files import disk
 
 _FIT_ID = "sklearn.fit_id"
 _FEATURE_NAMES = "sklearn.feature_names"
@@ -68,15 +69,15 @@ class FolderBacking:
         cls, path: Path, lesson: Lesson, metric: knnstore.Metric, threads: int | None, previous: object
     ) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
+        replace = isinstance(previous, cls) and previous.path == path and previous._is_replaceable()
         try:
-            _create(path, lesson, metric, threads)
+            with knnstore.create(path, replace=replace, metric=metric, threads=threads) as store:
+                _fill(store, lesson)
         except StoreExistsError:
-            if not (isinstance(previous, cls) and previous.path == path and previous._is_replaceable()):
-                raise StoreExistsError(
-                    f"{path} already exists, and fit replaces only a store that the same estimator made. "
-                    "Use partial_fit to add to a store, from_store to query it, or another path"
-                ) from None
-            previous._replace(lesson, metric, threads)
+            raise StoreExistsError(
+                f"{path} already exists, and fit replaces only a store that the same estimator made. "
+                "Use partial_fit to add to a store, from_store to query it, or another path"
+            ) from None
         return cls(path, threads, made_here=True)
 
     @property
@@ -89,24 +90,9 @@ class FolderBacking:
             store.add(lesson.vectors, targets=lesson.targets)
 
     def _is_replaceable(self) -> bool:
-        if not self._made_here:
-            return False
-        with knnstore.open(self.path) as store:
-            return store.attributes.get(_FIT_ID) == self._fit_id
-
-    def _replace(self, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
-        """Build the new store beside the old one, which is removed only after they have changed places."""
-        with disk.reported(self.path), drafts.workspace(self.path) as workspace:
-            _create(workspace / "new", lesson, metric, threads)
-            self.store.close()
-            try:
-                self.path.rename(workspace / "old")
-                drafts.publish(workspace / "new", self.path)
-            except BaseException:
-                if not self.path.exists():
-                    (workspace / "old").rename(self.path)
-                self.store = knnstore.open(self.path, threads=self.threads)
-                raise
+        with suppress(StoreNotFoundError), knnstore.open(self.path) as store:
+            return self._made_here and store.attributes.get(_FIT_ID) == self._fit_id
+        return False
 
     def __getstate__(self) -> tuple[Path, int | None, str | None]:
         return self.path, self.threads, self._fit_id
@@ -118,8 +104,8 @@ class FolderBacking:
         _require_same_fit(self.store, self._fit_id)
 
 
-def _create(path: Path, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
-    with knnstore.create(path, metric=metric, threads=threads) as store, store.transaction() as transaction:
+def _fill(store: knnstore.Store, lesson: Lesson) -> None:
+    with store.transaction() as transaction:
         transaction.add(lesson.vectors, targets=lesson.targets)
         transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
         transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)

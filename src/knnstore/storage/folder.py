@@ -13,7 +13,7 @@ from knnstore.errors import (
     StoreExistsError,
     StoreNotFoundError,
 )
-from knnstore.files import disk, drafts
+from knnstore.files import disk
 from knnstore.files.locks import FileLock, is_held_by_this_thread
 from knnstore.storage import marker
 from knnstore.storage.generation import Generation
@@ -25,8 +25,8 @@ from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
 UPKEEP_LOCK = "upkeep.lock"
-# What a store that is being built for an empty folder is called.
-DRAFT = "store"
+# What systems and tools put in a folder that its owner sees as empty. Hidden names count too.
+_CLUTTER = {"lost+found", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir", "icon\r"}
 
 _folders: "weakref.WeakSet[Folder]" = weakref.WeakSet()
 
@@ -43,6 +43,10 @@ def _is_generation(name: str) -> bool:
     return name.startswith(GENERATION_PREFIX) and name.removeprefix(GENERATION_PREFIX).isdigit()
 
 
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
 def holds_store(path: str) -> bool:
     """Whether a store is there. False means that one could be made; anything else at the path raises."""
     for _ in range(2):  # a listing can miss a marker that is being renamed into place
@@ -54,7 +58,7 @@ def holds_store(path: str) -> bool:
             raise StorageError(f"{path} is a file, and a store is a folder") from None
         if marker.NAME in names:
             return True
-        if names <= {WRITER_LOCK, drafts.workspace_path(DRAFT).name} or marker.CREATION_NAME in names:
+        if marker.CREATION_NAME in names or all(map(_is_clutter, names - {WRITER_LOCK})):
             return False
     if any(map(_is_generation, names)):
         raise DamagedError(f"{os.path.join(path, marker.NAME)} is missing")

@@ -2,46 +2,59 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from knnstore.errors import StorageError, StoreExistsError
 from knnstore.files import disk, drafts
 from knnstore.files.locks import FileLock
 from knnstore.storage import marker
-from knnstore.storage.folder import DRAFT, WRITER_LOCK, generation_path, holds_store
+from knnstore.storage.folder import WRITER_LOCK, Folder, generation_number, generation_path, holds_store
+
+_DRAFT = "store"
 
 
 @contextmanager
-def new_store(path: str, timeout: float | None) -> Iterator[str]:
+def new_store(path: str, timeout: float | None, replace: bool = False) -> Iterator[str]:
     """Where to make the store. The block must close it."""
-    # An empty folder is filled from within: it may be a mount point, which cannot be replaced.
-    inside = os.path.isdir(path) and _is_free(path)
-    with drafts.workspace(os.path.join(path, DRAFT) if inside else path, timeout) as workspace:
-        _check_free(path)
-        draft = workspace / DRAFT
-        yield str(draft)
-        _check_free(path)
-        if os.path.isdir(path):
-            with disk.reported(path), FileLock(os.path.join(path, WRITER_LOCK), timeout):
-                _check_free(path)
-                _move_in(draft, path)
-        else:
-            drafts.publish(draft, path)
+    # Those of other names too: backups are often named by date, so no second attempt comes.
+    drafts.clear_abandoned(*Path(path).parent.glob(drafts.workspace_path("*").name))
+    _checked_place(path, replace)
+    # A folder is filled from within: it may be a mount point, which cannot be replaced.
+    with drafts.workspace(os.path.join(path, _DRAFT) if os.path.isdir(path) else path, timeout) as workspace:
+        _checked_place(path, replace)
+        draft = str(workspace / _DRAFT)
+        yield draft
+        with disk.reported(path):
+            generation = generation_path(draft, marker.read_generation(draft))
+            if _checked_place(path, replace):
+                _replace(generation, path, timeout)
+            elif os.path.isdir(path):
+                with FileLock(os.path.join(path, WRITER_LOCK), timeout):
+                    _checked_place(path, False)
+                    with marker.creation(path, 1, durable=True):
+                        drafts.publish(generation, generation_path(path, 1))
+            else:
+                drafts.publish(draft, path)
 
 
-def _is_free(path: str) -> bool:
+def clear_abandoned(path: str) -> None:
+    """Remove the copy that a killed attempt to make the store at `path` left, beside the folder or inside it."""
+    drafts.clear_abandoned(drafts.workspace_path(path), drafts.workspace_path(os.path.join(path, _DRAFT)))
+
+
+def _checked_place(path: str, replace: bool) -> bool:
+    """Whether there is a store to replace. Raises if anything else is in the way."""
     with suppress(StorageError), disk.reported(path):
-        return not holds_store(path)
-    return False
+        if not (is_taken := holds_store(path)) or replace:
+            return is_taken
+    raise StoreExistsError(f"{path} exists, and is never overwritten")
 
 
-def _check_free(path: str) -> None:
-    if os.path.lexists(path) and not _is_free(path):
-        raise StoreExistsError(f"{path} exists, and is never overwritten")
-
-
-def _move_in(draft: Path, path: str) -> None:
-    number = marker.read_generation(str(draft))
-    with marker.creation(path, number, durable=True):
-        drafts.publish(generation_path(str(draft), number), generation_path(path, number))
+def _replace(generation: str, path: str, timeout: float | None) -> None:
+    """The old generation names no successor, so stores that are open do not drift into unrelated data."""
+    with closing(Folder(path, True, True, timeout)) as folder, folder.upkeep() as old, folder.lock(WRITER_LOCK):
+        number = generation_number(old) + 1
+        drafts.publish(generation, generation_path(path, number))
+        marker.write(path, number, durable=True)
+        disk.remove_folder(old.path)

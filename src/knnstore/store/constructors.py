@@ -9,7 +9,7 @@ from typing import Unpack, get_args
 from knnstore.errors import InputError
 from knnstore.files import disk
 from knnstore.storage import Folder
-from knnstore.storage.new_store import new_store
+from knnstore.storage.new_store import clear_abandoned, new_store
 from knnstore.store import maintenance
 from knnstore.store.settings import check_agreement, requested_settings
 from knnstore.store.store import Store
@@ -50,13 +50,15 @@ def open(path: str | os.PathLike, mode: Mode = "r", **options: Unpack[OpenOption
 
 
 @contextmanager
-def create(path: str | os.PathLike, **options: Unpack[OpenOptions]) -> Iterator[Store]:
+def create(path: str | os.PathLike, *, replace: bool = False, **options: Unpack[OpenOptions]) -> Iterator[Store]:
     """A new store to fill, which appears at `path` only if the block succeeds. Options are those of `open`.
+
+    replace: a store that is at `path` gives way to the new one, all at once.
 
     >>> with knnstore.create("whole.knn") as store:
     ...     ids = store.add([[1, 0], [0, 1]])
     """
-    with new_store(checked_path(path), checked_timeout(options.get("timeout"))) as draft:
+    with new_store(checked_path(path), checked_timeout(options.get("timeout")), replace) as draft:
         with _open(draft, "x", options) as store:
             yield store
         # Whatever still refers to the files knows them by a name that is about to change.
@@ -81,6 +83,8 @@ def _open(path: str, mode: Mode, options: OpenOptions, durable: bool = True) -> 
     threads = options.pop("threads", None)
     threads = None if threads is None else checked_integer(threads, "threads")
     requested = requested_settings(options)
+    if folder.writable:
+        clear_abandoned(path)
     if mode in ("a", "x") and folder.create(requested, exist_ok=mode == "a"):
         maintenance.keep_up(folder, threads)
         return Store(folder, threads)
