@@ -13,6 +13,10 @@ from tools.stress import workload
 def test_a_backup_is_an_independent_store_with_the_same_answers(tmp_path, family):
     model = workload.create(tmp_path / "s", family)
     queries = workload.vectors(range(20), 5)
+    with knnstore.open(tmp_path / "s", "r+") as store:
+        store.compact()
+        workload.put(store.add, range(-100, 0), 0)
+        model |= dict.fromkeys(range(-100, 0), (0, 0))
     with knnstore.open(tmp_path / "s") as store:
         store.backup(tmp_path / "new" / "copy")
         with knnstore.open(tmp_path / "new" / "copy", "r+") as copy:

@@ -166,7 +166,7 @@ def test_writes_made_during_a_compaction_survive_in_order(tmp_path, monkeypatch)
             transaction.set_attribute("late", True)
         rebuild(*arguments)
 
-    with knnstore.open(tmp_path / "s", "x") as store:
+    with knnstore.open(tmp_path / "s", "x", bits=2, tables=1) as store:
         store.add(X[:5], targets=range(5))
         store.delete(0)
         monkeypatch.setattr(index, "build_index", write_meanwhile)

@@ -114,8 +114,7 @@ def test_a_spoiled_index_leaves_answers_exact_and_rebuild_mends_it(path, templat
         assert store.info()["index"]["state"] == "damaged" and not store.verify().ok
         with pytest.warns(knnstore.IndexWarning):
             assert store.search(workload.vectors([50], 0)[0], 1).ids.tolist() == ["p50"]
-        with pytest.warns(knnstore.IndexWarning):
-            store.backup(tmp_path / "backup")
+        store.backup(tmp_path / "backup")
         store.rebuild()
         workload.check(store, template[1])
     workload.check(knnstore.open(tmp_path / "backup"), template[1])

@@ -17,7 +17,7 @@ DIM = 12
 GROUPS = 5
 ROWS = 4500  # enough for the store to learn buckets
 FAMILIES = ("voronoi", "hyperplane")
-KINDS = ("add one", "add many", "upsert", "update", "delete", "transaction", "rebuild", "compact", "backup")
+KINDS = ("add one", "add many", "upsert", "update", "delete", "transaction", "churn", "rebuild", "compact", "backup")
 
 # Each point's version, from which all of it follows, and how often it has been updated since.
 Model = dict[int, tuple[int, int]]
@@ -80,6 +80,12 @@ def plan(kind: str, model: Model, rng: np.random.Generator) -> Operation:
             put(transaction.add, new, version + 1)
             put(transaction.upsert, new, version)
 
+    def churn(store):
+        """Leaves more dead rows than live ones, so that the upkeep compacts."""
+        with store.transaction() as transaction:
+            put(transaction.upsert, list(model), version)
+            transaction.delete(names(chosen))
+
     updated = {number: (model[number][0], model[number][1] + 1) for number in chosen}
     metadata = [
         {"version": old, "group": number % GROUPS, "updates": count} for number, (old, count) in updated.items()
@@ -94,6 +100,7 @@ def plan(kind: str, model: Model, rng: np.random.Generator) -> Operation:
         "update": Operation(lambda store: store.update(names(chosen), metadata=metadata), model | updated),
         "delete": Operation(lambda store: store.delete(names(chosen)), without),
         "transaction": Operation(transact, without | dict.fromkeys(new, (version, 0))),
+        "churn": Operation(churn, dict.fromkeys(without, (version, 0))),
         "rebuild": Operation(lambda store: store.rebuild(), model),
         "compact": Operation(lambda store: store.compact(), model),
         "backup": Operation(lambda store: store.backup(backup_path(store.path)), model),

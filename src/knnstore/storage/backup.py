@@ -1,66 +1,62 @@
-"""Backup: one commit copied into a new store."""
+"""Backup: the live points of one commit, copied into a new store."""
 
 import os
-import warnings
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from knnstore.errors import DamagedError, IndexWarning, InputError
+from knnstore.errors import DamagedError, InputError
 from knnstore.files.array_file import Appender
 from knnstore.storage import marker
+from knnstore.storage.compaction import Indexer, copy_live_rows, put_value
 from knnstore.storage.folder import Folder, generation_path
 from knnstore.storage.generation import Generation
 from knnstore.storage.index_file import TABLES
 from knnstore.storage.lmdb.failures import reported
-from knnstore.storage.lmdb.snapshot import Change
 from knnstore.storage.new_store import new_store
 from knnstore.storage.records.records import Records, file_lengths
-from knnstore.storage.records.state import SETTINGS_KEY, STATE_KEY, State
+from knnstore.storage.records.state import ATTRIBUTES_KEY, SETTINGS_KEY, STATE_KEY
 from knnstore.storage.view import View
 
+_OWN_KEYS = (STATE_KEY, SETTINGS_KEY)
 
-def backup(folder: Folder, target: str) -> None:
+
+def backup(folder: Folder, target: str, build_index: Indexer) -> None:
     if target.startswith(folder.path + os.sep):
         raise InputError(f"cannot back {folder.path} up into itself")
-    settings = folder.generation().latest.settings
-    with reported(target), new_store(target, folder.timeout) as draft:
+    with reported(target), new_store(target, folder.timeout) as draft, ExitStack() as opened:
         os.mkdir(draft)
-        with closing(Generation(generation_path(draft, 1), True, True, settings)) as copy:
-            _copy(folder, copy)
+        # Rows need no transaction, so the snapshot ends before the bulk of the work.
+        with folder.read() as view:
+            records, queries, attributes = view.records, view.calibration_queries(), view.snapshot.get(ATTRIBUTES_KEY)
+            copy = opened.enter_context(closing(Generation(generation_path(draft, 1), True, True, records.settings)))
+            # Dead rows have left their mark on the labels, the lookup tables and the index, so those are made anew.
+            is_indexed = not records.state.dead and _copy_entries(view, copy)
+        if records.state.dead:
+            copy_live_rows(records, queries, copy)
+            put_value(copy, ATTRIBUTES_KEY, attributes)
+        else:
+            records.check_live_rows()
+            _copy_arrays(records, copy)
+            copy.commit(
+                lambda _, state: replace(records.state, index=state.index, settings_commit=state.settings_commit)
+            )
+        if not is_indexed:
+            build_index(copy)
         marker.write(draft, 1, durable=True)
 
 
-def _copy(folder: Folder, copy: Generation) -> None:
-    # The arrays need no transaction, so the snapshot ends before the bulk of the work.
-    with folder.read() as view:
-        records = view.records
-        _copy_index(view, copy)
-
-        def copy_entries(change: Change, state: State) -> None:
-            change.append(item for item in view.snapshot.items() if item[0] not in (STATE_KEY, SETTINGS_KEY))
-
-        copy.commit(copy_entries)
-    records.check_live_rows()
-    _copy_arrays(records, copy)
-
-    def count_rows(change: Change, state: State) -> State:
-        change.put(SETTINGS_KEY, records.settings.pack())
-        return replace(records.state, index=state.index, settings_commit=change.id)
-
-    copy.commit(count_rows)
-
-
-def _copy_index(view: View, copy: Generation) -> None:
-    try:
-        if view.index_problem is not None:
-            raise DamagedError(view.index_problem)
-        if view.index_stamp is not None:
+def _copy_entries(view: View, copy: Generation) -> bool:
+    """Copy what LMDB holds, and say whether the index was fit to be copied too."""
+    copy.commit(lambda change, _: change.append(item for item in view.snapshot.items() if item[0] not in _OWN_KEYS))
+    if view.index_stamp is not None:
+        try:
             with copy.new_index() as draft:
                 for table in TABLES:
                     draft.put(table, view.index_items(table))
                 draft.publish()
-    except DamagedError as error:
-        warnings.warn(f"the backup has no index until rebuild(), because {error}", IndexWarning, stacklevel=5)
+        except DamagedError:
+            return False
+    return view.index_problem is None
 
 
 def _copy_arrays(records: Records, copy: Generation) -> None:

@@ -1,5 +1,6 @@
 """Compaction: the live rows, in insertion order, become a new generation while readers and writers go on."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,37 +11,69 @@ from knnstore.errors import StorageError
 from knnstore.files import disk
 from knnstore.storage.folder import WRITER_LOCK, Folder, generation_number, generation_path
 from knnstore.storage.generation import Generation
-from knnstore.storage.lmdb.snapshot import Change
 from knnstore.storage.records.records import Records
-from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY, State
+from knnstore.storage.records.state import ATTRIBUTES_KEY, QUERIES_KEY
 from knnstore.storage.writer import Writer
 
+LEAST_PATIENCE_SECONDS = 1.0
 
-def compact(folder: Folder, build_index: Callable[[Generation], None]) -> None:
-    with folder.upkeep() as old:
-        before = old.records()
-        if not before.rows:
-            return
-        number = generation_number(old) + 1
-        try:
-            new = Generation(generation_path(folder.path, number), True, folder.durable, before.settings)
-            copied = before.in_insertion_order(before.live_rows())
-            writer = Writer(new)
-            writer.take_over(before.state, len(copied))
-            writer.append_copies(before, copied, np.arange(len(copied)))
-            writer.commit()
-            _copy_values(old, new, (PLANES_KEY, QUERIES_KEY))
-            build_index(new)
-            if folder.durable:
-                disk.sync_folder(folder.path)
-            with folder.lock(WRITER_LOCK):
-                _catch_up(before, copied, old.trim(), Writer(new))
-                _copy_values(old, new, (ATTRIBUTES_KEY,))
-                old.commit(lambda change, state: replace(state, successor=number))
-        finally:
-            # Whichever of the two lost goes.
-            with suppress(StorageError, OSError):
-                folder.remove_other_generations()
+Indexer = Callable[[Generation], None]
+
+
+def compact(folder: Folder, old: Generation, build_index: Indexer, patient: bool = True) -> None:
+    """Needs the upkeep lock. Unless `patient`, it waits for a writer about as long as its own work took."""
+    with old.view() as view:
+        before, queries = view.records, view.calibration_queries()
+    if not before.rows:
+        return
+    number, started = generation_number(old) + 1, time.monotonic()
+    try:
+        new = Generation(generation_path(folder.path, number), True, folder.durable, before.settings)
+        copied = copy_live_rows(before, queries, new)
+        build_index(new)
+        if folder.durable:
+            disk.sync_folder(folder.path)
+        patience = None if patient else LEAST_PATIENCE_SECONDS + time.monotonic() - started
+        with folder.lock(WRITER_LOCK, patience=patience):
+            _catch_up(before, copied, old.trim(), Writer(new))
+            with old.view() as view:
+                attributes = view.snapshot.get(ATTRIBUTES_KEY)
+            put_value(new, ATTRIBUTES_KEY, attributes)
+            old.commit(lambda change, state: replace(state, successor=number))
+    finally:
+        # Whichever of the two lost goes.
+        with suppress(StorageError, OSError):
+            folder.remove_other_generations()
+
+
+def copy_live_rows(source: Records, queries: np.ndarray | None, new: Generation) -> np.ndarray:
+    """Fill an empty generation, which then holds no trace of the dead rows. Returns the rows that were copied."""
+    copied = source.in_insertion_order(source.live_rows())
+    writer = Writer(new)
+    writer.take_over(source.state, len(copied))
+    writer.append_copies(source, copied, np.arange(len(copied)))
+    writer.commit()
+    if queries is not None:
+        put_value(new, QUERIES_KEY, _surviving_queries(source, queries))
+    return copied
+
+
+def put_value(generation: Generation, key: bytes, payload: bytes | None) -> None:
+    if payload:
+        generation.commit(lambda change, state: change.put(key, payload))
+
+
+def _surviving_queries(records: Records, queries: np.ndarray) -> bytes:
+    """The calibration queries, but for those that are the vector of a dead row and of no live one."""
+
+    def among(wanted: set[bytes], rows: np.ndarray) -> set[bytes]:
+        chunks = records.chunks(rows) if wanted else ()
+        return wanted.intersection(row.tobytes() for chunk in chunks for row in records.vectors_in_order[chunk])
+
+    packed = [query.tobytes() for query in queries]
+    gone = among(set(packed), np.flatnonzero(~records.live_mask()))
+    gone -= among(gone, records.live_rows())
+    return b"".join(query for query in packed if query not in gone)
 
 
 def _catch_up(before: Records, copied: np.ndarray, now: Records, writer: Writer) -> None:
@@ -55,15 +88,3 @@ def _catch_up(before: Records, copied: np.ndarray, now: Records, writer: Writer)
     writer.take_over(now.state, now.state.next_serial + shift)
     writer.append_copies(now, added, serials)
     writer.commit()
-
-
-def _copy_values(old: Generation, new: Generation, keys: tuple[bytes, ...]) -> None:
-    with old.view() as view:
-        values = {key: payload for key in keys if (payload := view.snapshot.get(key)) is not None}
-
-    def put_values(change: Change, state: State) -> None:
-        for key, payload in values.items():
-            change.put(key, payload)
-
-    if values:
-        new.commit(put_values)

@@ -21,6 +21,7 @@ from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.marker import GENERATION_PREFIX
 from knnstore.storage.records.state import Settings
 from knnstore.storage.view import CachedView, View
+from knnstore.storage.waste import Waste
 from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
@@ -71,6 +72,7 @@ class Folder:
     def __init__(self, path: str, writable: bool, durable: bool, timeout: float | None) -> None:
         self.path, self.writable, self.durable, self.timeout = path, writable, durable, timeout
         self.closed = False
+        self.waste = Waste()
         self.removal: weakref.finalize | None = None
         self._generation: Generation | None = None
         self._lock_paths = {name: os.path.join(path, name) for name in (WRITER_LOCK, UPKEEP_LOCK)}
@@ -142,15 +144,17 @@ class Folder:
     def last_seen_generation(self) -> Generation:
         return self._generation or self._switch_to(0)
 
-    def lock(self, name: str, wait: bool = True) -> FileLock:
+    def lock(self, name: str, wait: bool = True, patience: float | None = None) -> FileLock:
+        """`patience` bounds the wait further than `timeout` does."""
         if self.closed:
             raise self._closed_error()
         if not self.writable:
             raise StateError(f'{self.path} is open for reading only; mode "r+" or "a" allows writing')
         if wait and is_held_by_this_thread(self._lock_paths[WRITER_LOCK]):
             raise StateError("this thread has a transaction open on the store; write through it, or end it first")
+        limits = [limit for limit in (self.timeout, patience) if limit is not None]
         with reported(self.path):
-            return FileLock(self._lock_paths[name], self.timeout if wait else 0)
+            return FileLock(self._lock_paths[name], min(limits, default=None) if wait else 0)
 
     def writer(self) -> Writer:
         """A writer on the current generation. Needs the writer lock."""

@@ -26,14 +26,16 @@ def new_store(path: str, timeout: float | None, replace: bool = False) -> Iterat
         draft = str(workspace / _DRAFT)
         yield draft
         with disk.reported(path):
-            generation = generation_path(draft, marker.read_generation(draft))
+            # Whatever still refers to the files knows them by a name that is about to change.
+            generation = Folder(draft, True, True, None).generation()
+            generation.close()
             if _checked_place(path, replace):
-                _replace(generation, path, timeout)
+                _replace(generation.path, path, timeout)
             elif os.path.isdir(path):
                 with FileLock(os.path.join(path, WRITER_LOCK), timeout):
                     _checked_place(path, False)
                     with marker.creation(path, 1, durable=True):
-                        drafts.publish(generation, generation_path(path, 1))
+                        drafts.publish(generation.path, generation_path(path, 1))
             else:
                 drafts.publish(draft, path)
 

@@ -58,11 +58,9 @@ def create(path: str | os.PathLike, *, replace: bool = False, **options: Unpack[
     >>> with knnstore.create("whole.knn") as store:
     ...     ids = store.add([[1, 0], [0, 1]])
     """
-    with new_store(checked_path(path), checked_timeout(options.get("timeout")), replace) as draft:
-        with _open(draft, "x", options) as store:
-            yield store
-        # Whatever still refers to the files knows them by a name that is about to change.
-        Folder(draft, True, True, None).generation().close()
+    timeout = checked_timeout(options.get("timeout"))
+    with new_store(checked_path(path), timeout, replace) as draft, _open(draft, "x", options) as store:
+        yield store
 
 
 def temporary(**options: Unpack[OpenOptions]) -> Store:

@@ -1,17 +1,22 @@
-"""Looking after a store: keeping its index up, rebuilding and calibrating."""
+"""Looking after a store: its upkeep after a write, compacting, backing up, rebuilding and calibrating."""
 
+import shutil
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from knnstore import index
-from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError
-from knnstore.storage import Folder, Generation, Settings
+from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateError, StorageError
+from knnstore.files.disk import folder_bytes
+from knnstore.storage import Folder, Generation, Settings, View, compaction
+from knnstore.storage.backup import backup as copy_store
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.generation import put_settings
+from knnstore.storage.records.records import file_lengths
 from knnstore.store.settings import awaits_scale, restandardized
 from knnstore.values.vectors import as_queries, checked_rows
 
@@ -19,18 +24,24 @@ MOST_CALIBRATION_QUERIES = 2000
 
 
 def keep_up(folder: Folder, threads: int | None) -> None:
-    """Update the index if that is due and nobody else is at it. The write before this stands whatever happens."""
-    try:
-        with folder.read() as view:
-            if not _is_indexable(view.records.settings) or index.next_step(view) is None:
-                return
-        with folder.upkeep(wait=False) as generation, _first_batch_held_off(folder, generation, wait=False):
-            index.catch_up(generation, threads)
-    except (LockTimeoutError, StateError):  # someone else is at it, or the store was closed
-        return
-    except Exception as error:
-        # Raising would tell the caller that the write had failed.
-        warnings.warn(f"the write is committed, but the index was not updated: {error!r}", IndexWarning, stacklevel=4)
+    """Do the upkeep that is due, unless someone else is at it. The write before this stands whatever happens."""
+    for step, undone in (_compact_if_due, "the store was not compacted"), (_catch_up, "the index was not updated"):
+        try:
+            step(folder, threads)
+        except (LockTimeoutError, StateError):  # someone else is at it, or the store was closed
+            continue
+        except Exception as error:
+            # Raising would tell the caller that the write had failed.
+            warnings.warn(f"the write is committed, but {undone}: {error!r}", IndexWarning, stacklevel=4)
+
+
+def compact(folder: Folder, threads: int | None) -> None:
+    with folder.upkeep() as generation:
+        compaction.compact(folder, generation, partial(_index_copy, threads))
+
+
+def backup(folder: Folder, threads: int | None, path: str) -> None:
+    copy_store(folder, path, partial(_index_copy, threads))
 
 
 def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict[str, Any]) -> None:
@@ -41,7 +52,9 @@ def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict
         if standardize is not None:
             if not records.live:
                 raise StateError("the store is empty; give standardize when creating it")
-            settings = restandardized(records, standardize)
+            with generation.view() as view:
+                attributes = view.attributes()
+            settings = restandardized(records, standardize, attributes)
         settings = _with_index_settings(settings, **changes)
         if _is_indexable(settings):
             index.build_index(generation, threads, settings)
@@ -66,6 +79,45 @@ def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
 def sample(count: int, most: int, seed: int) -> np.ndarray:
     """Sorted positions of at most `most` of `count` things."""
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, False))
+
+
+def _compact_if_due(folder: Folder, threads: int | None) -> None:
+    if not folder.waste.is_due(folder.last_seen_generation().records()):
+        return
+    with folder.upkeep(wait=False) as generation:
+        records = generation.records()
+        if not folder.waste.is_due(records):
+            return
+        try:
+            # A copy that fills the disk would fail other writers too.
+            dead_share = folder.waste.dead_bytes(records) / sum(file_lengths(records.state, records.settings))
+            if shutil.disk_usage(folder.path).free < (1 - dead_share) * folder_bytes(generation.path):
+                raise StorageError(f"the disk has no room for a copy of the live points of {folder.path}")
+            compaction.compact(folder, generation, partial(_index_copy, threads), patient=False)
+        except Exception:
+            folder.waste.note_failure(records)
+            raise
+        folder.waste.note_success()
+
+
+def _catch_up(folder: Folder, threads: int | None) -> None:
+    with folder.read() as view:
+        if not _is_index_due(view):
+            return
+    with folder.upkeep(wait=False) as generation, _first_batch_held_off(folder, generation, wait=False):
+        index.catch_up(generation, threads)
+
+
+def _index_copy(threads: int | None, copy: Generation) -> None:
+    """A copy that is too small for an index is spared the loading of the kernels."""
+    with copy.read() as view:
+        if not _is_index_due(view):
+            return
+    index.build_index(copy, threads)
+
+
+def _is_index_due(view: View) -> bool:
+    return _is_indexable(view.records.settings) and index.next_step(view) is not None
 
 
 def _is_indexable(settings: Settings) -> bool:

@@ -1,6 +1,7 @@
 """From the arguments of `open` and the first batch to a store's settings."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -16,6 +17,7 @@ from knnstore.values.messages import shown
 from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
 from knnstore.values.options import DTypeName, StoreSettings
+from knnstore.values.sequences import in_numpy
 from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
 DTYPES = get_args(DTypeName)
@@ -86,14 +88,16 @@ def settled_by_first_batch(settings: Settings, requested: Settings | None, matri
         checked_rows(matrix[start : start + size], dtype, settings.metric, None, start)
         for start in range(0, len(matrix), size)
     )
-    return _standardized(settings, chunks, len(matrix), "the first batch")
+    return replace(
+        settings, scale=_scale(settings.feature_weights, _deviations(chunks, len(matrix), "the first batch"))
+    )
 
 
 def awaits_scale(settings: Settings) -> bool:
     return settings.standardize and settings.scale is None
 
 
-def restandardized(records: Records, standardize: Any) -> Settings:
+def restandardized(records: Records, standardize: Any, attributes: dict[str, Any]) -> Settings:
     """The settings with the scale worked out afresh from the live rows, as given, or without standardizing."""
     settings, weights = records.settings, records.settings.feature_weights
     chunks = list(records.chunks(records.live_rows()))
@@ -101,9 +105,9 @@ def restandardized(records: Records, standardize: Any) -> Settings:
         deviations = _per_column(standardize, "standardize", settings.dim)
         settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     elif standardize:
-        settings = _standardized(
-            settings, (records.vectors_in_order[rows] for rows in chunks), records.live, "the store"
-        )
+        deviations = _deviations((records.vectors_in_order[rows] for rows in chunks), records.live, "the store")
+        deviations[_one_hot_columns(attributes, len(deviations))] = 1
+        settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     else:
         settings = replace(settings, standardize=False, scale=weights)
     for rows in chunks:
@@ -111,7 +115,16 @@ def restandardized(records: Records, standardize: Any) -> Settings:
     return settings
 
 
-def _standardized(settings: Settings, chunks: Iterable[np.ndarray], count: int, source: str) -> Settings:
+def _one_hot_columns(attributes: dict[str, Any], dim: int) -> np.ndarray:
+    """Those of a store made from a table. Standardizing them would let a rare category outweigh everything else."""
+    with suppress(LookupError, TypeError, ValueError):  # the attribute may be the user's own
+        features = attributes["table"]["features"]
+        is_category = [feature["kind"] == "category" for feature in features]
+        return np.repeat(is_category, [feature["width"] for feature in features]).reshape(dim)
+    return np.zeros(dim, bool)
+
+
+def _deviations(chunks: Iterable[np.ndarray], count: int, source: str) -> np.ndarray:
     if count < LEAST_ROWS_TO_STANDARDIZE:
         raise InputError(
             f"standardize=True needs at least {LEAST_ROWS_TO_STANDARDIZE} rows to tell each column's spread, "
@@ -120,7 +133,7 @@ def _standardized(settings: Settings, chunks: Iterable[np.ndarray], count: int, 
     moments = Moments()
     for chunk in chunks:
         moments.include(chunk)
-    return replace(settings, standardize=True, scale=_scale(settings.feature_weights, moments.deviation(count)))
+    return moments.deviation(count)
 
 
 def _scale(weights: np.ndarray | None, deviations: np.ndarray) -> np.ndarray:
@@ -133,7 +146,7 @@ def _scale(weights: np.ndarray | None, deviations: np.ndarray) -> np.ndarray:
 
 def _per_column(values: Any, name: str, dim: int | None) -> np.ndarray:
     try:
-        array = np.array(values, dtype=np.float64)
+        array = np.array(in_numpy(values), dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
         array = np.empty(0)
     if array.ndim != 1 or not 1 <= len(array) <= MAX_DIM:

@@ -18,8 +18,6 @@ from knnstore.predict.tasks import Task
 from knnstore.predict.weights import Weighting
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
 from knnstore.storage import Folder, Records, Settings
-from knnstore.storage.backup import backup
-from knnstore.storage.compaction import compact
 from knnstore.storage.verification import find_problems
 from knnstore.storage.view import SnapshotNeededError
 from knnstore.store import lookup, maintenance, prediction
@@ -153,7 +151,7 @@ class Store:
             opened.update(ids, targets=targets, metadata=metadata)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
-        """Delete points by ID or by filter, and return how many there were. `compact` frees their space."""
+        """Delete points by ID or by filter, and return how many there were. `compact` erases them at once."""
         with self.transaction() as opened:
             return opened.delete(ids, where=where)
 
@@ -354,12 +352,12 @@ class Store:
         maintenance.rebuild(self._folder, self._threads, standardize, changes)
 
     def compact(self) -> None:
-        """Give back the space of deleted and replaced points. It needs room for a second copy meanwhile."""
-        compact(self._folder, lambda generation: index.build_index(generation, self._threads))
+        """Erase deleted and replaced points now, and free their space. It needs room for a second copy meanwhile."""
+        maintenance.compact(self._folder, self._threads)
 
     def backup(self, path: str | PathLike) -> None:
-        """Copy the latest commit to a new store at `path`, while writers go on."""
-        backup(self._folder, checked_path(path))
+        """Copy the present points to a new store at `path`, while writers go on."""
+        maintenance.backup(self._folder, self._threads, checked_path(path))
 
     @cached_property
     def _searcher(self) -> "index.Searcher":

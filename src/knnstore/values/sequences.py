@@ -17,7 +17,7 @@ def real_array(data: Any, name: str) -> np.ndarray:
     array = _array(data, name)
     if array.dtype.kind == "O" and array.ndim == 1 and kinds_of(array) == {"vector"}:
         array = _array(array.tolist(), name)  # a table column with a vector in each cell
-    if array.dtype.kind in REAL_DTYPE_KINDS:
+    if array.dtype.kind in REAL_DTYPE_KINDS or _is_added_real(array.dtype):
         return array
     if array.ndim == 0:
         raise InputError(f"{name} must be an array of numbers, not {shown(data)}")
@@ -39,13 +39,24 @@ def real_array(data: Any, name: str) -> np.ndarray:
 def as_values(data: Any, name: str) -> np.ndarray | list:
     """A numeric array as it is, and anything else as a list, so that NumPy never coerces mixed values."""
     if hasattr(data, "__array__") or hasattr(data, "toarray"):
-        array = np.atleast_1d(_array(data, name))
+        array = np.atleast_1d(in_numpy(_array(data, name)))
         if array.dtype.kind not in REAL_DTYPE_KINDS + "OUT":
             raise InputError(f"{name} cannot have the type {array.dtype}")
         return array if array.dtype.kind in REAL_DTYPE_KINDS else array.tolist()
     if isinstance(data, str | bytes | bytearray) or not isinstance(data, Iterable):
         return [data]
-    return list(data)
+    values = list(data)
+    if any(map(_is_foreign, set(map(type, values)))):  # as a loop over a tensor gives
+        return [in_numpy(_array(value, name))[()] if _is_foreign(type(value)) else value for value in values]
+    return values
+
+
+def in_numpy(data: Any) -> Any:
+    """A PyTorch tensor, or an array of a type that NumPy lacks, as a plain array of equal values. All else as it is."""
+    data = _untensored(data)
+    if _is_added_real(getattr(data, "dtype", None)):
+        return np.asarray(data).astype(np.int8 if "int" in data.dtype.name else np.float32)
+    return data
 
 
 def kind_of(cls: type) -> str:
@@ -110,14 +121,42 @@ def _array(data: Any, name: str) -> np.ndarray:
     if hasattr(data, "toarray"):
         raise InputError(f"{name} are a sparse matrix; make them dense with .toarray()")
     try:
-        return np.asarray(data)
-    except (ValueError, TypeError) as error:
+        return np.asarray(_untensored(data))
+    except (ValueError, TypeError, RuntimeError) as error:
         raise _ragged_error(data, name) or InputError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _untensored(data: Any) -> Any:
+    """NumPy cannot read a PyTorch tensor that tracks gradients, lies on a GPU or has a small float type."""
+    if _holds_tensor(data):
+        return list(map(_untensored, data))
+    if not _is_tensor(data):
+        return data
+    is_small_float = data.is_floating_point() and data.element_size() < 4
+    return (data.float() if is_small_float else data).numpy(force=True)
+
+
+def _holds_tensor(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and (_is_tensor(data[0]) or _holds_tensor(data[0]))
+
+
+def _is_tensor(data: Any) -> bool:
+    return hasattr(type(data), "is_floating_point")
+
+
+def _is_added_real(dtype: Any) -> bool:
+    """Whether another library added this type of number to NumPy, as ml_dtypes does with bfloat16."""
+    return isinstance(dtype, np.dtype) and dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32)
+
+
+def _is_foreign(cls: type) -> bool:
+    """Whether it is another library's array or scalar."""
+    return hasattr(cls, "__array__") and hasattr(cls, "dtype") and kind_of(cls) == "other" and cls.__module__ != "numpy"
 
 
 def _ragged_error(data: Any, name: str) -> RowError | None:
     if isinstance(data, Sequence):
-        lengths = [len(row) if kind_of(type(row)) == "vector" else 1 for row in data]
+        lengths = [len(row) if isinstance(row, list | tuple) or getattr(row, "shape", None) else 1 for row in data]
         for row, length in enumerate(lengths):
             if length != lengths[0]:
                 return RowError(

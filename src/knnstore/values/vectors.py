@@ -10,6 +10,8 @@ from knnstore.values.messages import RowError
 from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
 from knnstore.values.sequences import real_array
 
+LEAST_EMBEDDING_DIM = 32
+
 
 def as_matrix(X: Any, dim: int | None) -> np.ndarray:
     """X as an (n, dim) array of real numbers. An array is not copied, and its values are not read."""
@@ -24,7 +26,8 @@ def as_matrix(X: Any, dim: int | None) -> np.ndarray:
     if matrix.ndim != 2:
         raise InputError(f"the vectors must be a matrix with one point a row, but have shape {matrix.shape}")
     _check_dim(matrix.shape[1], dim, "the vectors")
-    return matrix
+    is_list_of_rows = len(getattr(X, "shape", ())) < 2
+    return _narrowed(matrix) if is_list_of_rows and matrix.dtype == np.float64 else matrix
 
 
 def default_dtype(matrix: np.ndarray) -> np.dtype:
@@ -59,6 +62,18 @@ def as_queries(Q: Any, dim: int | None, dtype: np.dtype) -> tuple[np.ndarray, bo
         raise InputError(f"the store has 1 dimension, but the query has {len(Q)}; for a batch use Q.reshape(-1, 1)")
     _check_dim(shape[-1], dim, "the queries")
     return (Q[None], True) if len(shape) == 1 else (Q, False)
+
+
+def _narrowed(matrix: np.ndarray) -> np.ndarray:
+    """As float32, if these are embeddings that became Python floats on their way here.
+
+    Counts, halves and quarters fit float32 too, but say nothing of the precision that later rows will need.
+    """
+    if matrix.shape[1] < LEAST_EMBEDDING_DIM:
+        return matrix
+    with np.errstate(all="ignore"):
+        narrow = matrix.astype(np.float32)
+        return narrow if (narrow == matrix).all() and any((row * 256 % 1).any() for row in matrix) else matrix
 
 
 def _check_dim(found: int, dim: int | None, name: str) -> None:
