@@ -58,12 +58,16 @@ def workspace(path: str | Path, timeout: float | None = None) -> Iterator[Path]:
         _remove(root, lock)
 
 
+def workspaces_in(folder: Path) -> list[Path]:
+    return [root for root in folder.glob(workspace_path("*").name) if os.path.exists(root / "lock")]
+
+
 def clear_abandoned(*roots: Path) -> None:
     """Remove those of these workspaces that killed processes left. Anything else of such a name stays."""
     for root in roots:
         with suppress(OSError):
             if not root.is_symlink() and set(os.listdir(root)) <= {"lock", "work"}:
-                _remove(root, FileLock(os.fspath(root / "lock"), 0, create=False))
+                _remove(root, FileLock(os.fspath(root / "lock"), 0))
 
 
 def _remove(root: Path, lock: FileLock) -> None:

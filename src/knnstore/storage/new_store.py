@@ -17,8 +17,9 @@ _DRAFT = "store"
 @contextmanager
 def new_store(path: str, timeout: float | None, replace: bool = False) -> Iterator[str]:
     """Where to make the store. The block must close it."""
+    clear_abandoned(path)
     # Those of other names too: backups are often named by date, so no second attempt comes.
-    drafts.clear_abandoned(*Path(path).parent.glob(drafts.workspace_path("*").name))
+    drafts.clear_abandoned(*drafts.workspaces_in(Path(path).parent))
     _checked_place(path, replace)
     # A folder is filled from within: it may be a mount point, which cannot be replaced.
     with drafts.workspace(os.path.join(path, _DRAFT) if os.path.isdir(path) else path, timeout) as workspace:
