@@ -1,8 +1,9 @@
 """A LangChain vector store that keeps its documents in a knnstore store."""
-# LangChain's base class takes any keyword; these methods name theirs.
+# LangChain's base class takes any keyword where these methods name some.
 # mypy: disable-error-code="override"
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, Unpack
@@ -12,8 +13,7 @@ import numpy as np
 import knnstore
 from knnstore.errors import InputError, MissingExtraError, MissingIdError, StoreNotFoundError
 from knnstore.values.arguments import checked_k
-from knnstore.values.options import Mode, OpenOptions, Where
-from knnstore.values.options import UnfilteredOptions as _Options
+from knnstore.values.options import Include, Mode, OpenOptions, UnfilteredOptions, Where
 
 try:
     from langchain_core.documents import Document
@@ -27,6 +27,13 @@ __all__ = ["TEXT_FIELD", "KnnVectorStore"]
 # A document's text is stored beside its metadata, under this name.
 TEXT_FIELD = "_page_content"
 
+# The attribute that lists the names of the model that made the vectors.
+_MODEL_NAMES = "langchain.models"
+# Where embedding classes keep that name.
+_NAMING_FIELDS = ("model_name", "model", "model_id", "model_path", "model_uid", "repo_id", "endpoint_name")
+# Other stores' keywords for a filter. Ignoring one would return or delete documents that it rules out.
+_FOREIGN_FILTER = re.compile("filter|where|^expr$")
+
 # Embeddings arrive as Python floats, which would otherwise be kept as float64.
 _NEW_STORE_SETTINGS: OpenOptions = {"metric": "cosine", "dtype": "float32"}
 
@@ -36,6 +43,7 @@ class KnnVectorStore(VectorStore):
 
     `mode` and `settings` go to `knnstore.open`; a new store defaults to cosine distance and float32.
     `relevance_score_fn` replaces the built-in mapping from a distance to a score between 0 and 1.
+    `same_model=True` vouches that `embedding` is the model that filled the store, under another name.
     Every search takes `filter`, and `recall`, `rho` or `among` as `Store.search` does.
     """
 
@@ -45,12 +53,19 @@ class KnnVectorStore(VectorStore):
         embedding: Embeddings,
         *,
         mode: Mode = "a",
+        same_model: bool = False,
         relevance_score_fn: Callable[[float], float] | None = None,
         **settings: Unpack[OpenOptions],
     ) -> None:
         self._embedding = embedding
         self._relevance_score_fn = relevance_score_fn
+        self._model, self._same_model = _model_name(embedding), same_model
         self.store = _open(path, mode, settings)
+        try:
+            self._checked_models()
+        except InputError:
+            self.store.close()
+            raise
 
     @classmethod
     def from_texts(
@@ -62,11 +77,14 @@ class KnnVectorStore(VectorStore):
         path: str | os.PathLike[str],
         ids: list[str] | None = None,
         mode: Mode = "a",
+        same_model: bool = False,
         relevance_score_fn: Callable[[float], float] | None = None,
         **settings: Unpack[OpenOptions],
     ) -> Self:
         """Open or make the store at `path`, and add the texts to it."""
-        vector_store = cls(path, embedding, mode=mode, relevance_score_fn=relevance_score_fn, **settings)
+        vector_store = cls(
+            path, embedding, mode=mode, same_model=same_model, relevance_score_fn=relevance_score_fn, **settings
+        )
         vector_store.add_texts(texts, metadatas, ids=ids)
         return vector_store
 
@@ -94,23 +112,30 @@ class KnnVectorStore(VectorStore):
     ) -> list[str]:
         """Embed and store the texts in one commit, and return their IDs.
 
-        An ID that exists is replaced; a text without one gets a UUID. Other keywords, such as the
-        `batch_size` that LangChain's indexing API passes, have no effect.
+        An ID that exists is replaced, and of a repeated one the last counts; a text without one gets a UUID.
+        Other keywords, such as the `batch_size` that LangChain's indexing API passes, have no effect.
         """
         texts = _as_list(texts, "texts")
-        ids = [None] * len(texts) if ids is None else _as_list(ids, "ids")
+        ids = _as_list(() if ids is None else ids, "ids") or [None] * len(texts)
         metadatas = metadatas or [{}] * len(texts)
         if not len(texts) == len(ids) == len(metadatas):
             raise InputError(f"got {len(texts)} texts, but {len(ids)} IDs and {len(metadatas)} metadata dicts")
         if not texts:
             return []
-        keys = _checked_ids([str(uuid.uuid4()) if key is None else key for key in ids])
+        keys = _checked_ids([str(uuid.uuid4()) if key in (None, "") else key for key in ids])
         rows = [_row(text, metadata or {}) for text, metadata in zip(texts, metadatas, strict=True)]
-        self.store.upsert(self._embedding.embed_documents(texts), keys, metadata=rows)
+        last = {key: position for position, key in enumerate(keys)}
+        vectors = self._embedding.embed_documents([texts[position] for position in last.values()])
+        with self.store.transaction() as transaction:
+            known = self._checked_models()
+            if self._model not in known:
+                transaction.set_attribute(_MODEL_NAMES, [*known, self._model] if self._model else known)
+            transaction.upsert(vectors, list(last), metadata=[rows[position] for position in last.values()])
         return keys
 
-    def delete(self, ids: list[str] | None = None, *, filter: Where = None) -> bool:
+    def delete(self, ids: list[str] | None = None, *, filter: Where = None, **options: Any) -> bool:
         """Delete by IDs, ignoring unknown ones, or by filter. A call with neither is refused."""
+        _refuse_foreign_filters(options)
         self.store.delete(ids, where=filter)
         return True
 
@@ -124,29 +149,27 @@ class KnnVectorStore(VectorStore):
                 continue
         return documents
 
-    def similarity_search(
-        self, query: str, k: int = 4, filter: Where = None, **options: Unpack[_Options]
-    ) -> list[Document]:
+    def similarity_search(self, query: str, k: int = 4, filter: Where = None, **options: Any) -> list[Document]:
         """The `k` documents nearest to the query, nearest first."""
         return self.similarity_search_by_vector(self._embedding.embed_query(query), k, filter, **options)
 
     def similarity_search_by_vector(
-        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Unpack[_Options]
+        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Any
     ) -> list[Document]:
         """The `k` documents nearest to an embedding, nearest first."""
-        return _documents(self.store.search(embedding, k, where=filter, include="metadata", **options))
+        return _documents(self._nearest(embedding, k, filter, options))
 
     def similarity_search_with_score(
-        self, query: str, k: int = 4, filter: Where = None, **options: Unpack[_Options]
+        self, query: str, k: int = 4, filter: Where = None, **options: Any
     ) -> list[tuple[Document, float]]:
         """Pairs of a document and its distance from the query. Smaller is nearer."""
         return self.similarity_search_with_score_by_vector(self._embedding.embed_query(query), k, filter, **options)
 
     def similarity_search_with_score_by_vector(
-        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Unpack[_Options]
+        self, embedding: list[float], k: int = 4, filter: Where = None, **options: Any
     ) -> list[tuple[Document, float]]:
         """Pairs of a document and its distance from an embedding. Smaller is nearer."""
-        found = self.store.search(embedding, k, where=filter, include="metadata", **options)
+        found = self._nearest(embedding, k, filter, options)
         return list(zip(_documents(found), found.distances.tolist(), strict=True))
 
     def max_marginal_relevance_search(
@@ -156,7 +179,7 @@ class KnnVectorStore(VectorStore):
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
         filter: Where = None,
-        **options: Unpack[_Options],
+        **options: Any,
     ) -> list[Document]:
         """Of the `fetch_k` nearest documents, `k` that are like the query and unlike each other."""
         embedding = self._embedding.embed_query(query)
@@ -169,17 +192,36 @@ class KnnVectorStore(VectorStore):
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
         filter: Where = None,
-        **options: Unpack[_Options],
+        **options: Any,
     ) -> list[Document]:
         """As `max_marginal_relevance_search`. `lambda_mult` runs from 0 (most varied) to 1 (most alike)."""
         if not 0 <= lambda_mult <= 1:
             raise InputError(f"lambda_mult must be between 0 and 1, not {lambda_mult!r}")
         fetch_k = max(checked_k(k), checked_k(fetch_k))
-        found = self.store.search(embedding, fetch_k, where=filter, include=("metadata", "vectors"), **options)
+        found = self._nearest(embedding, fetch_k, filter, options, ("metadata", "vectors"))
         documents = _documents(found)
         if not documents:
             return []
         return [documents[place] for place in _most_varied(embedding, found.vectors, k, lambda_mult)]
+
+    def _nearest(
+        self, embedding: list[float], k: int, filter: Where, options: dict[str, Any], include: Include = "metadata"
+    ) -> knnstore.Neighbors:
+        """A retriever hands all its keywords to any kind of search, so those that mean nothing here are ignored."""
+        _refuse_foreign_filters(options)
+        self._checked_models()  # another writer may have filled the store since it was opened
+        ours = {name: options[name] for name in options.keys() & UnfilteredOptions.__optional_keys__}
+        return self.store.search(embedding, k, where=filter, include=include, **ours)
+
+    def _checked_models(self) -> list[str]:
+        """The names of the model that made the present vectors, if ours may be that model."""
+        known = self.store.attributes.get(_MODEL_NAMES, []) if len(self.store) else []
+        if known and self._model not in (None, *known) and not self._same_model:
+            raise InputError(
+                f"the vectors in {self.store.path} were made by the model {known[0]!r}, not {self._model!r}; "
+                "use that model or another path, or pass same_model=True if these are two names for one model"
+            )
+        return known
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         if self._relevance_score_fn is not None:
@@ -200,6 +242,20 @@ def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions) -> kn
             if mode != "a":
                 raise
     return knnstore.open(path, mode, **(_NEW_STORE_SETTINGS | settings))
+
+
+def _model_name(embedding: Any) -> str | None:
+    for field in _NAMING_FIELDS:
+        if isinstance(name := getattr(embedding, field, None), str) and name:
+            return name
+    cached = getattr(embedding, "underlying_embeddings", None)
+    return _model_name(cached) if isinstance(cached, Embeddings) else None
+
+
+def _refuse_foreign_filters(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value is not None and _FOREIGN_FILTER.search(name):
+            raise InputError(f"{name}= is not supported; give the condition as filter=")
 
 
 def _as_list(values: Iterable[Any], name: str) -> list[Any]:

@@ -9,6 +9,8 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import dask.array as da
@@ -17,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster, Nanny, Worker
+from ml_dtypes import bfloat16
 
 import knnstore
 from knnstore.dask import ShardedStore, ShardError, append, sources
@@ -342,3 +345,44 @@ def test_a_host_that_leaves_is_an_error_and_not_a_wait_without_end(store, client
     for _ in range(2):
         with pytest.raises(ShardError, match=f"out of reach: {HOSTS[1]}"):
             impatient.search(Q)
+
+
+def test_bfloat16_keeps_its_values_on_the_way_to_the_shards(empty):
+    small = X.astype(bfloat16)
+    empty.add(small[:300], targets=small[:300, 0])
+    lazy = da.from_array(X[300:], chunks=(70, 2)).astype(bfloat16)
+    empty.add(lazy, targets=lazy[:, 0])
+    assert_is_exact(empty, X)
+    found = empty.search(small[[7, 500]], 1, include=("targets", "vectors"))
+    np.testing.assert_array_equal(found.vectors[:, 0], X[[7, 500]], strict=True)
+    np.testing.assert_array_equal(found.targets[:, 0], X[[7, 500], 0])
+
+
+def test_parquet_decimals_and_dates_stay_exact(empty, tmp_path):
+    labels, days = [2**62 + 1, 2**62 + 3], [date(2024, 1, 31), date(2025, 6, 1)]
+    columns = {"x": [Decimal("0.5"), Decimal("9.5")], "label": pa.array(labels, pa.decimal128(38, 0)), "day": days}
+    pq.write_table(pa.table(columns | {"spec": [{"wood": "oak"}, {"wood": "elm"}]}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="'day' holds dates"):
+        empty.add_parquet(tmp_path / "t.parquet", ["x", "day"])
+    empty.add_parquet(tmp_path / "t.parquet", ["x"], target="label")
+    assert empty.classify([[0], [9]], k=1).tolist() == labels
+
+
+def test_a_manifest_of_the_first_release_opens_and_takes_appends(client, tmp_path):
+    with knnstore.open(tmp_path / "shards" / "shard-0000-0a1b2c3d", "x") as shard, shard.transaction() as transaction:
+        transaction.add(X[:300], targets=Y[:300])
+        transaction.set_attribute("sharded_append", {"stamp": [0, 1, "0a1b2c3d"], "runs": [[0, 300]]})
+    manifest = {
+        "format": 1,
+        "folder": str(tmp_path / "shards"),
+        "settings": {"dim": 5, "dtype": "float32"},
+        "shards": [{"folder": shard.path, "host": HOSTS[0], "rows": 300}, {"folder": None, "host": None, "rows": 0}],
+        "attempts": 1,
+        "targets": "int",
+        "target_width": 0,
+    }
+    (tmp_path / "old.json").write_text(json.dumps(manifest))
+    with ShardedStore(tmp_path / "old.json", client) as store:
+        assert_is_exact(store, X[:300])
+        store.add(X[300:], targets=Y[300:])
+        assert_is_exact(store, X)

@@ -1,5 +1,7 @@
 """The LangChain adapter: LangChain's own standard suite, then what it leaves untested."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from langchain_core.documents import Document
@@ -94,6 +96,47 @@ def test_get_by_ids_skips_unknown_and_repeated_ids(store):
     assert store.get_by_ids(["d5", "none", "d1", "d5"]) == [DOCUMENTS[5], DOCUMENTS[1]]
 
 
+def test_repeated_and_empty_ids_and_spare_keywords_are_as_in_langchains_own_store(store):
+    oracle = InMemoryVectorStore.from_documents(DOCUMENTS, EMBEDDING)
+    for each in store, oracle:
+        assert each.add_texts(["a", "b", "c"], [{"n": 1}, {}, {"n": 3}], ids=["x", "y", "x"]) == ["x", "y", "x"]
+        each.delete(["d1", "none"], namespace="notes", batch_size=3)
+    assert store.get_by_ids(["x", "y", "d1"]) == oracle.get_by_ids(["x", "y", "d1"])
+    spare = {"k": 5, "score_threshold": 0.99, "fetch_k": 9, "lambda_mult": 0.2, "include_metadata": True}
+    for kind in "similarity", "mmr":
+        ours, theirs = (each.as_retriever(search_type=kind, search_kwargs=spare) for each in (store, oracle))
+        assert ours.invoke("c") == theirs.invoke("c")
+    assert len(store.as_retriever(search_type="similarity_score_threshold", search_kwargs=spare).invoke("c")) == 1
+    assert len({*store.add_texts(["p", "q"], ids=["", ""]), *store.add_texts(["r"], ids=[])}) == 3
+
+
+class Named(DeterministicFakeEmbedding):
+    model: str
+    size: int = 8
+
+
+def test_another_model_is_refused_unless_it_is_said_to_be_the_same(tmp_path):
+    path, small, large = tmp_path / "store", Named(model="small"), Named(model="large")
+    early = KnnVectorStore(path, large)
+    KnnVectorStore.from_texts(["a"], small, path=path, ids=["a"]).close()
+    for call in (
+        lambda: KnnVectorStore(path, large, mode="r"),
+        lambda: KnnVectorStore(path, SimpleNamespace(underlying_embeddings=large)),
+        lambda: early.add_texts(["b"]),
+        lambda: early.similarity_search("a"),
+    ):
+        with pytest.raises(knnstore.InputError, match=r"'small', not 'large'.*same_model"):
+            call()
+    KnnVectorStore(path, EMBEDDING).add_texts(["b"], ids=["b"])
+    KnnVectorStore(path, Named(model="org/small"), same_model=True).add_texts(["c"], ids=["c"])
+    for name in "small", "org/small":
+        assert len(KnnVectorStore(path, Named(model=name)).similarity_search("a")) == 3
+    early.delete(["a", "b", "c"])
+    early.add_texts(["d"])
+    with pytest.raises(knnstore.InputError, match="'large', not 'small'"):
+        KnnVectorStore(path, small)
+
+
 def test_delete_by_filter(store):
     store.delete(filter={"page": {"$gte": 2}})
     assert {document.id for document in store.similarity_search("query", 10)} == {"d0", "d1"}
@@ -119,7 +162,8 @@ def test_the_indexing_api_replaces_changed_documents(tmp_path):
         (lambda store: store.add_texts(["a", "b"], ids=["x"]), "2 texts, but 1 IDs"),
         (lambda store: store.add_texts(["a"], ids=[1]), "must be strings"),
         (lambda store: store.add_texts(["a", None]), "must be a string"),
-        (lambda store: store.add_texts(["a", "b"], ids=["x", "x"]), "'x'"),
+        (lambda store: store.delete(["d1"], where={"page": 2}), "filter="),
+        (lambda store: store.similarity_search("a", pre_filter={"page": 2}), "filter="),
         (lambda store: store.add_texts(["a"], [{TEXT_FIELD: "b"}]), "reserved"),
         (lambda store: store.add_texts(["a", "b"], [{}, {"when": object()}]), "row 1"),
         (lambda store: store.delete(), "filter|where"),

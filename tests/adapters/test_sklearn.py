@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from imblearn import over_sampling, under_sampling
+from ml_dtypes import bfloat16
 from scipy import sparse
 from sklearn import neighbors as theirs
+from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_wine, make_blobs
 from sklearn.manifold import TSNE, trustworthiness
@@ -160,3 +163,42 @@ def test_more_neighbours_than_points_are_refused_as_in_scikit_learn():
     assert estimator.kneighbors(QUERIES)[1].shape == (100, 5)
     with pytest.raises(knnstore.Error, match="n_neighbors < n_samples_fit"):
         estimator.kneighbors()
+
+
+def test_none_leaves_the_count_and_the_radius_to_each_query():
+    mine, original = both("NearestNeighbors", n_neighbors=None, radius=None)
+    assert mine.effective_metric_params_ == original.effective_metric_params_ == {}
+    assert not hasattr(ours.NearestNeighbors(), "effective_metric_params_")
+    np.testing.assert_array_equal(mine.kneighbors(QUERIES, 3)[1], original.kneighbors(QUERIES, 3)[1])
+    assert (mine.radius_neighbors_graph(QUERIES, 1.5) != original.radius_neighbors_graph(QUERIES, 1.5)).nnz == 0
+    classifier = ours.KNeighborsClassifier(None).fit(POINTS, NUMBERS[:, 0])
+    for call, cause in (mine.kneighbors, "n_neighbors"), (mine.radius_neighbors, "radius"), (classifier.predict, "n_n"):
+        with pytest.raises(knnstore.InputError, match=cause):
+            call(QUERIES)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "parameter", "name"),
+    [
+        (under_sampling.OneSidedSelection(random_state=0), "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.CondensedNearestNeighbour(random_state=0), "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.NeighbourhoodCleaningRule(), "n_neighbors", "NearestNeighbors"),
+        (under_sampling.AllKNN(), "n_neighbors", "NearestNeighbors"),
+        (under_sampling.NearMiss(version=3), "n_neighbors_ver3", "NearestNeighbors"),
+        (over_sampling.SMOTE(random_state=0), "k_neighbors", "NearestNeighbors"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The number of the samples")
+def test_imbalanced_learn_resamples_alike(sampler, parameter, name):
+    X, y = POINTS[:40], (POINTS[:40, 0] > 0.3).astype(int)
+    found, expected = (
+        clone(sampler).set_params(**{parameter: getattr(module, name)(n_neighbors=3)}).fit_resample(X, y)[0]
+        for module in (ours, theirs)
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_bfloat16_is_fitted_as_its_values():
+    X = POINTS.astype(bfloat16)
+    model = ours.KNeighborsRegressor(1).fit(X, X[:, 0])
+    np.testing.assert_array_equal(model.predict(X), X[:, 0].astype(float))

@@ -5,6 +5,7 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 import knnstore
+from knnstore.tables import add_table
 from tests.support.oracles import FAMILIES, METRICS, BruteForce
 
 UNEVEN = np.random.default_rng(0).normal(size=(5020, 4)) * [1e-3, 1, 1e3, 0] + [0, 5, 0, 7]
@@ -117,3 +118,24 @@ def test_reopening_with_another_setting_names_both_values(tmp_path, setting, sto
     assert str(stored) in message
     assert str(asked) in message
     knnstore.open(tmp_path / "store", **{setting: stored}).close()
+
+
+def test_restandardizing_a_table_leaves_its_categories_alone_as_adding_does(tmp_path):
+    rows = [f"{row[1]:.3f},{'rare' if at < 3 else 'common'},{row[2]:.3f}" for at, row in enumerate(X[:200])]
+    (tmp_path / "t.csv").write_text("\n".join(["a,kind,b", *rows]))
+    for name, standardize in ("added", True), ("rebuilt", False):
+        add_table(tmp_path / name, tmp_path / "t.csv", standardize=standardize, categorical=["kind"])
+    with knnstore.open(tmp_path / "added") as added, knnstore.open(tmp_path / "rebuilt", "r+") as rebuilt:
+        rebuilt.rebuild(standardize=True)
+        np.testing.assert_allclose(rebuilt.scale, added.scale)
+        assert rebuilt.scale.tolist()[1:3] == [1, 1]
+
+
+@pytest.mark.parametrize("value", ["homes", {"features": ["a"]}, {"features": [{"kind": "category", "width": 2}]}])
+def test_an_attribute_of_the_users_own_does_not_change_restandardizing(value):
+    with knnstore.temporary() as store:
+        with store.transaction() as transaction:
+            transaction.add(X[:50])
+            transaction.set_attribute("table", value)
+        store.rebuild(standardize=True)
+        np.testing.assert_allclose(store.scale, 1 / StandardScaler().fit(X[:50]).scale_)

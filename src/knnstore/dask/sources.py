@@ -115,7 +115,7 @@ class _Columns:
         parts = [_as_array(table, name) for name in self.vectors]
         return Batch(
             np.column_stack(parts),
-            None if self.target is None else _as_array(table, self.target),
+            None if self.target is None else _as_array(table, self.target, is_target=True),
             [_without_nulls(row) for row in table.select(self.metadata).to_pylist()] if self.metadata else None,
         )
 
@@ -144,13 +144,16 @@ class _Span:
             raise InputError(f"in {self.origin}: {error}") from error
 
 
-def _as_array(table: pa.Table, name: str) -> np.ndarray:
+def _as_array(table: pa.Table, name: str, is_target: bool = False) -> np.ndarray:
     """A column as shape (n,), or (n, width) if it holds lists."""
     column = table[name]
     if column.null_count:
         raise InputError(f"column {name!r} has no value in row {pc.index(column.is_null(), True).as_py()}")
     if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64())
+        # Whole numbers may be labels, of which a float would round the long ones.
+        column = column.cast(pa.int64() if is_target and not column.type.scale else pa.float64())
+    if pa.types.is_temporal(column.type):
+        raise InputError(f"column {name!r} holds dates or times, which can be kept only as metadata")
     if not pa.types.is_nested(column.type):
         return column.to_numpy()
     lengths = pc.list_value_length(column).to_numpy()

@@ -3,7 +3,7 @@
 from knnstore.errors import MissingExtraError
 
 try:
-    import sklearn  # noqa: F401
+    from sklearn import neighbors
 except ImportError as error:
     raise MissingExtraError("knnstore.sklearn", "sklearn") from error
 
@@ -11,3 +11,7 @@ from knnstore.sklearn.supervised import KNeighborsClassifier, KNeighborsRegresso
 from knnstore.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
 
 __all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer", "NearestNeighbors"]
+
+# Libraries such as imbalanced-learn choose what to do with an estimator by `isinstance`.
+for _name in __all__:
+    getattr(neighbors, _name).register(globals()[_name])

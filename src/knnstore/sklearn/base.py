@@ -20,6 +20,7 @@ from knnstore.sklearn import parameters
 from knnstore.sklearn.parameters import GraphMode
 from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
 from knnstore.values.options import Include
+from knnstore.values.sequences import in_numpy
 
 StorePath = str | PathLike[str]
 
@@ -28,7 +29,7 @@ StorePath = str | PathLike[str]
 class StoreEstimator(BaseEstimator):
     """The fields are the parameters that scikit-learn finds in `__init__`. Subclasses say how they treat targets."""
 
-    n_neighbors: int = 5
+    n_neighbors: int | None = 5
     algorithm: Literal["auto", "brute"] = "auto"
     leaf_size: int = 30
     metric: parameters.MetricName = "minkowski"
@@ -96,6 +97,11 @@ class StoreEstimator(BaseEstimator):
     def effective_metric_(self) -> str:
         return self.store_.metric
 
+    @property
+    def effective_metric_params_(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return {}
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_backing")
 
@@ -114,7 +120,8 @@ class StoreEstimator(BaseEstimator):
         """Learn what is needed about the targets of a store that was filled elsewhere."""
 
     def _check_parameters(self) -> None:
-        parameters.neighbor_count(self.n_neighbors)
+        if self.n_neighbors is not None:  # each query then gives its own
+            parameters.neighbor_count(self.n_neighbors)
         self._recall()
 
     def _start(self, X: Any, y: Any) -> None:
@@ -160,7 +167,8 @@ class StoreEstimator(BaseEstimator):
 
     def _graph(self, ids: np.ndarray, distances: np.ndarray, row_lengths: np.ndarray, mode: str) -> Any:
         width = self.n_samples_fit_
-        if self._backing.path is not None and not np.array_equal(self.store_.ids(), np.arange(width)):
+        may_have_gaps = self._backing.path is not None or ids.max(initial=0) >= width
+        if may_have_gaps and not np.array_equal(self.store_.ids(), np.arange(width)):
             raise StateError(f"a graph's columns are IDs, so the store's IDs must be 0 to {width - 1} in order")
         values = distances if mode == "distance" else np.ones(len(ids))
         row_starts = np.concatenate([[0], row_lengths.cumsum()])
@@ -177,7 +185,7 @@ class StoreEstimator(BaseEstimator):
             raise InputError("sparse input is not supported; make it dense with .toarray()")
         with as_input_error():
             # The store refuses NaN and infinity itself, and names the row.
-            return validate_data(self, *data, ensure_all_finite=False, **options)
+            return validate_data(self, *map(in_numpy, data), ensure_all_finite=False, **options)
 
     def _metric(self) -> Metric:
         return parameters.store_metric(self.metric, self.p, self.metric_params)

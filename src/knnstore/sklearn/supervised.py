@@ -16,11 +16,12 @@ from knnstore.predict.votes import class_shares, class_support
 from knnstore.predict.weights import Weighting, check_weighting, neighbor_weights
 from knnstore.sklearn.base import StoreEstimator, as_input_error
 from knnstore.values.limits import EXACT_IN_FLOAT
+from knnstore.values.sequences import in_numpy
 
 
 @dataclass(repr=False, eq=False)
 class _Predictor(MultiOutputMixin, StoreEstimator):
-    n_neighbors: int = 5
+    n_neighbors: int | None = 5
     _: KW_ONLY
     weights: Weighting = "uniform"
 
@@ -65,7 +66,7 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
         """Add labelled points. New classes may come at any time; `classes` reserves columns of `predict_proba`."""
         if classes is None:
             return super().partial_fit(X, y)
-        labels = np.asarray(y)
+        labels, classes = np.asarray(in_numpy(y)), in_numpy(classes)
         has_outputs = labels.ndim == 2 and labels.shape[1] > 1
         reserved = [np.unique(output) for output in (classes if has_outputs else [classes])]
         if labels.ndim:

@@ -17,7 +17,7 @@ from knnstore.values.arguments import checked_radius
 class NearestNeighbors(StoreEstimator):
     """scikit-learn's NearestNeighbors with `partial_fit`, a `recall` target and an optional `path` on disk."""
 
-    radius: float = 1.0
+    radius: float | None = 1.0
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
@@ -28,7 +28,7 @@ class NearestNeighbors(StoreEstimator):
         """
         if sort_results and not return_distance:
             raise InputError("return_distance must be True if sort_results is True")
-        store, radius = self.store_, self.radius if radius is None else radius
+        store, radius = self.store_, checked_radius(self.radius if radius is None else radius)
         if X is not None:
             rows = [(found.distances, found.ids) for found in store.within(self._queries(X), radius)]
         else:
@@ -50,7 +50,8 @@ class NearestNeighbors(StoreEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        checked_radius(self.radius, self._metric())
+        if self.radius is not None:
+            checked_radius(self.radius, self._metric())
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

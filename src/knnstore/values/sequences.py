@@ -128,20 +128,16 @@ def _array(data: Any, name: str) -> np.ndarray:
 
 def _untensored(data: Any) -> Any:
     """NumPy cannot read a PyTorch tensor that tracks gradients, lies on a GPU or has a small float type."""
-    if _holds_tensor(data):
-        return list(map(_untensored, data))
-    if not _is_tensor(data):
+    if _holds_foreign(data):
+        return [np.asarray(_untensored(item))[()] for item in data]
+    if not hasattr(type(data), "is_floating_point"):
         return data
     is_small_float = data.is_floating_point() and data.element_size() < 4
     return (data.float() if is_small_float else data).numpy(force=True)
 
 
-def _holds_tensor(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and (_is_tensor(data[0]) or _holds_tensor(data[0]))
-
-
-def _is_tensor(data: Any) -> bool:
-    return hasattr(type(data), "is_floating_point")
+def _holds_foreign(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and (_is_foreign(type(data[0])) or _holds_foreign(data[0]))
 
 
 def _is_added_real(dtype: Any) -> bool:
