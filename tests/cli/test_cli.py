@@ -11,6 +11,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +129,28 @@ def test_where_takes_any_column_that_was_kept(run):
     assert run(f"delete homes.knn {where} --yes --json").json()["deleted"] == len(expected) > 0
     assert run(f"search homes.knn --id H0002 {where}").rows() == []
     assert run("delete homes.knn --where 'target<0' --json").json()["deleted"] == 0
+
+
+def test_signs_and_negative_numbers_are_printed_as_typed(run):
+    Path("signs.csv").write_text("lon,approved\n-122.3,+\n-70.5,-\n")
+    run("add signs.knn signs.csv --target approved")
+    assert run("predict signs.knn signs.csv -k 1 --keep lon").out == "lon,prediction\n-122.3,+\n-70.5,-\n"
+
+
+def test_recall_times_no_first_call_and_also_tries_queries_unlike_the_rows(run, monkeypatch):
+    seen, clock, search = set(), [0.0], knnstore.Store.neighbors_of
+
+    def slow_at_first(store, ids, k, recall):
+        clock[0] += 1 if (len(ids), recall) in seen else 1000
+        seen.add((len(ids), recall))
+        return search(store, ids, k, recall=recall)
+
+    monkeypatch.setattr(knnstore.Store, "neighbors_of", slow_at_first)
+    monkeypatch.setattr("knnstore.cli.surveys.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    results = run("recall homes.knn --json").json()["results"]
+    assert {(row["queries_per_second"], row["recall_unlike"]) for row in results} == {(400, 1)}
+    assert "unlike rows" in run("recall homes.knn").out
+    assert "unlike rows" not in run("recall homes.knn examples/new_homes.csv").out
 
 
 def test_prices_become_classes_only_on_request(run):

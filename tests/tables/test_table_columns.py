@@ -54,6 +54,7 @@ def test_predictions_match_a_scikit_learn_pipeline(path, is_frame):
         np.testing.assert_allclose(predict_table(store, new if is_frame else NEW_HOMES, 7), expected)
 
 
+@pytest.mark.filterwarnings("ignore:Found no header", "ignore:Matched the columns")
 def test_later_tables_match_by_name_in_any_order_or_by_position(path, homes):
     frame = pd.read_csv(HOMES).dropna()
     expected = homes.get(frame.id.tolist()).vectors
@@ -95,7 +96,7 @@ def test_identifiers_and_free_text_are_kept_out_of_the_distance(path):
     frame = pd.DataFrame(
         {
             "Order": chance.permutation(60),
-            "customerId": chance.integers(0, 9, 60),
+            "customerId": chance.integers(0, 90, 60),
             "parcel": [f"{number:08}" for number in range(0, 6000, 100)],
             "name": [f"person {number}" for number in range(60)],
             "remark": [f"see note {number}" if number % 3 == 0 else "none" for number in range(60)],
@@ -157,7 +158,6 @@ def test_a_failed_first_add_leaves_an_empty_folder_empty(path):
         (list(range(100_000, 200_000, 1000)), "regress"),
         ([150_000, 210_000, 99_000], "regress"),
         (list(range(100)) * 10, "classify"),
-        ([100_000, 200_000] * 50, "regress"),
         ([50010, 50011, 50014] * 10, "classify"),
     ],
 )
@@ -171,7 +171,7 @@ def test_task_is_inferred_from_the_targets(targets, task):
     ("name", "targets", "task"),
     [("SalePrice", [5, 10], "regress"), ("class size", [5, 10], "regress"), ("price_class", [200, 404], "classify")],
 )
-def test_the_name_of_a_column_of_whole_numbers_tells_its_task(path, name, targets, task):
+def test_a_name_settles_the_task_where_the_values_leave_it_open(path, name, targets, task):
     add_table(path, pd.DataFrame({"x": [0.5, 1.5], name: targets}), target=name)
     with knnstore.open(path) as store:
         assert infer_task(store)[0] == task

@@ -199,6 +199,7 @@ VECTOR_WRITERS = {
 
 
 @pytest.mark.parametrize("name", VECTOR_WRITERS)
+@pytest.mark.filterwarnings("ignore:Found no header", "ignore:Read the data set")
 def test_each_vector_format(tmp_path, name):
     values = np.random.default_rng(0).integers(1, 128, (7, 3)).astype(np.float32)
     VECTOR_WRITERS[name](tmp_path / name, values)

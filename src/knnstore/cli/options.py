@@ -75,6 +75,7 @@ _reading_options = combined(
     click.option("--skip-units", type=click.IntRange(0, 100), metavar="ROWS", help="Rows to skip below the header."),
     click.option("--skip-footer", type=click.IntRange(min=0), metavar="ROWS", help="Rows to leave out at the end."),
     click.option("--missing", multiple=True, metavar="TEXT", help="Another way that the file writes an empty cell."),
+    click.option("--dash", type=click.Choice(["zero", "missing"]), help="What a lone - among numbers means."),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--dataset", help="The data set of an HDF5 file."),
 )

@@ -10,7 +10,7 @@ import numpy as np
 import knnstore
 from knnstore.cli import surveys
 from knnstore.cli.output import for_people, printable
-from knnstore.errors import Error, StateError
+from knnstore.errors import Error, InputError, StateError
 from knnstore.tables import infer_task
 from knnstore.values.messages import counted
 
@@ -82,7 +82,11 @@ def _colors(store: knnstore.Store, targets: np.ndarray | None, count: int) -> tu
     """A colour for each point, by class or by fifth of the targets, and the legend."""
     if targets is None or targets.ndim > 1:
         return [_CLASS_COLORS[0]] * count, []
-    if targets.dtype.kind in "Ob" or infer_task(store)[0] == "classify":
+    try:
+        are_classes = infer_task(store)[0] == "classify"
+    except InputError:
+        are_classes = True
+    if targets.dtype.kind in "Ob" or are_classes:
         commonest = [label for label, _ in Counter(targets.tolist()).most_common(len(_CLASS_COLORS))]
         by_label = dict(zip(sorted(commonest), _CLASS_COLORS, strict=False))
         colors = [by_label.get(label, _OTHER_COLOR) for label in targets.tolist()]

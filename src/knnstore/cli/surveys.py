@@ -14,6 +14,14 @@ from knnstore.values.messages import counted, listed
 
 USUAL_RECALLS = (0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES_LISTED = 100
+# The key, title and decimals of each.
+_RECALL_COLUMNS = (
+    ("target", "target", 9),
+    ("recall", "recall", 4),
+    ("recall_unlike", "unlike rows", 4),
+    ("queries_per_second", "queries/s", None),
+    ("speedup", "speedup", 1),
+)
 _INDEX_STATES = {
     "ready": "ready",
     "young": "young: the store is small enough to scan exactly",
@@ -110,43 +118,54 @@ def sampled_ids(store: knnstore.Store, count: int) -> np.ndarray:
 def measured_recall(
     store: knnstore.Store, queries: np.ndarray | None, sample: int, k: int, targets: Sequence[float]
 ) -> dict[str, Any]:
-    """Recall and speed at each target, against exact search. Without queries, stored points stand in for them."""
+    """Recall and speed at each target, against exact search.
+
+    Without queries, stored points stand in for them. Those may have near copies, which are easy to find, so the
+    recall of queries that lie between stored points is measured too.
+    """
     if len(store) < (2 if queries is None else 1):
         raise StateError(f"{store.path} has too few points to measure recall on")
     batch = sampled_ids(store, sample) if queries is None else queries[:sample]
     search = store.neighbors_of if queries is None else store.search
 
     def timed(target: float) -> tuple[np.ndarray, float]:
-        # The first call loads the kernels.
-        search(batch[:16], k, recall=target)
+        # Not timed, since it loads the kernels, and a smaller batch may use others.
+        distances = search(batch, k, recall=target).distances
         seconds: list[float] = []
         while len(seconds) < 5 and sum(seconds) < 0.3:
             start = time.perf_counter()
-            distances = search(batch, k, recall=target).distances
+            search(batch, k, recall=target)
             seconds.append(time.perf_counter() - start)
         return distances, len(batch) / min(seconds)
 
     runs = {target: timed(target) for target in sorted({*targets, 1.0})}
     exact, exact_speed = runs[1.0]
-    # By distance, so that either of two equally near points counts.
-    farthest = exact[:, -1:] + 1e-9 * np.abs(exact[:, -1:])
     results = [
-        {
-            "target": target,
-            "recall": float(np.mean(distances <= farthest)),
-            "queries_per_second": speed,
-            "speedup": speed / exact_speed,
-        }
-        for target, (distances, speed) in runs.items()
+        {"target": target, "recall": _recall(found, exact), "queries_per_second": speed, "speedup": speed / exact_speed}
+        for target, (found, speed) in runs.items()
     ]
+    if queries is None:
+        blends = _blends(store.get(batch).vectors)
+        unlike = {target: store.search(blends, k, recall=target).distances for target in runs}
+        for result in results:
+            result["recall_unlike"] = _recall(unlike[result["target"]], unlike[1.0])
     return {"k": exact.shape[1], "queries": len(batch), "results": results}
 
 
-RECALL_HEADER = ("target", "recall", "queries/s", "speedup")
+def _recall(distances: np.ndarray, exact: np.ndarray) -> float:
+    """By distance, so that either of two equally near points counts."""
+    return float(np.mean(distances <= exact[:, -1:] + 1e-9 * np.abs(exact[:, -1:])))
 
 
-def recall_rows(measured: dict[str, Any]) -> list[list[Any]]:
-    return [
-        [run["target"], round(run["recall"], 4), round(run["queries_per_second"]), round(run["speedup"], 1)]
-        for run in measured["results"]
-    ]
+def _blends(vectors: np.ndarray) -> np.ndarray:
+    """For each vector, a point about halfway to another one."""
+    chance = np.random.default_rng(0)
+    shares = chance.uniform(0.4, 0.6, (len(vectors), 1))
+    return shares * vectors + (1 - shares) * chance.permutation(vectors)
+
+
+def recall_table(measured: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    """The header and the rows."""
+    columns = [column for column in _RECALL_COLUMNS if column[0] in measured["results"][0]]
+    rows = [[round(run[key], digits) for key, _, digits in columns] for run in measured["results"]]
+    return [title for _, title, _ in columns], rows

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Unpack
 import knnstore
 from knnstore.errors import InputError
 from knnstore.predict.tasks import Task, checked_task
+from knnstore.tables.cells import folded, twin_texts
 from knnstore.tables.readers import Source
 from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
 from knnstore.tables.schema import encoder
@@ -43,6 +44,8 @@ class _Plan:
     batches: Iterator[Batch]
     settings: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
+    # The encoder of a later table, whose rows may widen the remembered bounds.
+    later: encoder.VectorEncoder | None = None
 
 
 def add_table(
@@ -136,7 +139,10 @@ class _Job:
             theirs = manifest["attributes"].get(SCHEMA_ATTRIBUTE)
             if schema and theirs and _coordinates(theirs) != _coordinates(schema.as_attribute()):
                 raise InputError(f"{table.label} was exported from a store with other columns than {store.path}")
-            return _Plan(restored_batches(table, self.source, manifest))
+            plan = _Plan(restored_batches(table, self.source, manifest))
+            if schema and schema.marks_filled and theirs and not theirs.get("marks_filled"):
+                plan.attributes[SCHEMA_ATTRIBUTE] = replace(schema, marks_filled=False).as_attribute()
+            return plan
         if self.choices.categorical or self.choices.task not in (None, schema and schema.task):
             table.notes.append("--categorical and --task count only when a store is made.")
         match = match_columns(table, schema, info["dim"], self.choices)
@@ -154,7 +160,7 @@ class _Job:
             table.notes.append(
                 f"Left out, since the store has no such column (--metadata keeps one): {listed(unused)}."
             )
-        return _Plan(self._batches(match, info["ids"], info["targets"] or "float"))
+        return _Plan(self._batches(match, info["ids"], info["targets"] or "float"), later=match.encoder)
 
     def _batches(self, match: Match, id_kind: str | None, target_kind: str | None) -> Iterator[Batch]:
         table = self.table
@@ -163,11 +169,13 @@ class _Job:
         for chunk, targets in encoder.labelled(table, match.positions, match.target, target_kind, self.skip_unlabelled):
             ids = None if match.id is None else encoder.read_ids(table, chunk, match.id, id_kind or "str")
             metadata = encoder.read_metadata(table, chunk, match.metadata) if match.metadata else None
-            yield Batch(match.encoder.vectors(chunk), ids, targets, metadata, chunk.places)
+            vectors = match.encoder.vectors(chunk)
+            yield Batch(vectors, ids, targets, match.encoder.marked(metadata, len(chunk)), chunk.places)
         table.notes += match.encoder.notes()
 
     def write(self, store: knnstore.Store, plan: _Plan) -> Added:
-        rows = 0
+        rows, labels = 0, set()
+        known = set(store.classes()) if store.info()["targets"] == "str" else set()
         with store.transaction() as transaction:
             for name, value in plan.attributes.items():
                 transaction.set_attribute(name, value)
@@ -181,10 +189,17 @@ class _Job:
                     cause = error.worded(self.table.unit, batch.places) if isinstance(error, RowError) else str(error)
                     raise InputError(f"{self.table.label}: {cause}".replace("; upsert ", "; --upsert ")) from error
                 rows += len(batch.vectors)
+                if batch.targets is not None and isinstance(batch.targets[0], str):
+                    labels.update(batch.targets)
                 self.progress("Adding", len(batch.vectors), self.table.row_count)
             if not rows:
                 raise InputError(f"{self.table.label} has no rows to add")
+            if plan.later and (schema := schema_of(store)) and (widened := plan.later.widened(schema)) != schema:
+                transaction.set_attribute(SCHEMA_ATTRIBUTE, widened.as_attribute())
             self.progress("Indexing", 0, None)
+        keys = {folded(label) for label in labels - known}
+        if twins := twin_texts(label for label in labels | known if folded(label) in keys):
+            self.table.notes.append(f"These are separate classes, although they look alike: {listed(twins)}.")
         return Added(rows, len(store), self.table.notes)
 
 

@@ -1,27 +1,28 @@
-"""The meaning of one cell: a number in some spelling, a category, a vector, or nothing."""
+"""The meaning of one cell: a number in some spelling, a category, or nothing."""
 
 import datetime
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from knnstore.tables.table import Cells
+from knnstore.tables.table import Cells, Table
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 # These stand for an absent measurement too, but are good class labels.
 WEAK_MISSING_WORDS = frozenset({"none", "-", "."})
 BOOLEANS = {"true": True, "false": False}
 ZERO_PADDED = re.compile(r"0[0-9]+")
+DASHES = frozenset("-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}")
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 _DRESSED = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+])?[$€£¥]? ?(?P<digits>[-+0-9.,' eE]+?) ?(?P<end>[$€£¥%-])?(?(open)\))"
+    r"(?P<open>\()?(?P<sign>[-+])?[$€£¥]? {0,20}(?P<digits>[-+0-9.,' eE]+?) ?(?P<end>[$€£¥%-])?(?(open)\))"
 )
 _SPELLINGS = {
     point: re.compile(
@@ -30,6 +31,7 @@ _SPELLINGS = {
     )
     for point, group in (".,", ",.")
 }
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥] *-|- *[$€£¥]")
 _LONGEST_NUMBER = 400
 
 
@@ -37,7 +39,10 @@ def spelled_number(text: str, decimal: str) -> float | None:
     """The value of a number as spreadsheets show it, such as "$1,200.50", "(3)" or "12%"; None for other text."""
     if len(text) > _LONGEST_NUMBER:
         return None
-    match = _DRESSED.fullmatch(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip())
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    if _ACCOUNTING_ZERO.fullmatch(text):
+        return 0.0
+    match = _DRESSED.fullmatch(text)
     if not match or not _SPELLINGS[decimal].fullmatch(match["digits"]):
         return None
     value = float(re.sub(rf"[^-+0-9eE{decimal}]", "", match["digits"]).replace(",", "."))
@@ -50,6 +55,10 @@ def is_number(text: str) -> bool:
     return spelled_number(text, ".") is not None or spelled_number(text, ",") is not None
 
 
+def is_dash(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.strip() in DASHES
+
+
 def is_numeric_array(cells: Cells) -> bool:
     return isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf"
 
@@ -58,8 +67,22 @@ def as_list(cells: Cells) -> list[Any]:
     return cells.tolist() if isinstance(cells, np.ndarray) else list(cells)
 
 
+def spelling(text: str) -> str:
+    """A text without the differences that nobody sees."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
+
+
+def twin_texts(texts: Iterable[str], key: Callable[[str], str] = folded) -> list[str]:
+    """Two different texts with the same key, if there are any."""
+    seen: dict[str, str] = {}
+    for text in sorted(set(texts)):
+        if (other := seen.setdefault(key(text), text)) != text:
+            return [other, text]
+    return []
 
 
 def builtin_value(value: Any) -> Any:
@@ -77,33 +100,20 @@ def builtin_value(value: Any) -> Any:
     return value if value is None or isinstance(value, str | bytes | int | float) else str(value)
 
 
-def vector_of(cell: Any) -> np.ndarray | None:
-    """The numbers of a list, or of its text as JSON or NumPy prints it; None for anything else."""
-    try:
-        if isinstance(cell, str):
-            text = cell.strip()
-            if text[:1] + text[-1:] not in ("[]", "{}", "()") or "_" in text:
-                return None
-            vector = np.array(text[1:-1].split("," if "," in text else None), dtype=np.float64)
-            # Accountants write minus three as (3).
-            if text[0] == "(" and ", " not in text:
-                return None
-        else:
-            vector = np.asarray(cell)
-    except ValueError:
-        return None
-    return vector if vector.ndim == 1 and vector.size and is_numeric_array(vector) else None
-
-
 class CellReader:
-    """Reads cells under one file's conventions: its decimal mark (None if unknown) and its words for "missing"."""
+    """Reads cells under one file's conventions: its decimal mark, its words for "missing", and what a dash means."""
 
-    def __init__(self, decimal: str | None, missing: Iterable[str] = ()) -> None:
+    def __init__(self, decimal: str | None, missing: Iterable[str] = (), dash: str | None = None) -> None:
         self.decimal = decimal
         own_words = {folded(word) for word in missing}
+        self.dash = dash or ("missing" if own_words & DASHES else None)
         self._unlabelled = MISSING_WORDS | own_words
         self._missing = self._unlabelled | WEAK_MISSING_WORDS
         self._missing_numbers = [value for word in own_words if (value := spelled_number(word, ".")) is not None]
+
+    @classmethod
+    def of(cls, table: Table) -> "CellReader":
+        return cls(table.decimal, table.missing, table.dash)
 
     def is_missing(self, cell: Any, *, as_label: bool = False) -> bool:
         if isinstance(cell, str):
@@ -112,6 +122,8 @@ class CellReader:
 
     def number(self, cell: Any) -> float:
         """NaN for a missing cell, and infinity for one that is no finite number."""
+        if is_dash(cell):
+            return 0.0 if self.dash == "zero" else math.nan
         if self.is_missing(cell):
             return math.nan
         if isinstance(cell, str):
@@ -144,19 +156,25 @@ class CellReader:
         except (ValueError, TypeError, OverflowError):
             return None
 
-    def category(self, cell: Any) -> str:
-        """One spelling for each category: "" if missing, and the same for 020, 20 and 20.0."""
-        if self.is_missing(cell):
-            return ""
-        if math.isfinite(value := self.number(cell)) and abs(value) < 1e15:
-            return str(int(value)) if value.is_integer() else repr(value)
-        text = cell if isinstance(cell, str) else json.dumps(builtin_value(cell), default=str).strip('"')
-        return folded(text).removesuffix(".")
+    def category(self, cell: Any, apart: Collection[str] = ()) -> str:
+        """One spelling for each category: "" if missing, and the same for Red and red, or for 020, 20 and 20.0.
 
-    def categories(self, cells: Cells) -> list[str]:
+        Where that spelling is in `apart`, the cell keeps its own.
+        """
+        if self.is_missing(cell):
+            return folded(cell) if "" in apart and not self.is_missing(cell, as_label=True) else ""
+        if not is_dash(cell) and math.isfinite(value := self.number(cell)) and abs(value) < 1e15:
+            return str(int(value)) if value.is_integer() else repr(value)
+        if isinstance(cell, datetime.date | datetime.time):
+            cell = cell.isoformat()
+        text = cell if isinstance(cell, str) else json.dumps(builtin_value(cell), default=str).strip('"')
+        common = folded(text).removesuffix(".")
+        return spelling(text).removesuffix(".") if common in apart else common
+
+    def categories(self, cells: Cells, apart: Collection[str] = ()) -> list[str]:
         values = as_list(cells)
-        known = {cell: self.category(cell) for cell in {cell for cell in values if isinstance(cell, str)}}
-        return [known[cell] if isinstance(cell, str) else self.category(cell) for cell in values]
+        known = {cell: self.category(cell, apart) for cell in {cell for cell in values if isinstance(cell, str)}}
+        return [known[cell] if isinstance(cell, str) else self.category(cell, apart) for cell in values]
 
     def typed(self, text: str) -> Any:
         """The number or truth value that a text spells, or the text if it spells none or would lose digits."""

@@ -1,5 +1,6 @@
 """How well a store predicts the targets of a test table, or its own."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from knnstore.tables.schema.encoder import labelled
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_columns
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
+from knnstore.values.messages import counted, listed
+from knnstore.tables.cells import folded
 
 
 class Evaluation(NamedTuple):
@@ -53,12 +56,15 @@ def evaluate_table(
         choice = store.choose_k(ks, task, weights=weights, average=average, **options)
         return Evaluation(choice.best, {k: {choice.measure: s} for k, s in choice.scores.items()}, choice.sample, [])
     board, kind = Scoreboard(ks, task, weights, average), store.info()["targets"]
+    labels: Counter[Any] = Counter()
     choices = Choices(target=as_columns(target), features=as_columns(features), targets_from=targets_from)
     with matched_table(store, source, choices, reading) as (table, match):
         if match.target is None:
             raise InputError(f"{table.label} lacks the store's target column; name it with --target")
         for chunk, targets in labelled(table, match.positions, match.target, kind, skip_unlabelled):
             queries, truth = match.encoder.vectors(chunk), np.asarray(targets)
+            if task == "classify" and truth.ndim == 1:
+                labels.update(truth.tolist())
             # The store refuses here whatever does not suit the task, as it would in a prediction.
             first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
             if truth.shape[1:] != first.shape[1:]:
@@ -67,4 +73,19 @@ def evaluate_table(
             board.include(truth, np.asarray(found.targets), found.distances)
     if not board.rows:
         raise InputError(f"{table.label} has no rows with a target")
-    return Evaluation(board.best(), board.scores(), board.rows, table.notes)
+    return Evaluation(
+        board.best(), board.scores(), board.rows, table.notes + _unknown_labels(store, table.label, labels)
+    )
+
+
+def _unknown_labels(store: Store, source_name: str, labels: Counter[Any]) -> list[str]:
+    """A note on labels that no prediction can give. Where they make the score meaningless, a refusal."""
+    classes = store.classes().tolist() if labels else []
+    if not (unknown := sorted(labels.keys() - set(classes))):
+        return []
+    rows = counted(sum(labels[label] for label in unknown), "row")
+    cause = f"{source_name} has {rows} with a label that the store lacks: {listed(unknown)}"
+    is_respelled = {folded(str(label)) for label in unknown} & {folded(str(label)) for label in classes}
+    if is_respelled or len(unknown) == len(labels):
+        raise InputError(f"{cause}; spell them as the store does: {listed(classes)}")
+    return [f"{cause}. They count as wrong."]

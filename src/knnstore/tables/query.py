@@ -75,12 +75,16 @@ def encode_table(
 ) -> np.ndarray:
     """The rows of a file or a DataFrame as vectors for `store`, of shape (rows, dim).
 
-    Filled cells and categories that the store has not seen are reported as warnings.
+    Whatever the command line would note, such as filled cells and unseen categories, is given as a warning.
     """
+    return _encoded(store, source, features, reading)
+
+
+def _encoded(store: Store, source: Source, features: ColumnKeys, reading: Reading | None) -> np.ndarray:
     with matched_table(store, source, Choices(features=as_columns(features)), reading) as (table, match):
         blocks = [match.encoder.vectors(chunk) for chunk in table.chunks(match.encoder.positions)]
-    for note in match.encoder.notes():
-        warnings.warn(note, stacklevel=2)
+    for note in table.notes:
+        warnings.warn(note, stacklevel=3)
     return np.concatenate(blocks) if blocks else np.empty((0, store.dim or 0))
 
 
@@ -96,7 +100,7 @@ def predict_table(
     """One prediction for each row. `task` is inferred if not given; `options` go to `classify` or `regress`."""
     task = checked_task(task or infer_task(store)[0])
     predict = store.classify if task == "classify" else store.regress
-    return predict(encode_table(store, source, reading=reading), k, **options)
+    return predict(_encoded(store, source, None, reading), k, **options)
 
 
 def parse_ids(store: Store, texts: Sequence[str] = (), source: Source = None) -> list[int | str]:

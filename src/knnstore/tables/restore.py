@@ -14,9 +14,9 @@ from knnstore.tables.readers.frames import ParquetTable
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
 from knnstore.tables.readers.matrices import ArrayTable
-from knnstore.tables.schema.encoder import vector_block
 from knnstore.tables.schema.infer import EXPORTED_COLUMNS
 from knnstore.tables.table import VECTOR, Chunk, Reading, Table
+from knnstore.tables.vector_cells import vector_block
 from knnstore.values.text_forms import with_bytes
 
 

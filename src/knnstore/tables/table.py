@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from knnstore.errors import InputError
 from knnstore.values.messages import listed
 
 # A numeric array (2-D for a column of vectors), or any sequence of Python values.
 Cells = Any
+# What a lone dash among numbers stands for.
+Dash = Literal["zero", "missing"]
 
 CHUNK_BYTES = 1 << 24
 MAX_COLUMNS = 100_000
@@ -38,6 +40,7 @@ class Reading:
     sheet: str | None = None
     dataset: str | None = None
     missing: Sequence[str] = ()
+    dash: Dash | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Table(ABC):
     is_text = False
     decimal: str | None = "."
     missing: Sequence[str] = ()
+    dash: Dash | None = None
     row_count: int | None = None
     # What the format itself says, if anything.
     id_column: str | None = None

@@ -40,7 +40,7 @@ _MOST_UNCONFIRMED = 100
 def add(path: str, file: str, as_json: bool, **arguments: Any) -> None:
     """Add every row of FILE, or none. The first add makes STORE.
 
-    FILE is CSV or TSV, JSON Lines, Parquet, xlsx, .npy, .fvecs, .bvecs, HDF5, or GloVe or word2vec text, gzipped or
+    FILE is CSV or TSV, JSON Lines, Parquet, xlsx, .npy, .fvecs, .fbin, HDF5, GloVe or word2vec, gzipped or
     not; - is standard input. COLUMNS are names, numbers from 1 (-1 is the last) or ranges such as 3-7, with
     commas between them.
 

@@ -95,7 +95,8 @@ def recall(
 ) -> None:
     """Measure recall and speed against exact search.
 
-    The queries are the first rows of FILE, or else stored points, each left out of its own answer.
+    The queries are the first rows of FILE, or else stored points, each left out of its own answer,
+    and points between them.
 
     \b
     Example:
@@ -107,8 +108,10 @@ def recall(
     if as_json:
         output.print_json(measured)
     else:
-        output.print_table(surveys.RECALL_HEADER, surveys.recall_rows(measured))
+        output.print_table(*surveys.recall_table(measured))
         print(f"k = {measured['k']}, {measured['queries']:,} queries in one batch; target 1 is exact search.")
+        if not file:
+            print("Recall is that of stored points, and of queries unlike the rows, which lie between two of them.")
 
 
 def _first_queries(

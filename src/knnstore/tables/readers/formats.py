@@ -61,6 +61,8 @@ def open_table(
     reading = reading or Reading()
     if reading.decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be '.' or ',', not {reading.decimal!r}")
+    if reading.dash not in (None, "zero", "missing"):
+        raise InputError(f"a dash can mean 'zero' or 'missing', not {reading.dash!r}")
     with ExitStack() as cleanup:
         table: Table
         if isinstance(source, np.ndarray):
@@ -69,7 +71,8 @@ def open_table(
             table = _file_table(_regular_file(source, cleanup), reading, expected, as_queries, cleanup)
         else:
             table = FrameTable(source)
-        table.missing = reading.missing
+        table.missing = [reading.missing] if isinstance(reading.missing, str) else reading.missing
+        table.dash = reading.dash
         yield table
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from knnstore.errors import InputError
 from knnstore.tables.cells import MISSING_WORDS, WEAK_MISSING_WORDS, is_number, spelled_number
 from knnstore.tables.table import Reading, name_key
+from knnstore.tables.vector_cells import vector_of
 
 # A row's line number and its cells.
 GridRow = tuple[int, list[str]]
@@ -92,7 +93,7 @@ def _is_header(first: list[str], body: list[list[str]], keys: set[str]) -> bool:
         words = sum(map(_is_word, over_numbers))
         # One word among numbers is a dirty cell, unless those numbers count columns.
         return words * 2 >= len(over_numbers) > 0 or (words > 0 and _is_run(first))
-    if any(cell.startswith("[") and cell.endswith("]") and is_number(cell[1:].split(",")[0]) for cell in first):
+    if any(vector_of(cell) is not None and cell[-1] in "])}" for cell in first):
         return False
     return any(map(_is_word, over_numbers)) or not any(
         cell and cell in column for cell, column in zip(first, columns, strict=True)

@@ -6,9 +6,12 @@ from typing import Any, Literal
 from knnstore import Store
 from knnstore.errors import StateError
 from knnstore.predict.tasks import Task
+from knnstore.tables.table import Dash
 
 SCHEMA_ATTRIBUTE = "table"
-_VERSION = 1
+_VERSION = 2
+# Version 1 lacks some fields, and took every dash for an empty cell.
+_IMPLIED: dict[int, dict[str, Any]] = {1: {"dash": "missing"}, _VERSION: {}}
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Feature:
     fill: float | None = None
     # One coordinate each; "" stands for an empty cell.
     categories: list[str] = field(default_factory=list)
+    # Categories, in lower case, whose spellings have a coordinate each; "" keeps words such as None from empty cells.
+    apart: list[str] = field(default_factory=list)
+    # The least and the greatest number that tables have added.
+    bounds: list[float] | None = None
 
     def coordinate_names(self) -> list[str]:
         if self.kind == "category":
@@ -40,6 +47,11 @@ class Schema:
     task: Task | None = None
     # Whether each metadata column is kept as text, or read as numbers and truth values.
     metadata: dict[str, Literal["text", "typed"]] = field(default_factory=dict)
+    # How the first table wrote empty cells, which holds for later ones too.
+    missing: list[str] = field(default_factory=list)
+    dash: Dash | None = None
+    # Whether every point says which of its cells were filled.
+    marks_filled: bool = False
 
     @property
     def dim(self) -> int:
@@ -57,7 +69,7 @@ def schema_of(store: Store) -> Schema | None:
     stored = store.attributes.get(SCHEMA_ATTRIBUTE)
     if stored is None:
         return None
-    if not isinstance(stored, dict) or stored.get("version") != _VERSION:
+    if not isinstance(stored, dict) or stored.get("version") not in list(_IMPLIED):
         raise StateError(f"the attribute {SCHEMA_ATTRIBUTE!r} of {store.path} was not written by this knnstore version")
-    fields = {name: value for name, value in stored.items() if name != "version"}
+    fields = _IMPLIED[stored["version"]] | {name: value for name, value in stored.items() if name != "version"}
     return Schema(**{**fields, "features": [Feature(**feature) for feature in stored["features"]]})

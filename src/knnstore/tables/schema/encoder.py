@@ -2,9 +2,10 @@
 
 import json
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -17,43 +18,35 @@ from knnstore.tables.cells import (
     CellReader,
     as_list,
     builtin_value,
+    is_dash,
     is_numeric_array,
-    vector_of,
 )
-from knnstore.tables.schema.columns import Feature
+from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.table import Chunk, Table
+from knnstore.tables.vector_cells import vector_block, vector_of
 from knnstore.values.messages import counted, listed, quoted
+from knnstore.values.metadata import with_filled
 
 _MOST_UNSEEN_NAMED = 20
 
 
-def vector_block(table: Table, chunk: Chunk, position: int, width: int) -> np.ndarray:
-    """A column of vectors as a matrix of shape (rows, width)."""
-    cells = chunk.columns[position]
-    if is_numeric_array(cells) and cells.shape[1:] == (width,):
-        return cells
-    vectors = []
-    for row, cell in enumerate(cells):
-        vector = vector_of(cell)
-        if vector is None or len(vector) != width:
-            found = quoted(cell) if vector is None else counted(len(vector), "number")
-            raise InputError(f"{table.place(chunk, row, position)}: expected a list of {width} numbers, got {found}")
-        vectors.append(vector)
-    return np.stack(vectors)
-
-
 class VectorEncoder:
-    """Makes the vectors of a table's rows, and counts what it had to fill in."""
+    """Makes the vectors of a table's rows, and notes what it had to fill in and what is unlike the store."""
 
     def __init__(self, table: Table, features: list[tuple[Feature, int]]) -> None:
         self._table, self._features = table, features
-        self._reader = CellReader(table.decimal, table.missing)
+        self._reader = CellReader.of(table)
         self.positions = [position for _, position in features]
         self._filled: Counter[str] = Counter()
         self._unseen_count = 0
         self._unseen: dict[str, None] = {}
+        self._far: dict[str, str] = {}
+        # The rows of the last chunk that were filled, by column.
+        self._blanks: dict[str, list[int]] = {}
+        self._bounds = {feature.name: feature.bounds for feature, _ in features if feature.bounds}
 
     def vectors(self, chunk: Chunk) -> np.ndarray:
+        self._blanks = {}
         blocks = [self._block(chunk, feature, position) for feature, position in self._features]
         matrix = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
         # One sum finds out whether the slower search for the row is needed.
@@ -77,13 +70,46 @@ class VectorEncoder:
                 hint = "" if feature.fill is None else "; mend it, or see --missing and --decimal"
                 place = self._table.place(chunk, row, position)
                 raise InputError(f"{place}: {quoted(cells[row])} is not a finite number{hint}")
-            self._filled[feature.name] += int(np.isnan(values).sum())
+            blanks = np.isnan(values)
+            _refuse_dashes(self._table, chunk, position, blanks)
+            self._filled[feature.name] += int(blanks.sum())
+            self._blanks[feature.name] = np.flatnonzero(blanks).tolist()
             values = np.nan_to_num(values, nan=feature.fill or 0.0)
+        if feature.bounds:
+            self._check_range(feature.name, values, *feature.bounds)
         return values[:, None]
+
+    def _check_range(self, name: str, values: np.ndarray, low: float, high: float) -> None:
+        """Another unit, or a percentage without its sign, puts values far from those stored."""
+        least, most = float(values.min()), float(values.max())
+        if low <= least and most <= high:
+            return
+        self._bounds[name] = [min(least, self._bounds[name][0]), max(most, self._bounds[name][1])]
+        margin = (high - low) / 2
+        # Too small a unit keeps values close to 0, which may be close to the range too.
+        is_too_small = least < low - margin or 0 < np.median(values) < low / 10
+        if is_too_small or most > high + margin:
+            self._far.setdefault(name, f"{name!r} has {least if is_too_small else most:g} against {low:g} to {high:g}")
+
+    def widened(self, schema: Schema) -> Schema:
+        """The schema, with bounds that take in the rows so far."""
+        return replace(
+            schema, features=[replace(f, bounds=self._bounds.get(f.name, f.bounds)) for f in schema.features]
+        )
+
+    def marked(self, metadata: list[dict[str, Any]] | None, count: int) -> list[dict[str, Any]] | None:
+        """The metadata of the last chunk's rows, with a mark for each filled cell."""
+        if not self._blanks:
+            return metadata
+        names: dict[int, list[str]] = defaultdict(list)
+        for name, rows in self._blanks.items():
+            for row in rows:
+                names[row].append(name)
+        return [with_filled(row, names.get(at, [])) for at, row in enumerate(metadata or [{}] * count)]
 
     def _one_hot(self, chunk: Chunk, feature: Feature, position: int) -> np.ndarray:
         slots = {category: slot for slot, category in enumerate(feature.categories)}
-        categories = self._reader.categories(chunk.columns[position])
+        categories = self._reader.categories(chunk.columns[position], feature.apart)
         found = np.array([slots.get(category, -1) for category in categories])
         self._unseen_count += int((found < 0).sum())
         for category in sorted(set(categories) - slots.keys())[: _MOST_UNSEEN_NAMED - len(self._unseen)]:
@@ -100,7 +126,22 @@ class VectorEncoder:
                 f"{counted(self._unseen_count, 'cell')} held a category that the store has no coordinate for, "
                 f"and counted as none of the known ones: {', '.join(map(quoted, list(self._unseen)[:8]))}."
             )
+        if self._far:
+            far = "; ".join(list(self._far.values())[:8])
+            notes.append(f"Values lie far outside the store's range, so check their unit: {far}.")
         return notes
+
+
+def _refuse_dashes(table: Table, chunk: Chunk, position: int, blanks: np.ndarray) -> None:
+    """Accounts write zero as a dash, and other tables write it for no value."""
+    cells = chunk.columns[position]
+    if CellReader.of(table).dash is None and not is_numeric_array(cells):
+        for row in np.flatnonzero(blanks).tolist():
+            if is_dash(cells[row]):
+                raise InputError(
+                    f"{table.place(chunk, row, position)}: a dash could mean zero or no value; "
+                    "pass --dash zero or --dash missing"
+                )
 
 
 def _is_int_id(cell: Any, is_text: bool) -> bool:
@@ -140,7 +181,7 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
 
 def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     """The targets of rows that all have one."""
-    reader, cells = CellReader(table.decimal, table.missing), chunk.columns[position]
+    reader, cells = CellReader.of(table), chunk.columns[position]
     if kind == "vector":
         first = vector_of(cells[0])
         return vector_block(table, chunk, position, 1 if first is None else len(first))
@@ -166,7 +207,7 @@ def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
 
 def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]]) -> list[dict[str, Any]]:
     """One dict for each row, without its empty cells. `columns` holds (field, kind, position)."""
-    reader = CellReader(table.decimal, table.missing)
+    reader = CellReader.of(table)
     rows: list[dict[str, Any]] = [{} for _ in chunk.places]
     for field, kind, position in columns:
         for row, cell in zip(rows, as_list(chunk.columns[position]), strict=True):
@@ -188,13 +229,14 @@ def labelled(
     table: Table, positions: list[int], target: int | None, kind: str | None, may_skip: bool
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its targets, if there are any. Rows without one are refused, unless they may be skipped."""
-    reader, skipped = CellReader(table.decimal, table.missing), 0
+    reader, skipped = CellReader.of(table), 0
     for chunk in table.chunks(positions):
         if target is None or kind is None:
             yield chunk, None
             continue
         if kind in ("int", "float"):
             keep = ~np.isnan(reader.numbers(chunk.columns[target]))
+            _refuse_dashes(table, chunk, target, ~keep)
         else:
             keep = np.array([not reader.is_missing(cell, as_label=True) for cell in as_list(chunk.columns[target])])
         if not keep.all():

@@ -9,12 +9,12 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.predict.tasks import Task
-from knnstore.tables.cells import as_list, vector_of
+from knnstore.tables.cells import as_list, folded
 from knnstore.tables.schema.columns import Feature, Schema
-from knnstore.tables.schema.encoder import vector_block
 from knnstore.tables.schema.profile import profile_columns
 from knnstore.tables.schema.roles import Role, is_numeric, refuse_units, role_of
 from knnstore.tables.table import VECTOR, Table, name_key
+from knnstore.tables.vector_cells import refuse_cut_vectors, vector_block, vector_widths
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.moments import Moments
 
@@ -22,8 +22,10 @@ ColumnKey = str | int
 ColumnKeys = ColumnKey | Sequence[ColumnKey] | None
 EXPORTED_COLUMNS = ("id", VECTOR, "target", "metadata")
 
-# A column swamps the others when its spread is this many times the median column's.
+# A column swamps another when its spread is this many times as wide.
 _SWAMPING_RATIO = 5
+# Wider tables are mostly pixels or embeddings, whose narrowest columns are noise that scaling would blow up.
+_MOST_UNLIKE_COLUMNS = 50
 _ROLE_NOTES = {
     "identifier": "Kept as metadata, since they look like IDs or row numbers (--features overrides): {}.",
     "free text": "Kept as metadata, since their values seldom repeat (--categorical overrides): {}.",
@@ -62,16 +64,6 @@ def one_column(table: Table, wanted: Sequence[ColumnKey], option: str) -> int | 
     return positions[0] if positions else None
 
 
-def vector_widths(table: Table) -> dict[int, int]:
-    """The columns that hold a list of numbers in each cell, with its length."""
-    widths = {}
-    for position, cells in table.head.columns.items():
-        first = next((cell for cell in cells[:100] if cell is not None and not (isinstance(cell, str) and not cell)), 0)
-        if (vector := vector_of(first)) is not None:
-            widths[position] = len(vector)
-    return widths
-
-
 class Learner:
     """Reads a table once and decides what each column is. The decisions are added to `table.notes`."""
 
@@ -89,6 +81,7 @@ class Learner:
             raise InputError(f"{table.names[self._target]!r} cannot be both the target and a feature")
         others = [at for at in range(len(table.names)) if at not in {self._target, self._id} and at not in ignored]
         candidates = self._chosen or self._usual_features(sorted(set(others) - set(kept)))
+        refuse_cut_vectors(table, candidates + ([] if self._target is None else [self._target]))
         if not (kept and self._chosen):
             kept = kept + sorted(set(others) - set(candidates) - set(kept))
 
@@ -104,6 +97,9 @@ class Learner:
             target=None if self._target is None else table.names[self._target],
             task=choices.task,
             metadata={table.names[at]: self._metadata_kind(at) for at in sorted(set(kept))},
+            missing=list(table.missing),
+            dash=table.dash,
+            marks_filled=True,
         )
         self.target_kind = self._target_kind()
 
@@ -141,6 +137,7 @@ class Learner:
         """Returns the candidates to keep as metadata: all but the numbers."""
         table = self._table
         by_role: dict[Role, list[int]] = defaultdict(list)
+        merges = []
         for position in candidates:
             name = table.names[position]
             if position in self._widths:
@@ -155,15 +152,23 @@ class Learner:
                 role = "number"
             by_role[role].append(position)
             if role == "number":
-                self._features[position] = Feature(name, "number", fill=float(profile.numbers.mean))
+                self._features[position] = Feature(
+                    name, "number", fill=float(profile.numbers.mean), bounds=[profile.lowest, profile.highest]
+                )
             elif role == "category":
-                categories = profile.categories or []
-                self._features[position] = Feature(name, "category", len(categories), categories=categories)
+                categories, apart = profile.categories or [], profile.apart
+                self._features[position] = Feature(name, "category", len(categories), None, categories, apart)
+                if merged := profile.merged_spellings():
+                    merges.append(f"{quoted(merged[0])} and {quoted(merged[1])} in {name!r}")
+                if twins := [category for category in categories if category and folded(category) in apart]:
+                    table.notes.append(f"Kept apart in {name!r}, although only their case differs: {listed(twins)}.")
         names = {role: [table.names[at] for at in positions] for role, positions in by_role.items()}
         if not self._features:
             found = "".join(f"; {listed(group)}: {role}" for role, group in names.items())
             raise InputError(f"{table.label} has no column that looks like a feature{found}; name some with --features")
         table.notes += [_ROLE_NOTES[role].format(listed(group)) for role, group in names.items() if role in _ROLE_NOTES]
+        if merges:
+            table.notes.append(f"Took different spellings for one category, such as {', '.join(merges[:8])}.")
         if encoded := names.get("category"):
             width = sum(self._features[at].width for at in by_role["category"])
             table.notes.append(f"One-hot encoded {counted(len(encoded), 'column')} into {width:,}: {listed(encoded)}.")
@@ -199,8 +204,6 @@ class Learner:
         if not is_numeric(profile, "pass --task classify"):
             if self._choices.task != "classify":
                 refuse_units(profile)
-            if twins := profile.twin_spellings():
-                self._table.notes.append(f"These are separate classes, although they look alike: {listed(twins)}.")
             return "str"
         is_exact = max(-profile.lowest, profile.highest) < 2**63
         return "int" if profile.is_whole and is_exact else "float"
@@ -245,9 +248,9 @@ class Learner:
         if not varying:
             self._warn_of_uneven_vectors()
             return None
-        widest, middle = varying[-1], varying[(len(varying) - 1) // 2]
-        if spreads[widest] > _SWAMPING_RATIO * spreads[middle]:
-            return f"{self._table.names[widest]!r} would swamp the rest"
+        widest, narrow = varying[-1], varying[0 if len(spreads) <= _MOST_UNLIKE_COLUMNS else (len(varying) - 1) // 2]
+        if spreads[widest] > _SWAMPING_RATIO * spreads[narrow]:
+            return f"{self._table.names[widest]!r} would swamp {self._table.names[narrow]!r}"
         return "they stand beside categories or vectors" if len(spreads) < len(self._features) else None
 
     def _warn_of_uneven_vectors(self) -> None:

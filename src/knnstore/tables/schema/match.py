@@ -13,10 +13,11 @@ from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.schema.encoder import VectorEncoder
-from knnstore.tables.schema.infer import Choices, one_column, vector_widths
+from knnstore.tables.schema.infer import Choices, one_column
 from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
 from knnstore.tables.table import Reading, Table
+from knnstore.tables.vector_cells import refuse_cut_vectors, vector_widths
 from knnstore.values.messages import counted, listed
 
 
@@ -43,6 +44,8 @@ def chosen_table(
     expected = choices.names() + (schema.columns if schema and schema.has_header else [])
     with ExitStack() as cleanup:
         table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=bool(query_dim)))
+        if schema:
+            table.missing, table.dash = [*schema.missing, *table.missing], table.dash or schema.dash
         if isinstance(table, ArrayTable):
             if table.shape == (query_dim,):
                 table.take_as_one_row()
@@ -123,6 +126,8 @@ def _unnamed_features(
         )
     vectors = [at for at in widths if at not in taken]
     positions = chosen or [at for at in vectors if widths[at] == dim] or vectors
+    if not positions:
+        refuse_cut_vectors(table, set(range(len(table.names))) - taken)
     if not positions and schema and not is_plain:
         if table.has_header and schema.has_header:
             missing = [feature.name for feature in remembered if feature.name not in found]
@@ -146,11 +151,11 @@ def _unnamed_features(
 
 
 def _holds_numbers(table: Table, position: int) -> bool:
-    profile = Profile(CellReader(table.decimal, table.missing), is_categorical=False)
+    profile = Profile(CellReader.of(table), is_categorical=False)
     profile.include(table, table.head, position)
     return role_of(table, position, profile, is_chosen=False, is_categorical=False) == "number"
 
 
 def _kind_from_head(table: Table, position: int) -> str:
-    reader = CellReader(table.decimal, table.missing)
+    reader = CellReader.of(table)
     return "typed" if table.is_text and not np.isinf(reader.numbers(table.head.columns[position])).any() else "text"

@@ -1,11 +1,24 @@
 """One pass over a table that learns, in bounded memory, what each column holds."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from knnstore.tables.cells import BOOLEANS, ZERO_PADDED, CellReader, as_list, folded, is_numeric_array
+from knnstore.tables.cells import (
+    BOOLEANS,
+    WEAK_MISSING_WORDS,
+    ZERO_PADDED,
+    CellReader,
+    as_list,
+    folded,
+    is_dash,
+    is_number,
+    is_numeric_array,
+    spelling,
+)
+from knnstore.tables.cells import twin_texts
 from knnstore.tables.table import Cells, Chunk, Table
 from knnstore.values.moments import Moments
 
@@ -28,7 +41,7 @@ class Profile:
         self.has_structures = False
         self.first_categories: set[str] = set()
         # None once there are too many.
-        self._spellings: set[Any] | None = set()
+        self._spellings: Counter[Any] | None = Counter()
 
     def include(self, table: Table, chunk: Chunk, position: int) -> None:
         cells = chunk.columns[position]
@@ -40,6 +53,9 @@ class Profile:
         self.dtype = np.promote_types(self.dtype, values.dtype)
         texts = np.isinf(values)
         self.texts += int(texts.sum())
+        if self.texts and self._reader.dash == "zero":
+            # Among words, a dash is one more word.
+            values = np.where([is_dash(cell) for cell in cells], np.nan, values)
         if self.first_text is None and self.texts:
             row = int(texts.argmax())
             self.first_text = table.place(chunk, row, position), cells[row]
@@ -49,23 +65,24 @@ class Profile:
 
     def _include_numbers(self, values: np.ndarray) -> None:
         self.numbers.include(values)
+        if len(values):
+            self.lowest, self.highest = min(self.lowest, float(values.min())), max(self.highest, float(values.max()))
         if self.is_whole and len(values):
             self.is_whole = bool((values == np.floor(values)).all())
-            self.lowest, self.highest = min(self.lowest, float(values.min())), max(self.highest, float(values.max()))
             if room := _SAMPLED_NUMBERS - len(self.first_numbers):
                 self.first_numbers = np.concatenate([self.first_numbers, values[:room]])
 
     def _include_spellings(self, cells: Cells) -> None:
         assert self._spellings is not None
         try:
-            new = set(as_list(cells)) - self._spellings
+            new = Counter(as_list(cells))
         except TypeError:
             self.has_structures, self._spellings = True, None
             return
         self.is_zero_padded |= any(isinstance(cell, str) and ZERO_PADDED.fullmatch(cell.strip()) for cell in new)
         if self.texts and not self.first_categories:
             self.first_categories = set(self._reader.categories(cells[:200]))
-        self._spellings |= new
+        self._spellings.update(new)
         is_measurement = not (self.texts or self.is_whole or self._is_categorical)
         if is_measurement or len(self._spellings) > 2 * MAX_CATEGORIES:
             self._spellings = None
@@ -79,28 +96,53 @@ class Profile:
         """The distinct values, or None if there are too many."""
         if self._spellings is None:
             return None
-        found = {self._reader.category(cell) for cell in self._spellings}
-        if self.filled < self.rows:
+        apart = self.apart
+        found = {self._reader.category(cell, apart) for cell in self._spellings}
+        if self.filled < self.rows and "" not in apart:
             found.add("")
         return sorted(found) if len(found) <= MAX_CATEGORIES else None
 
-    def twin_spellings(self) -> list[str]:
-        """Two texts that differ only in case or inner spaces, if there are any."""
-        seen: dict[str, str] = {}
-        for text in sorted({cell.strip() for cell in self._spellings or () if isinstance(cell, str)}):
-            if (other := seen.setdefault(folded(text), text)) != text:
-                return [other, text]
-        return []
+    def _spellings_by_category(self) -> dict[str, Counter[str]]:
+        groups: dict[str, Counter[str]] = {}
+        for cell, count in (self._spellings or {}).items():
+            if isinstance(cell, str):
+                groups.setdefault(self._reader.category(cell), Counter())[spelling(cell)] += count
+        return groups
+
+    @property
+    def apart(self) -> list[str]:
+        """The categories in which the spelling is what tells values apart, as in MM, Mm and mm, or None and empty."""
+        groups = self._spellings_by_category()
+        has_word = any(not self._reader.is_missing(text, as_label=True) for text in groups.pop("", ()))
+        twins = {name: group for name, group in groups.items() if len(group) > 1 and not is_number(name)}
+        # Words mean the same in any case. Codes need not, unless the other case is rare enough to be a slip.
+        are_codes = all(map(_is_code, twins)) and any(
+            10 * group.most_common(2)[1][1] >= group.total() for group in twins.values()
+        )
+        is_meant = are_codes or (len(groups) == 1 and not groups.keys() & BOOLEANS)
+        return [""] * has_word + (sorted(twins) if is_meant else [])
+
+    def merged_spellings(self) -> list[str]:
+        """Different texts that count as one category, if there are any."""
+        apart = self.apart
+        texts = (spelling(cell) for cell in self._spellings or () if isinstance(cell, str))
+        return twin_texts(texts, lambda text: self._reader.category(text, apart))
 
     @property
     def is_boolean(self) -> bool:
-        return bool(self.texts) and set(self.categories or ["many"]) <= {"", *BOOLEANS}
+        return bool(self.texts) and set(self.categories or ["many"]) <= {"", *BOOLEANS, *WEAK_MISSING_WORDS}
+
+
+def _is_code(name: str) -> bool:
+    """One or two letters, or letters in pairs as in a genotype."""
+    letters = "".join(filter(str.isalpha, name))
+    return letters != "no" and (len(letters) <= 2 or letters[::2] == letters[1::2])
 
 
 def profile_columns(
     table: Table, positions: Sequence[int], categorical: Collection[int], on_rows: Callable[[int], None]
 ) -> dict[int, Profile]:
-    reader = CellReader(table.decimal, table.missing)
+    reader = CellReader.of(table)
     profiles = {position: Profile(reader, position in categorical) for position in positions}
     for chunk in table.chunks(positions) if positions else ():
         for position, profile in profiles.items():

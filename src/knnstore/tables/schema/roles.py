@@ -1,4 +1,4 @@
-"""What a column is good for, judged from its name and its profile."""
+"""What a column is good for, judged from its values, and where they leave it open, from its name."""
 
 import re
 from typing import Literal
@@ -15,10 +15,27 @@ Role = Literal["number", "category", "identifier", "free text", "empty"]
 
 # A text column with more values than this becomes a feature only when it is asked for.
 USUAL_CATEGORIES = 100
-_IDENTIFIER_NAMES = frozenset(
-    {"id", "uid", "uuid", "guid", "pid", "idx", "rowid", "rownumber", "rownum", "rownames", "unnamed0", "indexlevel0"}
-)
-_COUNTER_NAMES = frozenset({"index", "row", "key", "order", "no", "nr", "number", "serial", "column1", "#"})
+# Fewer values than this, which repeat, describe rows and do not tell them apart.
+_FEW_VALUES = 20
+# The longest period of a calendar or a clock, other than the year's days.
+_LONGEST_CYCLE = 60
+_IDENTIFIER_NAMES = frozenset({"id", "uid", "uuid", "guid", "pid"})
+# What programs call the row numbers that they add to a table.
+_ROW_NUMBER_NAMES = frozenset({"rowid", "rownumber", "rownum", "rownames", "unnamed0", "indexlevel0"})
+_COUNTER_NAMES = _ROW_NUMBER_NAMES | {
+    "index",
+    "idx",
+    "level0",
+    "row",
+    "key",
+    "order",
+    "no",
+    "nr",
+    "number",
+    "serial",
+    "column1",
+    "#",
+}
 # In a short table these can be as distinct and as dense as row numbers.
 _MEASUREMENT_WORDS = frozenset({"year", "age", "month", "week", "day", "hour"})
 _IDENTIFIER_ENDING = re.compile(r"[\W_](?i:id)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
@@ -84,18 +101,47 @@ def refuse_units(profile: Profile) -> None:
 
 
 def _is_identifier(table: Table, position: int, profile: Profile) -> bool:
-    name = table.names[position]
-    if name_key(name) in _IDENTIFIER_NAMES or _IDENTIFIER_ENDING.search(name):
-        return True
-    sample, rows = profile.first_numbers, profile.rows
-    if not profile.is_whole or profile.numbers.count < rows or len(np.unique(sample)) < len(sample):
+    name, sample, rows = table.names[position], profile.first_numbers, profile.rows
+    has_id_name = name_key(name) in _IDENTIFIER_NAMES or bool(_IDENTIFIER_ENDING.search(name))
+    if profile.texts or not profile.filled:
+        count = len(profile.categories or range(rows))
+        return (has_id_name or name_key(name) in _ROW_NUMBER_NAMES) and not _are_few(count, profile.filled)
+    if not profile.is_whole:
         return False
-    if name_key(name) in _COUNTER_NAMES:
+    distinct, is_full = len(np.unique(sample)), profile.numbers.count == rows
+    has_counter_name = name_key(name) in _COUNTER_NAMES
+    has_measurement_name = bool(_MEASUREMENT_WORDS.intersection(name_words(name)))
+    if has_id_name and not _are_few(distinct, len(sample)):
         return True
-    if rows < 10 or _MEASUREMENT_WORDS.intersection(name_words(name)):
+    if distinct < len(sample):
+        # The row numbers of joined or resampled tables, perhaps shuffled since.
+        if has_counter_name and (distinct > _FEW_VALUES and 10 * distinct >= len(sample)):
+            return True
+        if name_key(name) in _ROW_NUMBER_NAMES or name == "column 1":
+            return True
+        return is_full and not has_measurement_name and _counts_rows(sample, has_counter_name)
+    if not is_full or has_counter_name:
+        return has_counter_name
+    if rows < 10 or has_measurement_name:
         return False
     span = profile.highest - profile.lowest + 1
     # So many whole numbers from so short a range would repeat, if they were measurements.
     is_too_distinct = span <= 2 * rows or len(sample) ** 2 > 30 * span
     is_long_first_column = position == 0 and profile.lowest >= (1e7 if table.has_header else 1e3)
     return is_too_distinct or is_long_first_column or profile.is_zero_padded
+
+
+def _are_few(distinct: int, cells: int) -> bool:
+    return distinct <= _FEW_VALUES and 2 * distinct <= cells
+
+
+def _counts_rows(numbers: np.ndarray, has_counter_name: bool) -> bool:
+    """Whether numbers count up from 0 or 1, and repeat only by starting again or where a row was copied."""
+    steps = np.diff(numbers)
+    starts = np.flatnonzero(steps < 0) + 1
+    if numbers[0] not in (0, 1) or (numbers[starts] > 1).any() or 2 * np.sum(steps == 1) < len(steps):
+        return False
+    lengths = np.diff(starts, prepend=0)
+    # A month or an hour starts again too, but soon and regularly.
+    is_cycle = len(lengths) > 1 and lengths.max() <= _LONGEST_CYCLE and np.ptp(lengths) <= 3
+    return has_counter_name or bool(not is_cycle and numbers.max() > 12 and np.mean(steps > 1) < 0.2)
