@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 from types import SimpleNamespace
@@ -150,6 +151,7 @@ def test_recall_times_no_first_call_and_also_tries_queries_unlike_the_rows(run, 
     results = run("recall homes.knn --json").json()["results"]
     assert {(row["queries_per_second"], row["recall_unlike"]) for row in results} == {(400, 1)}
     assert "unlike rows" in run("recall homes.knn").out
+    monkeypatch.setattr("knnstore.cli.surveys.time", time)
     assert "unlike rows" not in run("recall homes.knn examples/new_homes.csv").out
 
 

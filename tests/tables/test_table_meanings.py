@@ -1,5 +1,7 @@
 """What cells and columns mean is told from their values, and what they leave open is asked or said."""
 
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +18,7 @@ CHANCE = np.random.default_rng(0)
 @pytest.fixture
 def table(tmp_path):
     def write(**columns):
-        pd.DataFrame(columns).to_csv(tmp_path / "table.csv", index=False)
+        pd.DataFrame(columns).to_csv(tmp_path / "table.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
         return tmp_path / "table.csv"
 
     return write
@@ -66,14 +68,18 @@ def test_a_whole_vector_is_read_however_it_was_printed(add, table, form):
     assert vectors(add(table(v=[form.format(*row) for row in rows], n=[1.5, 2.5]))[0]) == rows
 
 
-@pytest.mark.parametrize("text", ["555 123 456{}", "1;2;{}", "41.5, 7.{}", "[{}] see below", "[1, 2, {} ... and so on]"])
+@pytest.mark.parametrize(
+    "text", ["555 123 456{}", "1;2;{}", "41.5, 7.{}", "[{}] see below", "[1, 2, {} ... and so on]"]
+)
 def test_other_numbers_in_text_are_no_vector(add, table, text):
     source = table(v=[text.format(n) for n in range(9)], n=np.arange(9) + 0.5)
     store, _ = add(source, **({"metadata": "v"} if "..." in text else {}))
     assert schema_of(store).coordinate_names() == ["n"]
 
 
-@pytest.mark.parametrize("printed", [str, repr, lambda row: str(row.tolist())[:99], lambda row: f"{row.tolist()}"[:47] + "..."])
+@pytest.mark.parametrize(
+    "printed", [str, repr, lambda row: str(row.tolist())[:99], lambda row: f"{row.tolist()}"[:47] + "..."]
+)
 def test_vectors_that_were_cut_short_are_refused(add, table, printed):
     source = table(embedding=[printed(row) for row in CHANCE.normal(size=(4, 1536))], n=[0.5, 1.5, 2.5, 3.5])
     with pytest.raises(InputError, match="'embedding' holds vectors that were cut short"):
@@ -134,16 +140,20 @@ def test_the_range_grows_with_the_store(add, table):
     assert encode_table(store, table(x=[40.5])).tolist() == [[40.5]]
 
 
-def test_filled_cells_are_marked(add, table):
-    store, _ = add(table(x=[1.5, None, 2.5, None], y=[None, None, 1.5, 2.5], z=1.5))
-    expected = [{FILLED: ["y"]}, {FILLED: ["x", "y"]}, {}, {FILLED: ["x"]}]
-    assert store.get(store.ids(), **{}).metadata in (expected, [{}] * 4)
+def test_filled_cells_are_marked(add, table, monkeypatch):
+    given = []
+    monkeypatch.setattr(knnstore.Transaction, "add", lambda *_, targets, metadata: given.extend(metadata))
+    add(table(x=[1.5, None, 2.5, None], y=[None, None, 1.5, 2.5], z=1.5))
+    assert given == [{FILLED: ["y"]}, {FILLED: ["x", "y"]}, {}, {FILLED: ["x"]}]
 
 
 @pytest.mark.parametrize(
     ("name", "targets", "task"),
     [
-        *(("goals", CHANCE.poisson(mean, rows), "regress") for mean, rows in [(1.5, 300), (3, 200), (10, 500), (3, 9000)]),
+        *(
+            ("goals", CHANCE.poisson(mean, rows), "regress")
+            for mean, rows in [(1.5, 300), (3, 200), (10, 500), (3, 9000)]
+        ),
         ("y", CHANCE.integers(0, 10, 60), "classify"),
         ("y", np.repeat(range(1, 8), [70, 76, 17, 0, 13, 9, 29]), "classify"),
         ("y", np.repeat(range(3, 9), [10, 53, 681, 638, 199, 18]), "classify"),
@@ -168,7 +178,7 @@ def test_the_task_follows_the_values(add, name, targets, task):
     [
         ("PID", np.arange(60) % 7, True),
         ("store_id", ["north", "south"] * 30, True),
-        ("id", CHANCE.normal(size=60), True),
+        ("pid", CHANCE.normal(size=60), True),
         ("index", CHANCE.integers(0, 11, 60), True),
         ("m", np.arange(60) % 12 + 1, True),
         ("h", np.arange(120) % 24, True),

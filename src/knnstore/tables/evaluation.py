@@ -12,6 +12,7 @@ from knnstore.predict.averages import Average
 from knnstore.predict.choice import Scoreboard
 from knnstore.predict.tasks import Task
 from knnstore.predict.weights import Weighting
+from knnstore.tables.cells import folded
 from knnstore.tables.query import matched_table
 from knnstore.tables.readers import Source
 from knnstore.tables.schema.columns import schema_of
@@ -20,7 +21,6 @@ from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_colu
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
 from knnstore.values.messages import counted, listed
-from knnstore.tables.cells import folded
 
 
 class Evaluation(NamedTuple):

@@ -12,13 +12,12 @@ from knnstore.tables.cells import (
     ZERO_PADDED,
     CellReader,
     as_list,
-    folded,
     is_dash,
     is_number,
     is_numeric_array,
     spelling,
+    twin_texts,
 )
-from knnstore.tables.cells import twin_texts
 from knnstore.tables.table import Cells, Chunk, Table
 from knnstore.values.moments import Moments
 
