@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import knnstore
 from knnstore import index
 from knnstore.storage.lmdb import database
+from knnstore.storage.records.state import STATE_KEY, State
 from tools.stress import sharing
 from tools.stress.workload import fork, require, wait
 
@@ -206,3 +208,20 @@ def test_closing_releases_every_file_without_the_garbage_collector(tmp_path):
     finally:
         gc.enable()
     assert [path for path in opened if path.startswith(store.path)] == []
+
+
+def test_a_reader_that_two_commits_overtake_as_it_begins_starts_again(store, monkeypatch):
+    def begin(*arguments):
+        monkeypatch.undo()
+        with environment.snapshot() as snapshot:
+            noted = snapshot.id
+        store.delete(0)
+        store.delete(1)
+        late = environment.handle.begin(*arguments)
+        return SimpleNamespace(id=lambda: noted, get=late.get, abort=late.abort)
+
+    environment = store._folder.generation().environment
+    store.delete(2)
+    monkeypatch.setattr(environment, "handle", SimpleNamespace(begin=begin))
+    with environment.snapshot() as snapshot:
+        assert State.unpack(snapshot.require(STATE_KEY)).commit == snapshot.id

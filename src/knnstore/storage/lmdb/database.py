@@ -52,6 +52,9 @@ class Database:
             # Kept open, so that the file can still be mapped after a newer one has replaced it.
             self._file = ArrayFile(self.data_path, writable=False)
             self.page_bytes: int = self.handle.stat()["psize"]
+            metas = np.frombuffer(self._file.mapped(2 * self.page_bytes, scattered=True), np.uint8)
+            # Live views of the number in each meta page. Commit n is written to page n % 2.
+            self.commit_cells = [pages.commit_cell(metas, self.page_bytes, page) for page in (0, 1)]
             self.unwalked: set[str | None] = set() if create else {None, *tables}
             self.tables: dict[str | None, Any] = {None: self.handle.open_db()}
             for table in tables:
@@ -79,8 +82,8 @@ class Database:
         return np.frombuffer(self._file.mapped(self._file.checked_size(0), scattered), np.uint8)
 
     def next_commit_cell(self, commit: int) -> memoryview:
-        metas = np.frombuffer(self._file.mapped(2 * self.page_bytes, scattered=True), np.uint8)
-        return pages.next_commit_cell(metas, self.page_bytes, commit)
+        """A live view of one number, which stays below `commit` until the next commit is written."""
+        return self.commit_cells[(commit + 1) % 2]
 
     def is_in_place(self) -> bool:
         try:

@@ -84,6 +84,7 @@ class Environment(Database):
             _environments.pop(self.identity, None)
             self.handle.close()
             self._file.close()
+            self.commit_cells = []
 
     def _retrying(self, attempt: Callable[[], None]) -> None:
         with reported(self.path):

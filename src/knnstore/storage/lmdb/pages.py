@@ -53,9 +53,8 @@ def looks_whole(path: str) -> bool:
     return os.path.getsize(path) >= (metas[1].last_page + 1) * metas[1].page_bytes
 
 
-def next_commit_cell(file: np.ndarray, page_bytes: int, commit: int) -> memoryview:
-    """A live view of one number, which stays below `commit` until the next commit is written."""
-    return file[(commit + 1) % 2 * page_bytes + _META.size - 8 :][:8].data.cast("Q")
+def commit_cell(file: np.ndarray, page_bytes: int, page: int) -> memoryview:
+    return file[page * page_bytes + _META.size - 8 :][:8].data.cast("Q")
 
 
 def structure_problems(path: str) -> list[str]:

@@ -41,6 +41,13 @@ class Snapshot:
                 self._commit_lock = environment.commit_lock(shared=not commits)
             self._transaction = environment.handle.begin(None, None, write)
             self.id: int = self._transaction.id()
+            # LMDB notes the latest commit's number and then reads its meta page. Two commits in between overwrite that.
+            while not write and environment.commit_cells[self.id % 2][0] > self.id:
+                self._transaction.abort()
+                self._transaction = environment.handle.begin(None, None, False)
+                overtaken, self.id = self.id, self._transaction.id()
+                if self.id == overtaken:  # so it is damage, which the records' own number will show
+                    break
         except BaseException:
             self.close()
             raise
