@@ -76,15 +76,10 @@ class KnnVectorStore(VectorStore):
         *,
         path: str | os.PathLike[str],
         ids: list[str] | None = None,
-        mode: Mode = "a",
-        same_model: bool = False,
-        relevance_score_fn: Callable[[float], float] | None = None,
-        **settings: Unpack[OpenOptions],
+        **options: Any,
     ) -> Self:
-        """Open or make the store at `path`, and add the texts to it."""
-        vector_store = cls(
-            path, embedding, mode=mode, same_model=same_model, relevance_score_fn=relevance_score_fn, **settings
-        )
+        """Open or make the store at `path`, and add the texts to it. Options are those of the class."""
+        vector_store = cls(path, embedding, **options)
         vector_store.add_texts(texts, metadatas, ids=ids)
         return vector_store
 

@@ -71,12 +71,11 @@ def clear_abandoned(*roots: Path) -> None:
 
 
 def _remove(root: Path, lock: FileLock) -> None:
-    with lock:
+    with lock, suppress(OSError):  # the next attempt may have moved in already
         if lock.is_in_place():  # not in a forked child
             disk.remove_folder(root / "work")
-            with suppress(OSError):  # the next attempt may have moved in already
-                lock.remove()
-                root.rmdir()
+            lock.remove()
+            root.rmdir()
 
 
 def _locked(path: Path, timeout: float | None) -> FileLock:
