@@ -53,4 +53,4 @@ class MissingExtraError(Error, ImportError):
 
 
 class IndexWarning(UserWarning):
-    """The index is unusable or could not be updated. Answers stay right, but come more slowly."""
+    """The index is unusable, or upkeep failed. Answers stay right, but may come more slowly."""

@@ -172,11 +172,14 @@ def test_mass_delete_asks_first(run, monkeypatch):
 
 
 def test_upkeep_keeps_the_points_and_buckets_add_up(run):
-    before = run("export homes.knn").out
+    def exported_points(name):
+        return [json.loads(line) | {"knnstore": None} for line in run(f"export {name}").out.splitlines()]
+
+    before = exported_points("homes.knn")
     run("rebuild homes.knn --tables 2 --bits 4")
     run("compact homes.knn")
     run("backup homes.knn copy.knn")
-    assert run("export copy.knn").out == before
+    assert exported_points("copy.knn") == before
     balance = run("buckets copy.knn --top 99 --json").json()
     assert sum(bucket["size"] for bucket in balance["largest"]) == 2 * 400
     assert sum(entry["buckets"] for entry in balance["histogram"]) == balance["buckets"]

@@ -1,5 +1,6 @@
 """Stores written by earlier commits still open, and docs/format.md is enough to read one."""
 
+import gc
 import hashlib
 import struct
 import tarfile
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import knnstore
+from tests.support.samples import EVERY_TYPE
 from tools.release import fixtures
 
 
@@ -19,11 +21,20 @@ def family(request):
     return request.param
 
 
+def extracted(name, folder):
+    with tarfile.open(fixtures.FOLDER / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "store"
+
+
 @pytest.fixture
 def path(family, tmp_path):
-    with tarfile.open(fixtures.FOLDER / f"{family}-format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "store"
+    return extracted(f"{family}-format-1", tmp_path)
+
+
+def formats(path):
+    with knnstore.open(path) as store:
+        return int((path / "knnstore.txt").read_text().split()[2]), store.info()["format"]
 
 
 def live_points(family):
@@ -49,9 +60,48 @@ def test_a_kept_store_reads_searches_and_takes_writes(path, family):
         assert len(store) == len(expected.ids) and store.verify().ok
 
 
+def test_the_first_write_takes_a_store_to_format_2_marker_first(tmp_path, monkeypatch):
+    path = extracted("voronoi-format-1", tmp_path)
+    with knnstore.open(path, "r+") as store:
+        count = len(store)
+        assert store.delete(where={"group": 99}) == 0 and formats(path) == (1, 1)
+        for step, reached in ("marker.write", (1, 1)), ("lmdb.environment.Environment.write", (2, 1)):
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+                patch.setattr(f"knnstore.storage.{step}", lambda *_: 1 / 0)
+                store.add([[1, 2, 3, 4]], [2**64 - 50], targets=[1], metadata=[EVERY_TYPE])
+            assert formats(path) == reached and len(store) == count and store.verify().ok
+        store.add([[1, 2, 3, 4]], [2**64 - 50], targets=[1], metadata=[EVERY_TYPE])
+        assert formats(path) == (2, 2) and store.verify().ok
+        assert repr(store.get([2**64 - 50, -50]).metadata) == repr([EVERY_TYPE, {"group": 0, "tags": ["é"]}])
+
+
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [(b"state", {"format": 3}), (b"state", {"ids": "x"}), (b"settings", {"x": 1}), (b"settings", {"dtype": "V7"})],
+)
+def test_what_a_later_release_added_is_refused_by_name(tmp_path, key, change):
+    knnstore.open(tmp_path / "s", "x").close()
+    gc.collect()
+    with lmdb.open(str(tmp_path / "s" / "gen-000001")) as environment, environment.begin(write=True) as transaction:
+        for name, fields in (b"state", {"commit": transaction.id()}), (key, change):
+            payload = msgpack.packb(msgpack.unpackb(transaction.get(name)[:-4]) | fields)
+            transaction.put(name, payload + zlib.crc32(name + payload).to_bytes(4, "little"))
+    with pytest.raises(knnstore.StorageError, match=f"{next(iter(change))}=.*later knnstore"):
+        knnstore.open(tmp_path / "s")
+
+
+@pytest.mark.parametrize("name", fixtures.SMALL_IDS)
+def test_a_kept_store_of_format_2_reads(tmp_path, name):
+    with knnstore.open(extracted(f"{name}-format-2", tmp_path)) as store:
+        ids = fixtures.SMALL_IDS[name]
+        assert store.verify().ok and store.ids().tolist() == ids and store.info()["columns"] == ["x", "y"]
+        assert repr(store.get(ids).metadata) == repr([EVERY_TYPE, {}])
+        assert next(store.batches(marks=True)).metadata[1] == {b"filled": ["x"]}
+
+
 def test_the_records_can_be_read_by_following_the_format_page(family, tmp_path):
     fixtures.write_store(tmp_path / "s", family)
-    assert (tmp_path / "s" / "knnstore.txt").read_text() == "knnstore format 1\ngeneration 1\n"
+    assert (tmp_path / "s" / "knnstore.txt").read_text() == "knnstore format 2\ngeneration 1\n"
     folder = tmp_path / "s" / "gen-000001"
     with lmdb.open(str(folder), readonly=True) as environment, environment.begin() as transaction:
         values = dict(transaction.cursor())

@@ -3,6 +3,8 @@
 import functools
 import math
 import random
+from datetime import datetime, time, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -15,15 +17,20 @@ from tests.support.oracles import matches
 # Neighbours that a float64 cannot tell apart, and strings too long for a column segment.
 NUMBERS = [0, -0.0, 1, 1.0, 1.5, -3, 2**53, 2**53 + 1, 2.0**53, 2**63 - 1, 2.0**63, 2**64 - 1, -(2**63) + 1, math.inf]
 TEXTS = ["", "1", "a", "ab", "b", "\N{SNOWMAN}", "a" * 300, "a" * 300 + "b"]
-SCALARS = [*NUMBERS, *TEXTS, True, False, None, b"a"]
+NUMBERS += [2**100, 2**100 + 5000, 2**100 + 5001, Decimal("1.5"), Decimal("1.50000000000000000001")]
+NUMBERS += [Decimal(2**53) + Decimal("0.5"), Decimal("-1e400")]
+TIMES = [datetime(9999, 1, 1), datetime(9999, 1, 1, 0, 0, 0, 1), datetime(1, 1, 1), time(1), time(2), timedelta.max]
+TIMES += [timedelta.max - timedelta(microseconds=1), timedelta(-1)]
+SCALARS = [*NUMBERS, *TEXTS, *TIMES, True, False, None, b"a"]
 BEYOND_64_BITS = [2**64, 2**64 + 5000, -(2**63) - 1, 10**400]
-FIELDS = ["a", "b", "a.b", ""]
+FIELDS = ["a", "b", "a.b", "a.b.c", ""]
 
 
 def random_value(rng):
     if rng.random() < 0.7:
         return rng.choice([*SCALARS, math.nan])
-    return rng.choice([rng.sample(SCALARS, rng.randrange(4)), {"b": 1}, [[1], {"b": 1}, "b"]])
+    inner = {rng.choice(["b", "b", "c", "b.c"]): random_value(rng)}
+    return rng.choice([rng.sample(SCALARS, rng.randrange(4)), (1, "a"), inner, [[1], inner, {"b": 1}, "b"]])
 
 
 def random_rows(rng, count):
@@ -31,13 +38,15 @@ def random_rows(rng, count):
 
 
 def random_test(rng):
-    name = rng.choice(["$in", "$ne", "$lt", "$lte", "$gt", "$gte", "$exists"])
+    name = rng.choice(["$in", "$nin", "$eq", "$ne", "$lt", "$lte", "$gt", "$gte", "$exists"])
     operands = {
         "$in": rng.sample(SCALARS + BEYOND_64_BITS, rng.randrange(6)),
+        "$nin": rng.sample(SCALARS, 9),
+        "$eq": rng.choice(SCALARS),
         "$ne": rng.choice(SCALARS),
         "$exists": rng.random() < 0.5,
     }
-    return name, operands.get(name, rng.choice(NUMBERS + TEXTS + BEYOND_64_BITS))
+    return name, operands.get(name, rng.choice(NUMBERS + TEXTS + TIMES + BEYOND_64_BITS))
 
 
 def random_filter(rng, depth=2):
@@ -98,7 +107,8 @@ def test_filters_that_python_takes_for_equal_are_told_apart(store):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_filters_agree_with_the_oracle_through_writes(tmp_path, seed):
+def test_random_filters_agree_with_the_oracle_through_writes(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("knnstore.storage.writer.UNCATALOGUED_ROWS", 30)
     rng, model = random.Random(seed), {}
     recurring = [random_filter(rng) for _ in range(10)]
 
@@ -107,7 +117,7 @@ def test_random_filters_agree_with_the_oracle_through_writes(tmp_path, seed):
             assert selected(store, where) == sorted(i for i, row in model.items() if matches(where, row)), where
 
     with knnstore.open(tmp_path / "store", "x") as store:
-        for count in (1, 80, 1, 1, 40):
+        for count in (1, 80, 1, 1, 40, 100):
             rows = random_rows(rng, count)
             model.update(zip(store.add(np.ones((count, 1)), metadata=rows).tolist(), rows, strict=True))
             check(store)
@@ -129,15 +139,15 @@ def test_random_filters_agree_with_the_oracle_through_writes(tmp_path, seed):
 def test_a_column_answers_for_earlier_row_counts(regular_rows):
     """A field with one value of one kind in every row takes a shorter path."""
     rng = random.Random(0)
-    rows = [{"a": rng.choice(NUMBERS), "b": rng.choice(TEXTS), "a.b": 1, "": True} for _ in range(regular_rows)]
+    rows = [{"a": rng.choice(NUMBERS[:14]), "b": rng.choice(TEXTS), "a.b": 1, "": True} for _ in range(regular_rows)]
     rows += random_rows(rng, 60 - regular_rows)
-    by_field = {field: field_column.Column(field) for field in FIELDS}
-    for field, segment in field_column.encode_segment(0, rows[:40]).items():
-        by_field[field].extend(segment, lambda wanted: [rows[row] for row in wanted])
-        by_field[field].extend_from(40, rows[40:])
+    by_field = {field: field_column.Column(field) for field in [*FIELDS, "absent"]}
+    for column in by_field.values():
+        column.extend_from(range(60), rows)
     for _ in range(300):
         where, count = random_filter(rng), rng.randint(0, 60)
-        assert filters.parse(where).mask(by_field, count).tolist() == [matches(where, row) for row in rows[:count]]
+        mask = filters.parse(where).mask(lambda test, _, count=count: test.mask(by_field[test.field], count))
+        assert mask.tolist() == [matches(where, row) for row in rows[:count]]
 
 
 def test_a_field_for_every_row_takes_little_room():
@@ -176,7 +186,7 @@ REFUSED = {
     "text": ("v = 1", "must be a dict"),
     "unknown test": ({"v": {"$regex": "a"}}, r"unknown filter operator '\$regex'"),
     "unknown connective": ({"$nor": [{"v": 1}]}, r"unknown filter operator '\$nor'"),
-    "nested field": ({"v": {"inner": 1}}, "unknown filter operator 'inner'"),
+    "nested field": ({"v": {"inner": 1}}, "unknown filter operator 'inner'.*'v.inner'"),
     "number as field": ({1: 1}, "must be strings"),
     "list as value": ({"v": [1, 5]}, r"\$in"),
     "NaN": ({"v": {"$ne": math.nan}}, "nan"),

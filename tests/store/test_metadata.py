@@ -1,16 +1,23 @@
 """Metadata comes back exactly as it went in, or is refused before the commit."""
 
-import datetime
+import collections
+import dataclasses
+import enum
 import functools
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import knnstore
 from knnstore.values import limits
+from tests.support.samples import EVERY_TYPE
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.binary(),
@@ -40,6 +47,27 @@ def test_numpy_scalars_become_plain_and_none_becomes_empty():
     assert repr(round_trip(rows)) == repr([{"a": 1, "b": [0.5, True, "x"]}, {}])
 
 
+def test_everyday_types_come_back_as_they_went_in():
+    rows = [EVERY_TYPE, {"nested": [(EVERY_TYPE,)]}]
+    assert repr(round_trip(rows)) == repr(rows)
+
+
+def test_types_of_ones_own_come_back_as_their_values():
+    colour, level = enum.Enum("colour", {"RED": "r"}), enum.IntEnum("level", "LOW")
+    pair, size = collections.namedtuple("pair", "x y"), dataclasses.make_dataclass("size", ["width"])
+    given = [colour.RED, level.LOW, pair(1, 2), size(3), bytearray(b"a"), np.eye(1), range(2), pd.NaT, pd.NA]
+    plain = ["r", 1, (1, 2), {"width": 3}, b"a", [[1.0]], [0, 1], None, None]
+    given += [np.datetime64("NaT", "s"), pd.Timestamp("2024-01-02", tz="UTC")]
+    assert repr(round_trip([{"a": given}])) == repr([{"a": [*plain, None, datetime(2024, 1, 2, tzinfo=UTC)]}])
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+def test_each_library_s_table_gives_the_same_dicts(table):
+    first = {"n": 1.5, "at": datetime(2024, 1, 2, 3, tzinfo=UTC), "on": date(2024, 1, 2), "due": Decimal("1.10")}
+    columns = {name: [value, None] for name, value in first.items()} | {"n": [1.5, np.nan], "in": [{"a": 1}, {"a": 2}]}
+    assert round_trip(table(columns)) == [first | {"in": {"a": 1}}, {"in": {"a": 2}}]
+
+
 def test_a_data_frame_gives_a_dict_a_row_without_its_empty_cells():
     columns = {"id": pd.array([2**62 + 1, None], "Int64"), "price": [np.nan, 1.5], "city": ["Ames", None]}
     frame = pd.DataFrame({**columns, "tags": [["a"], []]}, index=[9, 3])
@@ -51,6 +79,8 @@ def test_a_data_frame_gives_a_dict_a_row_without_its_empty_cells():
 def test_a_data_frame_may_not_repeat_a_column():
     with pytest.raises(knnstore.Error, match="more than one column named 'a'"):
         round_trip(pd.DataFrame([[1, 2]], columns=["a", "a"]))
+    with pytest.raises(knnstore.Error, match="more than one column named 'a'"):
+        round_trip(pa.table([[1], [2]], names=["a", "a"]))
 
 
 def test_metadata_at_the_limits_is_accepted():
@@ -62,14 +92,12 @@ def test_metadata_at_the_limits_is_accepted():
 
 
 REFUSED = {
-    "tuple": ({"a": (1, 2)}, "tuple"),
-    "set": ({"a": {1}}, "set"),
-    "array": ({"a": np.ones(2)}, "ndarray"),
-    "date": ({"a": datetime.date(2020, 1, 1)}, "date"),
-    "NumPy time": ({"a": np.datetime64(1, "ns")}, "datetime64"),
+    "object": ({"a": object()}, "type object"),
+    "function in a tuple": ({"a": (1, len)}, "builtin_function"),
+    "bytes key": ({b"a": 1}, "keys must be strings"),
     "integer key": ({1: "a"}, "keys must be strings"),
     "inner integer key": ({"a": {1: "a"}}, "keys must be strings"),
-    "huge integer": ({"a": 2**64}, "64 bits"),
+    "huge integer": ({"a": 10**5000}, "more digits"),
     "lone surrogate": ({"a": "\ud800"}, "Unicode"),
     "long name": ({"n" * (limits.MAX_FIELD_NAME_BYTES + 1): 1}, "limit of 400 bytes"),
     "deep": ({"a": nested(limits.MAX_METADATA_DEPTH)}, "limit of 32 levels"),

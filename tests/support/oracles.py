@@ -1,6 +1,7 @@
 """Slow, plain answers to hold the store against: float64 brute force, and filters evaluated row by row."""
 
 import operator
+from decimal import Decimal
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -113,17 +114,28 @@ def _clause_holds(key, value, fields):
 
 
 def _test_holds(name, operand, field, fields):
+    found = _found(fields, field.split("."))
     if name == "$exists":
-        return (field in fields) == operand
-    if name == "$ne":
-        return not _test_holds("$in", [operand], field, fields)
-    stored = fields.get(field, [])
-    elements = stored if isinstance(stored, list) else [stored]
+        return bool(found) == operand
+    if name in ("$eq", "$ne", "$nin"):
+        return _test_holds("$in", operand if name == "$nin" else [operand], field, fields) == (name == "$eq")
+    elements = [element for value in found for element in (value if isinstance(value, list | tuple) else [value])]
     if name == "$in":
         return any(_alike(element, choice) and element == choice for element in elements for choice in operand)
     compare = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}[name]
     return any(_alike(element, operand) and compare(element, operand) for element in elements)
 
 
+def _found(fields, steps):
+    if ".".join(steps) in fields:
+        return [fields[".".join(steps)]]
+    found = []
+    for cut in range(1, len(steps)):
+        value = fields.get(".".join(steps[:cut]))
+        for inner in value if isinstance(value, list | tuple) else [value]:
+            found += _found(inner, steps[cut:]) if isinstance(inner, dict) else []
+    return found
+
+
 def _alike(a, b):
-    return type(a) is type(b) or {type(a), type(b)} == {int, float}
+    return type(a) is type(b) or ({type(a), type(b)} <= {int, float, Decimal} and a == a)

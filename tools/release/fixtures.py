@@ -6,16 +6,21 @@ Run it once for each new format, and keep the older archives. The points follow 
 import tarfile
 import tempfile
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 
 import knnstore
-from knnstore.storage.marker import FORMAT
+from knnstore.storage.records.state import FORMAT
+from knnstore.values.metadata import with_filled
+from tests.support.samples import EVERY_TYPE
 
 FOLDER = Path(__file__).parents[2] / "tests" / "fixtures"
 ROWS = {"voronoi": 4300, "hyperplane": 1300}
 DELETED = range(10, 30)
 UPDATED = 3
+SMALL_IDS = {"uuid": [UUID(int=1), UUID(int=2**127)], "wide": [2**64 - 1, -1]}
 
 
 def points(family: str) -> knnstore.Points:
@@ -44,6 +49,13 @@ def write_store(path: Path, family: str) -> None:
             transaction.set_attribute("family", family)
 
 
+def write_small_store(path: Path, name: str) -> None:
+    """What format 2 added: these IDs, column names, marks of filled cells, and more types of value."""
+    with knnstore.open(path, "x") as store:
+        vectors = pd.DataFrame({"x": [1, 2], "y": [3, 4]})
+        store.add(vectors, SMALL_IDS[name], metadata=[EVERY_TYPE, with_filled({}, ["x"])])
+
+
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
@@ -52,10 +64,10 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
-    for family in ROWS:
-        target = FOLDER / f"{family}-format-{FORMAT}.tar.xz"
+    for name in SMALL_IDS:
+        target = FOLDER / f"{name}-format-{FORMAT}.tar.xz"
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(target, "w:xz") as archive:
-            write_store(Path(scratch) / "store", family)
+            write_small_store(Path(scratch) / "store", name)
             archive.add(Path(scratch) / "store", "store", filter=_anonymous)
         print(f"{target.name}: {target.stat().st_size:,} bytes")
 

@@ -10,16 +10,17 @@ import numpy as np
 from knnstore.errors import DamagedError, StorageError
 from knnstore.files import disk
 from knnstore.files.array_file import ArrayFile
+from knnstore.storage import marker
+from knnstore.storage.columns import ColumnCache
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
 from knnstore.storage.lmdb.environment import Environment, open_environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records import deletions
-from knnstore.storage.records.field_segments import ColumnCache
 from knnstore.storage.records.labels import Labels
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.records.rows import RowFiles
-from knnstore.storage.records.state import PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
+from knnstore.storage.records.state import FORMAT, PLANES_KEY, QUERIES_KEY, SETTINGS_KEY, STATE_KEY, Settings, State
 from knnstore.storage.view import CachedView, View
 
 Edit = Callable[[Change, State], State | None]
@@ -74,11 +75,16 @@ class Generation:
 
     def commit(self, edit: Edit, first_state: State | None = None) -> None:
         """Commit what `edit` does to the environment, and the state that it changes or returns."""
+        if first_state is None and self.latest.state.format < FORMAT:
+            # The marker goes first, so that no earlier release opens what it would misread. Either lock keeps this
+            # generation current, so all who write the marker meanwhile write the same.
+            folder, name = os.path.split(self.path)
+            marker.write(folder, int(name.removeprefix(marker.GENERATION_PREFIX)), self.durable)
 
         def edit_and_stamp(change: Change) -> None:
             state = (first_state or self._state_before(change)).copy()
             state = edit(change, state) or state
-            state.commit = change.id
+            state.commit, state.format = change.id, FORMAT
             change.put(STATE_KEY, state.pack())
 
         self.environment.write(edit_and_stamp)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from knnstore.errors import DamagedError, StorageError
 from knnstore.files import disk, drafts
+from knnstore.storage.records.state import FORMAT
 
-FORMAT = 1
 NAME = "knnstore.txt"
 # While this exists without a marker, the folder holds a creation that never finished.
 CREATION_NAME = "knnstore.new"
@@ -25,8 +25,10 @@ def read_generation(folder: str) -> int:
         format_line, generation_line = file.readline(100), file.readline(100)
     version, generation = _FORMAT_LINE.fullmatch(format_line), _GENERATION_LINE.fullmatch(generation_line)
     if version and int(version[1]) > FORMAT:
-        raise StorageError(f"{folder} has format {int(version[1])}, but this knnstore reads only {FORMAT}; upgrade it")
-    if not version or not generation or int(version[1]) != FORMAT:
+        raise StorageError(
+            f"{folder} has format {int(version[1])}, but this knnstore reads only up to {FORMAT}; upgrade it"
+        )
+    if not version or not generation or not int(version[1]):
         raise DamagedError(f"{path} is damaged, or was not written by knnstore")
     return int(generation[1])
 

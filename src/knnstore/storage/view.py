@@ -5,15 +5,16 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from knnstore.storage.columns import ColumnCache, Selection
 from knnstore.storage.index_file import IndexFile, Stamp
 from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.snapshot import Snapshot
-from knnstore.storage.records.field_segments import ColumnCache, Selection
 from knnstore.storage.records.id_blocks import find_rows
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_KEY
 from knnstore.values import metadata
 from knnstore.values.filters import Filter
+from knnstore.values.ids import Ids
 
 
 class View:
@@ -50,11 +51,11 @@ class View:
         if self._index_snapshot is not None:
             self._index_snapshot.close()
 
-    def find(self, ids: np.ndarray | list[str]) -> np.ndarray:
+    def find(self, ids: Ids) -> np.ndarray:
         """The live row of each ID, or -1."""
         return find_rows(self.snapshot, self.records, ids)
 
-    def select(self, where: Filter | None, among: np.ndarray | list[str] | None) -> Selection | None:
+    def select(self, where: Filter | None, among: Ids | None) -> Selection | None:
         """The live rows that match `where` and have one of the IDs. IDs not in the store match nothing."""
         selection = None if where is None else self._columns.select(self.snapshot, self.records, where)
         if among is None:
@@ -117,4 +118,4 @@ class CachedView:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise SnapshotNeededError
 
-    index_get = index_items = index_locate = planes = calibration_queries = _refuse
+    index_get = index_items = index_locate = attributes = planes = calibration_queries = _refuse

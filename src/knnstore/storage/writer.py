@@ -3,23 +3,27 @@
 No LMDB transaction is open before `commit`, so the caller may take its time, and may fork.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.files.array_file import Appender
+from knnstore.storage.columns import ColumnCache
 from knnstore.storage.generation import Generation, change_settings
 from knnstore.storage.lmdb.snapshot import Change
 from knnstore.storage.records.deletions import Deletions
-from knnstore.storage.records.field_segments import catalogue_fields, matching_uncommitted
+from knnstore.storage.records.field_segments import catalogue_fields
 from knnstore.storage.records.id_blocks import UncataloguedKeys, catalogue_ids, find_rows
 from knnstore.storage.records.records import Records, file_lengths
-from knnstore.storage.records.rows import checksums, id_keys, id_prefixes, row_dtype
+from knnstore.storage.records.rows import checksums, id_keys, id_prefixes, metadata_start, row_dtype
 from knnstore.storage.records.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, Settings, State, numbered
-from knnstore.values.filters import Filter
-from knnstore.values.ids import Ids
-from knnstore.values.metadata import pack_rows, pack_value, unpack
+from knnstore.values.conditions import Condition
+from knnstore.values.ids import Ids, id_kind
+from knnstore.values.limits import LARGEST_INT64
+from knnstore.values.metadata import pack_rows, pack_value, unpack, with_marks_of
+from knnstore.values.table_layout import Place
 
 # Newer rows than these limits allow are catalogued at the commit. Until then, lookups and filters read them directly.
 UNCATALOGUED_ROWS = 1024
@@ -36,6 +40,7 @@ class Writer:
         lengths = file_lengths(base.state, base.settings)
         self._appenders = [Appender(file, length) for file, length in zip(generation.files, lengths, strict=True)]
         self._uncatalogued = UncataloguedKeys(base.state.catalogued)
+        self._uncommitted = ColumnCache(base.rows)
         self._deletions = Deletions(base.alive)
         self._new_labels: dict[str, int] = {}
         self._new_attributes: bytes | None = None
@@ -58,13 +63,16 @@ class Writer:
         with self.generation.environment.snapshot() as snapshot:
             return find_rows(snapshot, self.records(), ids, self._uncatalogued)
 
-    def matching(self, where: Filter) -> np.ndarray:
+    def passing(self, place: Place | None, test: Condition, blank: bool) -> np.ndarray:
+        """`ColumnCache.passing`, over this write's rows too."""
+        base, now = self.base, self.records()
         with self.generation.view() as view:
-            rows = self.generation.columns.select(view.snapshot, view.records, where).rows
-        records = self.records()
-        if records.rows > self.base.rows:
-            rows = np.concatenate([rows, matching_uncommitted(records, self.base.rows, where)])
-        return rows[records.are_alive(rows)]
+            mask = self.generation.columns.passing(view.snapshot, view.records, place, test, blank)
+            if now.rows == base.rows:
+                return mask
+            labels = np.append(base.labels, np.array(list(self._new_labels), object))
+            now = Records(now.state, now.settings, now.files, now.alive, labels)
+            return np.append(mask, self._uncommitted.passing(view.snapshot, now, place, test, blank)[base.rows :])
 
     def set_kinds(self, settings: Settings, ids: str | None, targets: str | None, target_width: int) -> None:
         """Say what the coming rows are like. After the first row, only integer targets may change, to floats."""
@@ -73,11 +81,15 @@ class Writer:
             state.integer_rows = state.rows
         self.settings, state.ids, state.targets, state.target_width = settings, ids, targets, target_width
 
+    def name_columns(self, names: list[str]) -> None:
+        self.settings = replace(self.settings, columns=names)
+
     def take_over(self, source: State, next_serial: int) -> None:
         """Carry on from another generation, whose rows are about to be copied."""
         self.set_kinds(self.settings, source.ids, source.targets, source.target_width)
         state = self.state
         state.largest_id, state.has_metadata, state.next_serial = source.largest_id, source.has_metadata, next_serial
+        state.wide_ids = source.wide_ids
 
     def append(self, vectors: np.ndarray, ids: Ids, targets: np.ndarray | None, metadata: list[bytes] | None) -> None:
         """Append one chunk of points, last in insertion order."""
@@ -85,11 +97,10 @@ class Writer:
         table["key"], table["serial"] = id_keys(ids), np.arange(state.next_serial, state.next_serial + len(table))
         if targets is not None:
             table["target"] = self._encoded(targets)
-        self._append(vectors, table, self._entries(ids, metadata))
+        if id_kind(ids) == "int":
+            self._note_integer_ids(ids)
+        self._append(vectors, table, self._entries(id_prefixes(ids), metadata))
         state.next_serial += len(table)
-        if isinstance(ids, np.ndarray):
-            largest = int(ids.max())
-            state.largest_id = largest if state.largest_id is None else max(largest, state.largest_id)
 
     def append_copies(
         self, source: Records, rows: np.ndarray, serials: np.ndarray, targets: Any = None, metadata: Any = None
@@ -97,6 +108,8 @@ class Writer:
         """Append stored rows again at these places in insertion order, with new targets or metadata if given."""
         # Integers may have become floats, and each generation numbers its own labels.
         is_encoded_otherwise = source.state.integer_rows or source.files is not self.base.files
+        if source.settings.columns not in (None, self.settings.columns):  # named while a compaction ran
+            self.settings = replace(self.settings, columns=source.settings.columns)
         part = slice(0, 0)
         for chunk in source.chunks(rows):
             part = slice(part.stop, part.stop + len(chunk))
@@ -107,8 +120,12 @@ class Writer:
             elif is_encoded_otherwise and (stored := source.targets(chunk)) is not None:
                 table["target"] = self._encoded(stored)
             if metadata is not None:
-                ids = source.ids(chunk).tolist() if source.state.ids == "str" else chunk
-                entries = self._entries(ids, pack_rows(metadata[part], part.start))
+                old = entries or [b""] * len(chunk)
+                prefixes = [entry[: metadata_start(entry, source.state.ids)] for entry in old]
+                packed = map(
+                    with_marks_of, map(bytes.removeprefix, old, prefixes), pack_rows(metadata[part], part.start)
+                )
+                entries = self._entries(prefixes, list(packed))
             self._append(vectors, table, entries)
 
     def delete(self, rows: np.ndarray) -> None:
@@ -166,8 +183,17 @@ class Writer:
             values = values.astype(np.float64, copy=False).view(np.int64)
         return values.reshape(len(values), -1)
 
-    def _entries(self, ids: Ids, metadata: list[bytes] | None) -> list[bytes] | None:
-        prefixes = id_prefixes(ids) if isinstance(ids, list) else None
+    def _note_integer_ids(self, ids: Ids) -> None:
+        state = self.state
+        least, largest = (min(ids), max(ids)) if isinstance(ids, list) else (int(ids.min()), int(ids.max()))
+        if largest > LARGEST_INT64 and state.wide_ids is None:
+            records = self.records()
+            state.wide_ids = "object" if (records.keys[records.live_rows()] < 0).any() else "uint64"
+        if least < 0 and state.wide_ids:
+            state.wide_ids = "object"
+        state.largest_id = largest if state.largest_id is None else max(largest, state.largest_id)
+
+    def _entries(self, prefixes: list[bytes] | None, metadata: list[bytes] | None) -> list[bytes] | None:
         if metadata is None:
             return prefixes
         self.state.has_metadata |= any(metadata)
@@ -178,7 +204,9 @@ class Writer:
         # An index may have been published since this write began.
         state.index, state.settings_commit = stored.index, stored.settings_commit
         if self.settings is not self.base.settings:
-            change_settings(change, state, self.settings, ("dim", "dtype", "dtype_is_fixed", "scale"))
+            # After the first batch, the scale is a rebuild's to change.
+            settled = ("dim", "dtype", "dtype_is_fixed", "scale") if self.base.state.ids is None else ()
+            change_settings(change, state, self.settings, (*settled, "columns"))
         self._deletions.save(change)
         for label, number in self._new_labels.items():
             change.put(numbered(LABEL_PREFIX, number), label.encode())

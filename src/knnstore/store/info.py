@@ -5,7 +5,7 @@ from typing import Any
 
 from knnstore import index
 from knnstore.files.disk import folder_bytes
-from knnstore.storage import View, marker
+from knnstore.storage import View
 from knnstore.storage.index_file import index_path
 
 
@@ -16,7 +16,7 @@ def describe(path: str, view: View) -> dict[str, Any]:
     total_bytes = folder_bytes(path)
     return {
         "path": path,
-        "format": marker.FORMAT,
+        "format": state.format,
         "count": records.live,
         "deleted": state.dead,
         "dim": settings.dim,
@@ -24,6 +24,7 @@ def describe(path: str, view: View) -> dict[str, Any]:
         "metric": settings.metric,
         "standardize": settings.standardize,
         "feature_weights": None if settings.feature_weights is None else settings.feature_weights.tolist(),
+        "columns": settings.columns and list(settings.columns),
         "ids": state.ids,
         "targets": state.targets,
         "target_width": state.target_width if state.targets == "vector" else None,

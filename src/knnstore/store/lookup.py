@@ -1,4 +1,4 @@
-"""From callers' IDs and filters to rows, and from rows to results."""
+"""From callers' IDs, column names and filters to rows, and from rows to results."""
 
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -9,9 +9,11 @@ from knnstore.errors import InputError, MissingIdError
 from knnstore.results import Neighbors, Points
 from knnstore.storage import Records, Selection, View
 from knnstore.values import filters
+from knnstore.values.column_names import in_order
 from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.messages import shown
 from knnstore.values.options import IncludeName
+from knnstore.values.table_layout import coordinate_names
 
 INCLUDABLE = get_args(IncludeName)
 
@@ -30,25 +32,30 @@ def require_found(ids: Ids, rows: np.ndarray, stored_kind: str | None) -> np.nda
 
 
 def find_points(view: View, ids: Any) -> np.ndarray:
-    ids = as_ids(ids, None, unique=False)
+    ids = as_ids(ids, None, False, view.records.state.ids)
     return require_found(ids, view.find(ids), view.records.state.ids)
+
+
+def by_name(view: View, Q: Any) -> Any:
+    """Vectors whose columns have names, in the order of the store's."""
+    return in_order(Q, lambda: view.records.settings.columns or coordinate_names(view.attributes()))
 
 
 def selection(view: View, where: Any, among: Any) -> Selection | None:
     if among is not None:
-        among = as_ids(among, None, unique=False)
+        among = as_ids(among, None, False, view.records.state.ids)
         check_id_kind(among, view.records.state.ids)
     has_filter = where is not None and not (isinstance(where, dict) and not where)
     return view.select(filters.parse(where) if has_filter else None, among)
 
 
-def points(records: Records, rows: np.ndarray) -> Points:
+def points(records: Records, rows: np.ndarray, marks: bool = False) -> Points:
     """Whole points, their checksums tested."""
     vectors, start = np.empty((len(rows), records.vectors.shape[1]), records.vectors.dtype), 0
     for chunk in records.chunks(rows):
         vectors[start : start + len(chunk)] = records.checked(chunk).vectors
         start += len(chunk)
-    return Points(records.ids(rows), vectors, records.targets(rows), records.metadata(rows))
+    return Points(records.ids(rows), vectors, records.targets(rows), records.metadata(rows, marks))
 
 
 def checked_include(include: Any) -> tuple[str, ...]:

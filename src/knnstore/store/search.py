@@ -27,7 +27,9 @@ def nearest(
     """Rows (n, k), distances (n, k), and whether Q was one vector."""
     records = view.records
     settings = records.settings
-    queries, is_single = as_queries(Q, settings.dim, settings.dtype)
+    queries, is_single = as_queries(
+        Q if type(Q) is np.ndarray else lookup.by_name(view, Q), settings.dim, settings.dtype
+    )
     k = checked_k(k)
     recall, rho = checked_accuracy(recall, rho, settings.metric)
     selection = None if where is None and among is None else lookup.selection(view, where, among)
@@ -58,17 +60,18 @@ def within_radius(
     searcher: "index.Searcher", view: View, Q: Any, radius: Any, where: Any, among: Any
 ) -> tuple[list[tuple[np.ndarray, np.ndarray]], bool]:
     settings = view.records.settings
-    queries, is_single = as_queries(Q, settings.dim, settings.dtype)
+    queries, is_single = as_queries(lookup.by_name(view, Q), settings.dim, settings.dtype)
     radius, selection = checked_radius(radius, settings.metric), lookup.selection(view, where, among)
     if view.records.live and len(queries):
         return searcher.planner(view, selection).within(queries, radius), is_single
     return list(zip(*_nothing_found(queries, settings, 0), strict=True)), is_single
 
 
-def hashable_vectors(settings: Settings, X: Any) -> tuple[np.ndarray, bool]:
+def hashable_vectors(view: View, X: Any) -> tuple[np.ndarray, bool]:
+    settings = view.records.settings
     if settings.dim is None or awaits_scale(settings):
         raise StateError("the store has no buckets before its first batch")
-    vectors, is_single = as_queries(X, settings.dim, settings.dtype)
+    vectors, is_single = as_queries(lookup.by_name(view, X), settings.dim, settings.dtype)
     return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single
 
 

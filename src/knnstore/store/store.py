@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from typing import Any, Literal, Self, Unpack
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +42,7 @@ class Store:
 
     recall: the mean share of true neighbours to find; 0.99 by default, and 1 is exact.
     rho: instead of `recall`, a guarantee that the i-th distance is at most `rho` times the true i-th.
-    where: a filter on metadata.
+    where: a filter on metadata, or on the columns of the table that the store was made from.
     among: the only IDs that may be returned.
     include: any of "targets", "metadata" and "vectors".
 
@@ -106,7 +107,7 @@ class Store:
     def __contains__(self, point_id: object) -> bool:
         with self._folder.read() as view:
             try:
-                return bool(view.find(as_ids([point_id], 1, unique=False))[0] >= 0)
+                return bool(view.find(as_ids([point_id], 1, False, view.records.state.ids))[0] >= 0)
             except InputError:
                 return False
 
@@ -130,7 +131,7 @@ class Store:
     def add(self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
         """Add the rows of X (n, dim) and return their IDs (n,). Atomic, durable and searchable on return.
 
-        ids: n new integers or n new strings. By default they continue from the largest ever used.
+        ids: n new integers, strings or UUIDs. By default they continue from the largest ever used.
         targets: labels or numbers (n,), or vectors (n, width); for every point of the store or for none.
         metadata: a dict or None for each row, or a DataFrame.
 
@@ -160,16 +161,25 @@ class Store:
         with self._folder.read() as view:
             return lookup.points(view.records, lookup.find_points(view, ids))
 
+    def count(self, where: Where = None) -> int:
+        """How many points match the filter."""
+        with self._folder.read() as view:
+            selection = lookup.selection(view, where, None)
+            return view.records.live if selection is None else len(selection.rows)
+
     def ids(self) -> np.ndarray:
         """The IDs of all points, in order of insertion."""
         records = self._records()
         return records.ids(records.in_insertion_order(records.live_rows()))
 
-    def batches(self, size: int = 10_000) -> Iterator[Points]:
-        """All points as they are now, in order of insertion, `size` at a time. Later writes do not show."""
+    def batches(self, size: int = 10_000, *, marks: bool = False) -> Iterator[Points]:
+        """All points as they are now, in order of insertion, `size` at a time. Later writes do not show.
+
+        marks: list a table's filled cells in the metadata, under the key b"filled", which `add` takes back.
+        """
         size, records = checked_integer(size, "size"), self._records()
         rows = records.in_insertion_order(records.live_rows())
-        return (lookup.points(records, rows[start : start + size]) for start in range(0, len(rows), size))
+        return (lookup.points(records, rows[start : start + size], marks) for start in range(0, len(rows), size))
 
     def search(
         self,
@@ -223,7 +233,7 @@ class Store:
         names = lookup.checked_include(include)
         with self._folder.read() as view:
             rows, distances = nearest_others(self._searcher, view, lookup.find_points(view, ids), k, options)
-        if np.isscalar(ids):
+        if np.isscalar(ids) or isinstance(ids, UUID):
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(view.records, rows, distances, names)
 
@@ -295,7 +305,7 @@ class Store:
     def codes(self, X: Any) -> np.ndarray:
         """The bucket code in each table, uint64 of shape (tables,) or (n, tables)."""
         with self._folder.read() as view:
-            vectors, is_single = hashable_vectors(view.records.settings, X)
+            vectors, is_single = hashable_vectors(view, X)
             codes = self._searcher.bucket_map(view).codes(vectors)
         return codes[0] if is_single else codes
 
@@ -309,7 +319,7 @@ class Store:
     def candidates(self, q: Any, combine: Literal["union", "intersection"] | int = "union") -> np.ndarray:
         """The IDs that share a bucket with the vector q: in any table ("union"), all ("intersection"), or so many."""
         with self._folder.read() as view:
-            vectors = hashable_vectors(view.records.settings, q)[0]
+            vectors = hashable_vectors(view, q)[0]
             if len(vectors) != 1:
                 raise InputError(f"candidates takes one vector, not {len(vectors)}")
             return view.records.ids(self._searcher.bucket_map(view).candidates(vectors, combine))
@@ -326,6 +336,8 @@ class Store:
 
     def calibrate(self, queries: Any) -> None:
         """Make `recall` hold for queries like these (n, dim) as well. A sample is kept for later calibrations."""
+        with self._folder.read() as view:
+            queries = lookup.by_name(view, queries)
         maintenance.calibrate(self._folder, self._threads, queries)
 
     def info(self) -> dict[str, Any]:

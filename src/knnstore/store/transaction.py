@@ -12,18 +12,20 @@ from knnstore.storage import Folder, Settings, Writer
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.rows import chunk_rows
+from knnstore.store.deletion import doomed_rows
 from knnstore.store.lookup import check_id_kind, require_found
 from knnstore.store.settings import settled_by_first_batch
 from knnstore.values import filters
+from knnstore.values.column_names import are_positions, column_names, in_order
 from knnstore.values.ids import Ids, as_ids, id_kind
-from knnstore.values.limits import EXACT_IN_FLOAT
+from knnstore.values.limits import EXACT_IN_FLOAT, LARGEST_INT64
 from knnstore.values.messages import RowError, shown
 from knnstore.values.metadata import as_rows, pack_rows
 from knnstore.values.options import Where
+from knnstore.values.table_layout import coordinate_names
 from knnstore.values.targets import Targets, as_targets
 from knnstore.values.vectors import as_matrix, checked_rows
 
-LARGEST_ID = 2**63 - 1
 # Rows of metadata packed at a time. Their size is unknown until then.
 METADATA_CHUNK_ROWS = 4096
 
@@ -75,7 +77,7 @@ class Transaction:
         with self._step():
             if isinstance(ids, Set):
                 raise InputError("ids must be in the order of the targets and metadata, which a set has not")
-            ids = as_ids(ids, None, unique=True)
+            ids = as_ids(ids, None, True, self._writer.state.ids)
             rows = require_found(ids, self._writer.find(ids), self._writer.state.ids)
             metadata = None if metadata is None else as_rows(metadata, len(rows))
             checked_targets = None if targets is None else as_targets(targets, len(rows))
@@ -91,9 +93,9 @@ class Transaction:
             raise InputError("delete takes either ids or where")
         with self._step():
             if where is not None:
-                rows = self._writer.matching(filters.parse(where))
+                rows = doomed_rows(self._writer, filters.parse(where))
             else:
-                ids = as_ids(ids, None, unique=False)
+                ids = as_ids(ids, None, False, self._writer.state.ids)
                 check_id_kind(ids, self._writer.state.ids)
                 rows = self._writer.find(ids)
                 rows = np.unique(rows[rows >= 0])
@@ -132,14 +134,15 @@ class Transaction:
 
     def _put(self, X: Any, ids: Any, targets: Any, metadata: Any, replace: bool) -> np.ndarray:
         writer, state = self._writer, self._writer.state
+        X = in_order(X, self._column_names)
         matrix = as_matrix(X, writer.settings.dim)
         count = len(matrix)
         metadata = None if metadata is None else as_rows(metadata, count)
         checked_targets = None if targets is None else as_targets(targets, count)
         automatic = ids is None
-        ids = self._automatic_ids(count) if automatic else as_ids(ids, count, unique=True)
+        ids = self._automatic_ids(count) if automatic else as_ids(ids, count, True, state.ids)
         if not count:
-            return np.empty(0, object if state.ids == "str" else np.int64)
+            return np.empty(0, state.id_dtype)
         check_id_kind(ids, state.ids)
         replaced = None if automatic else self._existing_rows(ids, replace)
         if state.ids is None:
@@ -148,9 +151,20 @@ class Transaction:
             writer.set_kinds(settings, id_kind(ids), kind, width)
         self._accept_targets(checked_targets)
         self._append(matrix, ids, checked_targets, metadata)
+        self._remember_names(column_names(X))
         if replaced is not None:
             writer.delete(replaced)
-        return np.array(ids, dtype=object if state.ids == "str" else np.int64)
+        return np.array(ids, dtype=state.id_dtype)
+
+    def _column_names(self) -> list[str] | None:
+        return self._writer.settings.columns or coordinate_names(self._writer.attributes())
+
+    def _remember_names(self, names: list[str] | None) -> None:
+        """The first real names stay. Until they come, the numbers that pandas gives are remembered."""
+        if names is not None and len(names) == self._writer.settings.dim:
+            known = self._column_names()
+            if known is None or (are_positions(known) and not are_positions(names)):
+                self._writer.name_columns(names)
 
     def _append(self, matrix: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
         writer, settings = self._writer, self._writer.settings
@@ -165,12 +179,14 @@ class Transaction:
 
     def _automatic_ids(self, count: int) -> np.ndarray:
         state = self._writer.state
-        if state.ids == "str" and count:
-            raise InputError("the store has string IDs, so ids must be given")
+        if state.ids in ("str", "uuid") and count:
+            raise InputError(f"the store has {'string' if state.ids == 'str' else 'UUID'} IDs, so ids must be given")
         first = 0 if state.largest_id is None else state.largest_id + 1
-        if first + count - 1 > LARGEST_ID:
-            raise InputError(f"automatic IDs would pass {LARGEST_ID}, since ID {state.largest_id} was used; give ids")
-        return np.arange(count, dtype=np.int64) + min(first, LARGEST_ID)
+        if count and first + count - 1 > LARGEST_INT64:
+            raise InputError(
+                f"automatic IDs would pass {LARGEST_INT64}, since ID {state.largest_id} was used; give ids"
+            )
+        return np.arange(count, dtype=np.int64) + min(first, LARGEST_INT64)
 
     def _existing_rows(self, ids: Ids, replace: bool) -> np.ndarray:
         rows = self._writer.find(ids)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import os
 import sys
 import zlib
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -19,13 +21,17 @@ from knnstore.tables.cells import as_list
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.frames import parquet_module
 from knnstore.tables.table import CHUNK_BYTES, VECTOR
-from knnstore.values.text_forms import csv_cell, to_json
+from knnstore.values.csv_cells import csv_cell
+from knnstore.values.metadata import FILLED
+from knnstore.values.table_layout import table_places
+from knnstore.values.text_forms import spelled
 
 EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")
-MANIFEST_KEY = b"knnstore"
+MANIFEST_KEY = "knnstore"
+FILLED_COLUMN = "filled"
 MANIFEST_SUFFIX = ".knnstore.json"
 RECORDS_SUFFIX = ".records.jsonl"
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 
 
 def fingerprint(vectors: np.ndarray) -> int:
@@ -53,14 +59,16 @@ def export(
     info = store.info()
     manifest = _manifest(store, info)
     columns = ["id", VECTOR, *(["target"] if info["targets"] else []), "metadata"]
+    if any(place.part == "vectors" for place in table_places(info["attributes"]).values()):
+        columns.append(FILLED_COLUMN)
 
     def batches() -> Iterator[Points]:
-        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1):
+        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1, marks=True):
             yield points
             on_rows(len(points.ids))
 
     if name == "-":
-        _write_text(sys.stdout, form, columns, batches())
+        _write_text(sys.stdout, form, [*columns, MANIFEST_KEY], batches(), manifest)
         return []
     suffixes = {"parquet": [""], "npy": ["", RECORDS_SUFFIX, MANIFEST_SUFFIX]}.get(form, ["", MANIFEST_SUFFIX])
     with ExitStack() as drafts:
@@ -74,7 +82,7 @@ def export(
                 opener: Any = gzip.open if name.endswith(".gz") else open
                 with opener(files[0], "wt", encoding="utf-8", newline="") as stream:
                     _write_text(stream, form, columns, batches())
-            files[-1].write_text(to_json(manifest) + "\n", encoding="utf-8")
+            files[-1].write_text(json.dumps(manifest) + "\n", encoding="utf-8")
     return [Path(name + suffix) for suffix in suffixes]
 
 
@@ -86,8 +94,8 @@ def _manifest(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     if info["standardize"] and store.scale is not None:
         weights = np.broadcast_to(1.0 if info["feature_weights"] is None else info["feature_weights"], info["dim"])
         settings["standardize"] = np.divide(weights, store.scale, out=np.ones(info["dim"]), where=store.scale != 0)
-    kinds = {name: info[name] for name in ("ids", "targets")}
-    return {"version": MANIFEST_VERSION, "settings": settings, **kinds, "attributes": dict(store.attributes)}
+    kept = {name: info[name] for name in ("ids", "targets", "columns", "attributes")}
+    return spelled({"version": MANIFEST_VERSION, "settings": settings, **kept})
 
 
 def _checked_file(name: str) -> Path:
@@ -101,17 +109,33 @@ def point_records(points: Points) -> Iterator[dict[str, Any]]:
     """Each point as a dict of plain values: "id", and "vector", "target" and "metadata" if they are there."""
     parts = {"id": points.ids, VECTOR: points.vectors, "target": points.targets, "metadata": points.metadata}
     columns = {name: as_list(part) for name, part in parts.items() if part is not None}
+    columns["id"] = [str(name) if isinstance(name, UUID) else name for name in columns["id"]]
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def _write_text(stream: Any, form: str, columns: list[str], batches: Iterable[Points]) -> None:
-    records = (record for points in batches for record in point_records(points))
+def _exported_records(batches: Iterable[Points], manifest: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    """In JSON's types. A pipe has no file beside it, so there the first record carries the manifest."""
+    for points in batches:
+        for record in point_records(points):
+            if filled := record["metadata"].pop(FILLED, None):
+                record[FILLED_COLUMN] = filled
+            record["metadata"] = spelled(record["metadata"])
+            if manifest:
+                record[MANIFEST_KEY], manifest = manifest, None
+            yield record
+
+
+def _write_text(
+    stream: Any, form: str, columns: list[str], batches: Iterable[Points], manifest: dict[str, Any] | None = None
+) -> None:
+    records = _exported_records(batches, manifest)
     if form == "jsonl":
-        stream.writelines(to_json(record) + "\n" for record in records)
+        stream.writelines(json.dumps(record) + "\n" for record in records)
         return
-    writer = csv.writer(stream)
-    writer.writerow(columns)
-    writer.writerows(map(csv_cell, record.values()) for record in records)
+    csv.writer(stream).writerow(columns)
+    # Quoted, so that text keeps its leading spaces.
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([csv_cell(record.get(name, "")) for name in columns] for record in records)
 
 
 def _write_npy(path: Path, records_path: Path, batches: Iterable[Points], info: dict[str, Any]) -> dict[str, int]:
@@ -139,18 +163,25 @@ def _write_parquet(path: Path, columns: list[str], batches: Iterable[Points], ma
     parquet = parquet_module()
     import pyarrow
 
-    def column(values: np.ndarray) -> Any:
-        if values.ndim == 2:
+    def column(values: Any) -> Any:
+        if isinstance(values, np.ndarray) and values.ndim == 2:
             return pyarrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         return pyarrow.array(values)
 
-    metadata = {MANIFEST_KEY: to_json(manifest)}
+    metadata = {MANIFEST_KEY: json.dumps(manifest)}
     with ExitStack() as cleanup:
         writer = None
         for points in batches:
-            texts = np.array([to_json(row) for row in points.metadata], dtype=object)
-            arrays = {"id": points.ids, VECTOR: points.vectors, "target": points.targets, "metadata": texts}
-            table = pyarrow.table({name: column(np.asarray(arrays[name])) for name in columns}, metadata=metadata)
+            dicts: list[dict] = points.metadata
+            arrays = {
+                # No integer type holds both negative IDs and those above int64.
+                "id": [str(name) for name in points.ids] if points.ids.dtype == object else points.ids,
+                VECTOR: points.vectors,
+                "target": points.targets,
+                FILLED_COLUMN: [json.dumps(row.pop(FILLED)) if FILLED in row else "" for row in dicts],
+                "metadata": [json.dumps(spelled(row)) for row in points.metadata],
+            }
+            table = pyarrow.table({name: column(arrays[name]) for name in columns}, metadata=metadata)
             writer = writer or cleanup.enter_context(parquet.ParquetWriter(path, table.schema, use_dictionary=False))
             writer.write_table(table)
         if writer is None:

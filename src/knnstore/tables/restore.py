@@ -3,8 +3,12 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.tables import exports
@@ -14,10 +18,13 @@ from knnstore.tables.readers.frames import ParquetTable
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
 from knnstore.tables.readers.matrices import ArrayTable
-from knnstore.tables.schema.infer import EXPORTED_COLUMNS
 from knnstore.tables.table import VECTOR, Chunk, Reading, Table
 from knnstore.tables.vector_cells import vector_block
-from knnstore.values.text_forms import with_bytes
+from knnstore.values.csv_cells import csv_text
+from knnstore.values.metadata import with_filled
+from knnstore.values.text_forms import FIRST_TAGS, TAGS, restored
+
+_TAGS_BY_VERSION = {1: FIRST_TAGS, 2: TAGS}
 
 
 class Batch(NamedTuple):
@@ -30,8 +37,22 @@ class Batch(NamedTuple):
     places: Sequence[int]
 
 
+@dataclass
+class _NamedVectors:
+    """Gives the store the names of the columns, as a DataFrame would."""
+
+    matrix: np.ndarray
+    columns: list[str]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self.matrix
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+
 def has_exported_columns(table: Table) -> bool:
-    return {"id", VECTOR, "metadata"} <= set(table.names) <= set(EXPORTED_COLUMNS)
+    return set(table.names) - {"target", exports.FILLED_COLUMN, exports.MANIFEST_KEY} == {"id", VECTOR, "metadata"}
 
 
 def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
@@ -39,14 +60,14 @@ def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
     may_be_export = has_exported_columns(table) or isinstance(table, ArrayTable)
     if not (may_be_export and isinstance(source, str | os.PathLike)):
         return None
-    beside = Path(os.fspath(source) + exports.MANIFEST_SUFFIX)
-    text = table.file_metadata.get(exports.MANIFEST_KEY) if isinstance(table, ParquetTable) else None
-    if text is None and not beside.is_file():
+    beside, inside = Path(os.fspath(source) + exports.MANIFEST_SUFFIX), _manifest_inside(table)
+    if inside is None and not beside.is_file():
         return None
-    with InputFile(beside, table.label if text else str(beside)).parsed_as("knnstore export"):
-        manifest = with_bytes(json.loads(text or beside.read_bytes()))
-        if manifest["version"] != exports.MANIFEST_VERSION or not {"settings", "ids", "targets"} <= manifest.keys():
+    with InputFile(beside, table.label if inside else str(beside)).parsed_as("knnstore export"):
+        manifest = _parsed(inside or beside.read_bytes())
+        if manifest["version"] not in _TAGS_BY_VERSION or not {"settings", "ids", "targets"} <= manifest.keys():
             raise InputError(f"{table.label} was exported by another version of knnstore")
+        manifest = restored(manifest, _TAGS_BY_VERSION[manifest["version"]])
     if isinstance(table, ArrayTable):
         seen = {"rows": table.row_count, "fingerprint": exports.fingerprint(table.head.columns[0])}
         if manifest.get("npy") != seen:
@@ -56,6 +77,7 @@ def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
 
 def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> Iterator[Batch]:
     records = _npy_records(table, source) if isinstance(table, ArrayTable) else None
+    version, names = manifest["version"], manifest.get("columns")
     vectors_at = table.names.index(VECTOR)
     for chunk in table.chunks(range(len(table.names))):
         vectors = vector_block(table, chunk, vectors_at, manifest["settings"]["dim"])
@@ -64,19 +86,35 @@ def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> 
             if records is not None:
                 rows = [next(records) for _ in chunk.places]
                 columns = {name: [row[name] for row in rows] for name in rows[0]}
+            ids, targets = columns["id"], columns.get("target")
             if table.is_text:
-                kinds = {"id": manifest["ids"], "target": manifest["targets"]}
-                columns |= {
-                    name: [_from_csv(cell, kinds[name]) for cell in columns[name]] for name in kinds.keys() & columns
-                }
-            metadata = [
-                with_bytes(json.loads(row or "{}") if isinstance(row, str) else row) for row in columns["metadata"]
-            ]
-        except (ValueError, KeyError, StopIteration) as error:
+                ids = [_from_csv(cell, manifest["ids"], version) for cell in ids]
+                targets = targets and [_from_csv(cell, manifest["targets"], version) for cell in targets]
+            if manifest["ids"] != "str":
+                read = UUID if manifest["ids"] == "uuid" else int
+                ids = [read(name) if isinstance(name, str) else name for name in ids]
+            metadata = [restored(_parsed(row), _TAGS_BY_VERSION[version]) for row in columns["metadata"]]
+            if exports.FILLED_COLUMN in columns:
+                metadata = list(map(with_filled, metadata, map(_parsed, columns[exports.FILLED_COLUMN])))
+        except (ValueError, KeyError, TypeError, ArithmeticError, AttributeError, StopIteration) as error:
             raise InputError(
-                f"{table.label} is no longer as export wrote it: {error or 'records are missing'}"
+                f"{table.label} is no longer as export wrote it: {str(error) or 'records are missing'}"
             ) from error
-        yield Batch(vectors, columns["id"], columns.get("target"), metadata, chunk.places)
+        yield Batch(_NamedVectors(vectors, names) if names else vectors, ids, targets, metadata, chunk.places)
+
+
+def _manifest_inside(table: Table) -> Any:
+    if isinstance(table, ParquetTable):
+        return table.file_metadata.get(exports.MANIFEST_KEY.encode())
+    if exports.MANIFEST_KEY not in table.names:
+        return None
+    at = table.names.index(exports.MANIFEST_KEY)
+    return next((cell for chunk in table.chunks([at]) for cell in chunk.columns[at] if cell), None)
+
+
+def _parsed(cell: Any) -> Any:
+    """JSON Lines hold structures as they are, and the other formats as text."""
+    return (json.loads(cell or "{}") if isinstance(cell, str | bytes) else cell) or {}
 
 
 def _named_columns(table: Table, chunk: Chunk) -> dict[str, list[Any]]:
@@ -92,7 +130,9 @@ def _npy_records(table: Table, source: Source) -> Iterator[dict[str, Any]]:
         yield from (dict(zip(records.names, row, strict=True)) for row in zip(*chunk.columns.values(), strict=True))
 
 
-def _from_csv(cell: str, kind: str) -> Any:
+def _from_csv(cell: str, kind: str, version: int) -> Any:
     if kind == "str":
-        return cell.removeprefix("'")
+        return cell.removeprefix("'") if version == 1 else csv_text(cell)
+    if kind == "uuid":
+        return cell
     return float(cell) if kind == "float" else json.loads(cell.lower())

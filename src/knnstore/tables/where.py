@@ -1,48 +1,29 @@
-"""Filters as people type them, such as rooms>=3, on any column that a store kept."""
+"""Filters as people type them, such as rooms>=3."""
 
 import json
 import re
 from collections.abc import Sequence
-from itertools import compress
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
-from knnstore.tables.places import Place, column_cells, column_places, field_name
-from knnstore.tables.table import CHUNK_BYTES
-from knnstore.values import filters
-from knnstore.values.field_column import Column
+from knnstore.tables.places import field_name
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
-_ORDER_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "=": "$in", "==": "$in", "!=": "$nin"}
 
 
 def parse_where(store: Store, conditions: Sequence[str]) -> dict[str, Any]:
-    """The arguments that hold a search to the points meeting every condition: `where`, `among`, or neither.
-
-    A store filters on metadata alone, so a condition on IDs, targets or features takes one pass over the points.
-    """
-    if not conditions:
-        return {}
-    places = column_places(store)
-    where = {"$and": [_condition(store, text.strip(), places) for text in conditions]}
-    parsed = filters.parse(where)
-    if not parsed.fields & places.keys():
-        return {"where": where}
-    ids: list[Any] = []
-    for points in store.batches(CHUNK_BYTES // (8 * (store.dim or 1) + 2000) + 1):
-        columns = {field: Column(field) for field in parsed.fields}
-        for field, column in columns.items():
-            rows = (
-                [{field: cell} for cell in column_cells(points, places[field])] if field in places else points.metadata
-            )
-            column.extend_from(0, rows)
-        ids.extend(compress(points.ids.tolist(), parsed.mask(columns, len(points.ids))))
-    return {"among": ids}
+    """The keywords that hold a call to the points meeting every condition: `where`, or none."""
+    return {"where": {"$and": [_condition(store, text.strip()) for text in conditions]}} if conditions else {}
 
 
-def _condition(store: Store, text: str, places: dict[str, Place]) -> dict[str, Any]:
+def _condition(store: Store, text: str) -> dict[str, Any]:
     if text.startswith("{"):
         try:
             return json.loads(text)
@@ -50,11 +31,20 @@ def _condition(store: Store, text: str, places: dict[str, Place]) -> dict[str, A
             raise InputError(f"--where is not valid JSON: {error}") from error
     if not (match := _CONDITION.fullmatch(text)):
         raise InputError(f"--where takes a condition such as city=Ames or 'rooms>=3', or JSON, not {text!r}")
-    field, operator, spelled = field_name(store, match[1], places), match[2], match[3]
-    value = CellReader(".").typed(spelled)
-    value = spelled if value is None else value
-    if operator in _ORDER_OPERATORS:
-        return {field: {_ORDER_OPERATORS[operator]: value}}
-    # A shell cannot tell 3 from "3", so either matches.
-    equal = {field: {"$in": [value, spelled]}}
-    return {"$not": equal} if operator == "!=" else equal
+    field, operator, spelled = field_name(store, match[1]), _OPERATORS[match[2]], match[3]
+    value = _typed(spelled)
+    if operator not in ("$in", "$nin"):
+        return {field: {operator: value}}
+    # A shell cannot tell 3 from "3", so either matches. A long fraction may have been stored as a float.
+    is_fraction = isinstance(value, Decimal) and "." in spelled
+    return {field: {operator: [value, spelled, *([float(value)] if is_fraction else [])]}}
+
+
+def _typed(text: str) -> Any:
+    if _PLAIN_NUMBER.fullmatch(text):
+        return Decimal(text)  # with every digit
+    with suppress(ValueError):
+        if str(UUID(text)) == text.lower():
+            return UUID(text)
+    value = CellReader(".").typed(text)
+    return text if value is None else value

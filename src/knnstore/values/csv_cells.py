@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from knnstore.values.text_forms import to_json
+from knnstore.values.extensions import extension_of
+from knnstore.values.text_forms import spelled, to_json
 
 # A spreadsheet that expects another separator also starts a cell after each of these, within quotes or not.
 _PIECE = re.compile(r"[^;\t\r\n]+")
@@ -18,6 +19,8 @@ def _is_formula(piece: str) -> bool:
 
 def csv_cell(value: Any) -> Any:
     """Structures become JSON. Text stays as it is, but for an apostrophe before each part that would be run."""
+    if not isinstance(value, str | int | float) and extension_of(value):
+        value = spelled(value, exact=False)
     if isinstance(value, list | dict | bytes):
         first, *others = to_json(value).split(";")
         # An escaped semicolon starts no cell, and is still the same JSON.

@@ -1,178 +1,153 @@
-"""One metadata field across all rows, laid out so that a filter is a few array operations.
+"""One field across all rows, laid out so that a filter is a few array operations."""
 
-A segment is the stored form of one field over one batch of rows: the msgpack list
-[first_row, offsets, values, deferred]. `offsets` counts rows from `first_row`, and is nil if they are
-consecutive. `deferred` lists the positions in `values` that hold nil in place of a bulky value, which
-is read from the row's metadata when a filter first names the field.
-"""
-
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain, compress
-from operator import itemgetter
 from typing import Any, NamedTuple
 
-import msgpack
 import numpy as np
 
+from knnstore.values.field_paths import LIST_TYPES, reached
 from knnstore.values.limits import EXACT_IN_FLOAT
+from knnstore.values.scales import LONG_NUMBER, NUMBER, SYMBOL, SYMBOL_TYPES, scaled, split
 
 Comparison = Callable[[Any, Any], Any]
-
-_BULKY_LENGTH = 128
-_NUMBER_TYPES = frozenset({int, float})
-_FIXED_SIZE_TYPES = _NUMBER_TYPES | {bool, type(None)}
-_CONTAINER_TYPES = frozenset({list, dict})
-# Stands for a dict, a nested list or an empty list: the field exists, but equals nothing.
-_OPAQUE = object()
-
-
-def encode_segment(first_row: int, dicts: Sequence[dict]) -> dict[str, bytes]:
-    """The segment of each field that occurs in `dicts`, the metadata of the rows from `first_row` on."""
-    segments = {}
-    for field, (offsets, values) in _by_field(dicts).items():
-        deferred = _bulky_positions(values)
-        for position in deferred:
-            values[position] = None
-        segments[field] = msgpack.packb([first_row, offsets, values, deferred])
-    return segments
-
-
-def _by_field(dicts: Sequence[dict]) -> dict[str, tuple[list[int] | None, list]]:
-    fields = dict.fromkeys(chain.from_iterable(dicts))
-    if sum(map(len, dicts)) == len(fields) * len(dicts):
-        return {field: (None, list(map(itemgetter(field), dicts))) for field in fields}
-    gathered: dict[str, Any] = defaultdict(lambda: ([], []))
-    for offset, row in enumerate(dicts):
-        for field, value in row.items():
-            offsets, values = gathered[field]
-            offsets.append(offset)
-            values.append(value)
-    return gathered
-
-
-def _bulky_positions(values: list) -> list[int]:
-    types = set(map(type, values))
-    if types <= _FIXED_SIZE_TYPES or (types == {str} and max(map(len, values)) <= _BULKY_LENGTH):
-        return []
-    pack = msgpack.Packer().pack
-    return [
-        position
-        for position, value in enumerate(values)
-        if type(value) not in _FIXED_SIZE_TYPES and (len(value) > _BULKY_LENGTH or len(pack(value)) > _BULKY_LENGTH)
-    ]
 
 
 class Column:
     """The values of one field. Rows are appended in order, and any earlier row count can still be queried.
 
-    Each scalar, and each element of a list, is one entry. A number is kept as its nearest float and an
-    integer remainder, which is exact for 64-bit integers. Anything else is a symbol, kept as a code.
+    Each scalar, and each element of a list, is one entry on its scale. A symbol or a long number is kept as a code.
+    Any other key is kept as its nearest float and a remainder, which is exact for 64-bit integers and for times.
     Every query returns a new mask over the first `rows` rows.
     """
 
-    def __init__(self, field: str) -> None:
+    def __init__(self, field: Any) -> None:
         self.field = field
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Turned into arrays by the next query, so that many small segments cost one conversion.
         self._pending_rows: list[int] = []
         self._pending_values: list = []
-        self._numbers = _Entries(np.float64, np.int16)
-        self._symbols = _Entries(np.int32)
-        self._codes: dict[Any, int] = {}
+        self._entries: dict[str, _Entries] = {}
+        self._codes: dict[str, dict[Any, int]] = {SYMBOL: {}, LONG_NUMBER: {}}
 
-    def extend(self, segment: bytes | memoryview, fetch: Callable[[np.ndarray], Iterable[dict]]) -> None:
-        """Append a segment. `fetch(rows)` gives the metadata of the rows whose values were left out of it."""
-        first_row, offsets, values, deferred = msgpack.unpackb(segment)
-        rows = range(first_row, first_row + len(values)) if offsets is None else [first_row + at for at in offsets]
-        if deferred:
-            fetched = fetch(np.array([rows[position] for position in deferred], dtype=np.int64))
-            for position, fields in zip(deferred, fetched, strict=True):
-                values[position] = fields[self.field]
-        self._append(rows, values)
-
-    def extend_from(self, first_row: int, dicts: Sequence[dict]) -> None:
-        """Append the rows from `first_row` on, given their metadata."""
-        field = self.field
-        rows = [row for row, fields in enumerate(dicts, first_row) if field in fields]
-        self._append(rows, [dicts[row - first_row][field] for row in rows])
-
-    def present(self, rows: int) -> np.ndarray:
-        numbers, symbols = self._entries(rows)
-        return numbers.mask(np.ones(len(numbers.owners), bool)) | symbols.mask(np.ones(len(symbols.owners), bool))
-
-    def equal_to_symbols(self, wanted: Collection, rows: int) -> np.ndarray:
-        symbols = self._entries(rows)[1]
-        (codes,) = symbols.parts
-        return symbols.mask(_is_in(codes, [self._codes[symbol] for symbol in wanted if symbol in self._codes]))
-
-    def equal_to_numbers(self, wanted: Collection[float], rows: int) -> np.ndarray:
-        numbers = self._entries(rows)[0]
-        nearest, remainders = numbers.parts
-        pairs = [_split(number) for number in wanted]
-        passed = _is_in(nearest, [rounded for rounded, _ in pairs])
-        if any(abs(rounded) >= EXACT_IN_FLOAT for rounded, _ in pairs):
-            # As complex numbers, both parts are matched in one pass.
-            passed[passed] = np.isin(nearest[passed] + 1j * remainders[passed], [complex(*pair) for pair in pairs])
-        return numbers.mask(passed)
-
-    def compared_to_number(self, compare: Comparison, bound: float, rows: int) -> np.ndarray:
-        numbers = self._entries(rows)[0]
-        nearest, remainders = numbers.parts
-        rounded, remainder = _split(bound)
-        passed = compare(nearest, rounded)
-        if abs(rounded) >= EXACT_IN_FLOAT:
-            passed = np.where(nearest == rounded, compare(remainders, remainder), passed)
-        return numbers.mask(passed)
-
-    def compared_to_text(self, compare: Comparison, bound: str, rows: int) -> np.ndarray:
-        symbols = self._entries(rows)[1]
-        (codes,) = symbols.parts
-        with self._lock:
-            passed = np.array([type(symbol) is str and compare(symbol, bound) for symbol in self._codes], dtype=bool)
-        return symbols.mask(passed.take(codes))
-
-    def _entries(self, rows: int) -> tuple["_View", "_View"]:
-        self._settle()
-        return self._numbers.below(rows), self._symbols.below(rows)
-
-    def _append(self, rows: Iterable[int], values: list) -> None:
+    def extend(self, rows: Iterable[int], values: list) -> None:
         with self._lock:
             self._pending_rows.extend(rows)
             self._pending_values.extend(values)
 
-    def _settle(self) -> None:
+    def extend_from(self, rows: Iterable[int], dicts: Sequence[dict]) -> None:
+        """Append rows, given their metadata."""
+        field = self.field
+        if type(field) is str and "." in field:
+            found = [(row, value) for row, fields in zip(rows, dicts, strict=True) for value in reached(fields, field)]
+        else:
+            found = [(row, fields[field]) for row, fields in zip(rows, dicts, strict=True) if field in fields]
+        self.extend([row for row, _ in found], [value for _, value in found])
+
+    def extend_numbers(self, rows: np.ndarray, numbers: np.ndarray) -> None:
+        nearest, remainders = numbers.astype(np.float64), np.zeros(len(numbers))
+        if numbers.dtype.kind != "f":
+            remainders = ((numbers >> 32) * 2.0**32 - nearest) + (numbers & 0xFFFFFFFF)
         with self._lock:
-            rows, values = self._pending_rows, self._pending_values
-            if not rows:
-                return
+            self._settle()
+            self._on(NUMBER).append(rows, nearest, remainders)
+
+    def extend_symbols(self, rows: np.ndarray, distinct: list, positions: np.ndarray) -> None:
+        """Append rows whose values are `distinct[positions]`."""
+        with self._lock:
+            self._on(SYMBOL).append(rows, np.array(self._coded(SYMBOL, distinct)).take(positions))
+
+    def present(self, scales: Collection[str], rows: int) -> np.ndarray:
+        """Which rows have a value on one of the scales, or on any if none is given."""
+        mask = np.zeros(rows, bool)
+        with self._lock:
+            self._settle()
+            scales = scales or list(self._entries)
+        for scale in scales:
+            if entries := self._view(scale, rows):
+                mask[entries.owners] = True
+        return mask
+
+    def equal(self, scale: str, wanted: Collection, rows: int) -> np.ndarray | None:
+        """Like the next two, None if no row has a value on the scale."""
+        if not (entries := self._view(scale, rows)):
+            return None
+        if (codes := self._codes.get(scale)) is not None:
+            return entries.mask(_is_in(entries.parts[0], [codes[key] for key in wanted if key in codes]))
+        nearest, remainders = entries.parts
+        pairs = [split(key) for key in wanted]
+        passed = _is_in(nearest, [rounded for rounded, _ in pairs])
+        if any(abs(rounded) >= EXACT_IN_FLOAT for rounded, _ in pairs):
+            # As complex numbers, both parts are matched in one pass.
+            passed[passed] = np.isin(nearest[passed] + 1j * remainders[passed], [complex(*pair) for pair in pairs])
+        return entries.mask(passed)
+
+    def compared(self, scale: str, compare: Comparison, bound: Any, rows: int) -> np.ndarray | None:
+        if scale in self._codes:
+            return self.passing(scale, lambda key: (scale != SYMBOL or type(key) is str) and compare(key, bound), rows)
+        if not (entries := self._view(scale, rows)):
+            return None
+        nearest, remainders = entries.parts
+        rounded, remainder = split(bound)
+        passed = compare(nearest, rounded)
+        if remainder or abs(rounded) >= EXACT_IN_FLOAT:
+            passed = np.where(nearest == rounded, compare(remainders, np.float64(remainder)), passed)
+        return entries.mask(passed)
+
+    def passing(self, scale: str, test: Callable[[Any], bool], rows: int) -> np.ndarray | None:
+        """Tests each distinct symbol, or long number, once."""
+        if not (entries := self._view(scale, rows)):
+            return None
+        with self._lock:
+            passed = np.fromiter(map(test, self._codes[scale]), bool)
+        return entries.mask(passed.take(entries.parts[0]))
+
+    def _view(self, scale: str, rows: int) -> "_View | None":
+        with self._lock:
+            self._settle()
+        return self._entries[scale].below(rows) if scale in self._entries else None
+
+    def _settle(self) -> None:
+        rows, values = self._pending_rows, self._pending_values
+        if not rows:
+            return
+        types = set(map(type, values))
+        if types & LIST_TYPES:
+            rows, values = _flattened(rows, values)
             types = set(map(type, values))
-            if types & _CONTAINER_TYPES:
-                rows, values = _flattened(rows, values)
-                types = set(map(type, values))
-            if types <= _NUMBER_TYPES:
-                self._add_numbers(rows, values)
-            elif not types & _NUMBER_TYPES:
-                self._add_symbols(rows, values)
-            else:
-                is_number = [type(value) in _NUMBER_TYPES for value in values]
-                is_symbol = [not flag for flag in is_number]
-                self._add_numbers(list(compress(rows, is_number)), list(compress(values, is_number)))
-                self._add_symbols(list(compress(rows, is_symbol)), list(compress(values, is_symbol)))
-            self._pending_rows, self._pending_values = [], []
+        if types <= SYMBOL_TYPES:
+            self._add(SYMBOL, rows, values)
+        elif types == {float} or (types <= {int, float} and all(abs(value) < 2**63 for value in values)):
+            self._add(NUMBER, rows, values)
+        else:
+            by_scale: dict[str, tuple[list, list]] = defaultdict(lambda: ([], []))
+            for row, (scale, key) in zip(rows, map(scaled, values), strict=True):
+                by_scale[scale][0].append(row)
+                by_scale[scale][1].append(key)
+            for scale, (owners, keys) in by_scale.items():
+                self._add(scale, owners, keys)
+        self._pending_rows, self._pending_values = [], []
 
-    def _add_numbers(self, rows: list[int], numbers: list) -> None:
-        nearest = np.array(numbers, dtype=np.float64)
-        remainders = np.zeros(len(numbers), dtype=np.int16)
+    def _add(self, scale: str, rows: list[int], keys: list) -> None:
+        if scale in self._codes:
+            self._on(scale).append(rows, self._coded(scale, keys))
+            return
+        nearest, remainders = np.array(keys, np.float64), np.zeros(len(keys))
         large = np.flatnonzero(np.abs(nearest) >= EXACT_IN_FLOAT)
-        remainders[large] = [_split(numbers[position])[1] for position in large.tolist()]
-        self._numbers.append(rows, nearest, remainders)
+        remainders[large] = [split(keys[position])[1] for position in large.tolist()]
+        self._on(scale).append(rows, nearest, remainders)
 
-    def _add_symbols(self, rows: list[int], symbols: list) -> None:
-        codes = self._codes
-        self._symbols.append(rows, [codes.setdefault(symbol, len(codes)) for symbol in symbols])
+    def _coded(self, scale: str, keys: list) -> list[int]:
+        codes = self._codes[scale]
+        return [codes.setdefault(key, len(codes)) for key in keys]
+
+    def _on(self, scale: str) -> "_Entries":
+        if scale not in self._entries:
+            # A 64-bit integer leaves at most 1,024, and a time far more.
+            measured = np.float64, np.int16 if scale == NUMBER else np.float64
+            self._entries[scale] = _Entries(np.int32) if scale in self._codes else _Entries(*measured)
+        return self._entries[scale]
 
 
 class _View(NamedTuple):
@@ -217,19 +192,10 @@ class _Entries:
 def _flattened(rows: list[int], values: list) -> tuple[list[int], list]:
     flat_rows, flat_values = [], []
     for row, value in zip(rows, values, strict=True):
-        for element in value if type(value) is list and value else (value,):
+        for element in value if type(value) in LIST_TYPES and value else (value,):
             flat_rows.append(row)
-            flat_values.append(_OPAQUE if type(element) in _CONTAINER_TYPES else element)
+            flat_values.append(element)
     return flat_rows, flat_values
-
-
-def _split(number: float) -> tuple[float, int]:
-    """The nearest float and what is left over. Such pairs are ordered as the numbers are."""
-    if type(number) is float:
-        return number, 0
-    nearest = float(max(-sys.float_info.max, min(number, sys.float_info.max)))
-    # Stored integers leave at most 1,024. Only floats are stored beyond them, so there the sign is enough.
-    return nearest, max(-2048, min(int(number) - int(nearest), 2048))
 
 
 def _is_in(values: np.ndarray, wanted: list) -> np.ndarray:

@@ -1,51 +1,47 @@
-"""The `where` grammar: parsed once into a hashable tree, then evaluated over columns into a row mask."""
+"""The `where` grammar: parsed once into a hashable tree, then evaluated into a row mask."""
 
-import operator
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.values.field_column import Column
+from knnstore.values.conditions import COMPARISONS, Condition, condition
 from knnstore.values.limits import MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES
 from knnstore.values.messages import shown
 from knnstore.values.metadata import plain_scalar
+from knnstore.values.scales import OPAQUE, SYMBOL, SYMBOL_TYPES, scaled
 
-_COMPARISONS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
-_FIELD_OPERATORS = ("$in", "$ne", *_COMPARISONS, "$exists")
-_SYMBOL_TYPES = frozenset({str, bool, bytes, type(None)})
+_FIELD_OPERATORS = ("$eq", "$ne", "$in", "$nin", *COMPARISONS, "$exists")
 
-# A node is one of
-#   ("$and" | "$or", node, ...)    ("$not", node)    ("$exists", field)
-#   ("$in", field, numbers, symbols)    ("$lt" | "$lte" | "$gt" | "$gte", field, bound)
-# Numbers are kept apart from symbols because Python takes True for 1, and filters must not.
+# A Condition, ("$not", node), or ("$and" | "$or", node, ...).
 _Node = tuple
+# Gives a new mask of the rows that pass a condition. It is told whether that lies under an odd number of negations.
+Test = Callable[[Condition, bool], np.ndarray]
 
 
 class Filter(NamedTuple):
     """A parsed `where`. Equal filters match the same rows, so one can key a cache."""
 
     tree: _Node
-    fields: frozenset[str]
 
-    def mask(self, columns: Mapping[str, Column], rows: int) -> np.ndarray:
-        """Which of the first `rows` rows match, shape (rows,). A field with no column is missing everywhere."""
-        return _evaluate(self.tree, columns, rows)
+    def mask(self, test: Test) -> np.ndarray:
+        return _evaluate(self.tree, test, False)
+
+    def conditions(self) -> Iterator[tuple[Condition, bool]]:
+        """Each condition, and whether it is negated."""
+        return _conditions(self.tree, False)
 
 
 def parse(where: Any) -> Filter:
     """Check `where` against the grammar and the limits. An empty filter is refused at any level."""
-    parser = _Parser()
-    tree = parser.clauses(where, 1)
-    return Filter(tree, frozenset(parser.fields))
+    return Filter(_Parser().clauses(where, 1))
 
 
 class _Parser:
-    __slots__ = ("_conditions", "_values", "fields")
+    __slots__ = ("_conditions", "_values")
 
     def __init__(self) -> None:
-        self.fields: set[str] = set()
         self._conditions = 0
         self._values = 0
 
@@ -72,9 +68,8 @@ class _Parser:
         return _joined(key, [self.clauses(part, depth + 1) for part in value])
 
     def _field(self, field: str, test: Any) -> _Node:
-        self.fields.add(field)
-        if type(test) in _SYMBOL_TYPES or type(test) is int or not isinstance(test, Mapping):
-            return self._condition(field, "$in", (test,))
+        if type(test) in SYMBOL_TYPES or type(test) is int or not isinstance(test, Mapping):
+            return self._condition(field, "$eq", test)
         if not test:
             raise InputError(f"the condition on field {shown(field)} is empty")
         return _joined("$and", [self._condition(field, name, operand) for name, operand in test.items()])
@@ -83,75 +78,72 @@ class _Parser:
         self._conditions += 1
         if self._conditions > MAX_FILTER_CONDITIONS:
             raise InputError(f"the filter has more than the limit of {MAX_FILTER_CONDITIONS:,} conditions; use $in")
-        if name == "$in":
-            return self._membership(field, operand if type(operand) is tuple else _choices(field, operand))
-        if name == "$ne":
-            return "$not", self._membership(field, (operand,))
+        if name in ("$eq", "$ne", "$in", "$nin"):
+            member = self._membership(field, (operand,) if name in ("$eq", "$ne") else _choices(field, name, operand))
+            return member if name in ("$eq", "$in") else ("$not", member)
         operand = plain_scalar(operand)
         if name == "$exists":
             if type(operand) is not bool:
                 raise InputError(f"$exists on field {shown(field)} takes True or False, not {shown(operand)}")
-            return ("$exists", field) if operand else ("$not", ("$exists", field))
-        if name not in _COMPARISONS:
+            return Condition(field, name) if operand else ("$not", Condition(field, name))
+        if name not in COMPARISONS:
+            is_name = isinstance(name, str) and not name.startswith("$")
+            advice = f"write {shown(f'{field}.{name}')} for a nested field" if is_name else ""
             raise InputError(
-                f"unknown filter operator {shown(name)} on field {shown(field)}; use {', '.join(_FIELD_OPERATORS)}"
+                f"unknown filter operator {shown(name)} on field {shown(field)}; "
+                + (advice or f"use {', '.join(_FIELD_OPERATORS)}")
             )
-        if type(operand) not in (int, float, str) or operand != operand:
-            raise InputError(f"{name} on field {shown(field)} takes a number or a string, not {shown(operand)}")
-        return name, field, operand
+        scale, key = scaled(operand)
+        if key != key or (scale == SYMBOL and type(key) is not str):
+            raise InputError(f"{name} on field {shown(field)} takes a time, a number or a string, not {shown(operand)}")
+        return condition(field, name, (operand,))
 
-    def _membership(self, field: str, values: Any) -> _Node:
-        self._values += len(values)
+    def _membership(self, field: str, given: Collection) -> _Node:
+        self._values += len(given)
         if self._values > MAX_FILTER_VALUES:
             raise InputError(f"the filter has more than the limit of {MAX_FILTER_VALUES:,} values")
-        numbers, symbols = [], []
-        for value in map(plain_scalar, values):
-            if type(value) in _SYMBOL_TYPES:
-                symbols.append(value)
-            elif type(value) in (int, float) and value == value:
-                numbers.append(value)
-            else:
+        values = list(map(plain_scalar, given))
+        for value in values:
+            if (
+                type(value) is not str
+                and type(value) is not int
+                and ((key := scaled(value)[1]) is OPAQUE or key != key)
+            ):
                 raise InputError(
                     f"field {shown(field)} cannot be matched against {shown(value)}; "
-                    'give a string, number, boolean, bytes or None, or {"$in": [...]} for any of several'
+                    'give a string, number, boolean, time, bytes or None, or {"$in": [...]} for any of several'
                 )
-        return "$in", field, frozenset(numbers), frozenset(symbols)
+        return condition(field, "$in", values)
 
 
-def _choices(field: str, operand: Any) -> Iterable:
+def _choices(field: str, name: str, operand: Any) -> Collection:
     if isinstance(operand, list | tuple | range | Set):
         return operand
     if hasattr(operand, "__array__") and np.ndim(operand) == 1:
         return np.asarray(operand)
-    raise InputError(f"$in on field {shown(field)} takes a list of values, not {shown(operand)}")
+    raise InputError(f"{name} on field {shown(field)} takes a list of values, not {shown(operand)}")
 
 
 def _joined(name: str, nodes: list[_Node]) -> _Node:
     return nodes[0] if len(nodes) == 1 else (name, *nodes)
 
 
-def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> np.ndarray:
+def _evaluate(node: _Node, test: Test, negated: bool) -> np.ndarray:
+    if isinstance(node, Condition):
+        return test(node, negated)
     name, first, *rest = node
     if name == "$not":
-        return ~_evaluate(first, columns, rows)
-    if name in ("$and", "$or"):
-        combine = np.logical_and if name == "$and" else np.logical_or
-        mask = _evaluate(first, columns, rows)
-        for part in rest:
-            combine(mask, _evaluate(part, columns, rows), out=mask)
-        return mask
-    column = columns.get(first)
-    if column is None:
-        return np.zeros(rows, dtype=bool)
-    if name == "$exists":
-        return column.present(rows)
-    if name == "$in":
-        numbers, symbols = rest
-        if not numbers:
-            return column.equal_to_symbols(symbols, rows)
-        mask = column.equal_to_numbers(numbers, rows)
-        return mask | column.equal_to_symbols(symbols, rows) if symbols else mask
-    (bound,) = rest
-    if isinstance(bound, str):
-        return column.compared_to_text(_COMPARISONS[name], bound, rows)
-    return column.compared_to_number(_COMPARISONS[name], bound, rows)
+        return ~_evaluate(first, test, not negated)
+    combine = np.logical_and if name == "$and" else np.logical_or
+    mask = _evaluate(first, test, negated)
+    for part in rest:
+        combine(mask, _evaluate(part, test, negated), out=mask)
+    return mask
+
+
+def _conditions(node: _Node, negated: bool) -> Iterator[tuple[Condition, bool]]:
+    if isinstance(node, Condition):
+        yield node, negated
+    else:
+        for part in node[1:]:
+            yield from _conditions(part, negated != (node[0] == "$not"))

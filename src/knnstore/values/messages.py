@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -45,4 +46,4 @@ def shown(value: Any) -> str:
         value = value.item()
     if isinstance(value, int) and value.bit_length() > 128:
         return f"an integer of {value.bit_length()} bits"
-    return reprlib.repr(value)
+    return str(value) if isinstance(value, UUID) else reprlib.repr(value)

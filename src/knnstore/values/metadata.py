@@ -1,6 +1,10 @@
-"""Metadata as msgpack bytes. Whatever would not come back as it went in is refused."""
+"""Metadata as msgpack bytes. Whatever could not be stored faithfully is refused."""
 
-from collections.abc import Iterable, Mapping, Set
+import dataclasses
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from enum import Enum
 from itertools import chain
 from typing import Any
 
@@ -8,12 +12,20 @@ import msgpack
 import numpy as np
 
 from knnstore.errors import InputError
+from knnstore.values import extensions
 from knnstore.values.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADATA_DEPTH
 from knnstore.values.messages import RowError, shown
 
-_SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 # The key under which a row lists its filled columns. Users' keys are strings, so none can clash with it.
 FILLED = b"filled"
+
+_SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
+_BUILT_IN: dict[Any, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes | bytearray | memoryview: bytes,
+}
 
 
 def with_filled(row: dict, names: list[str]) -> dict:
@@ -22,20 +34,21 @@ def with_filled(row: dict, names: list[str]) -> dict:
 
 
 def as_rows(rows: Any, count: int) -> Any:
-    """The metadata of `count` rows as something to slice: a sequence of dicts or None, or a DataFrame's `iloc`."""
-    if not _is_frame(rows) and not isinstance(rows, list | tuple):
+    """The metadata of `count` rows as something to slice: a sequence of dicts or None, or a Narwhals DataFrame."""
+    if hasattr(rows, "columns"):
+        rows = _frame(rows)
+    elif not isinstance(rows, list | tuple):
         if isinstance(rows, Mapping | Set | str | bytes) or not isinstance(rows, Iterable):
-            kind = type(rows).__name__
-            raise InputError(f"metadata must be a list with one dict a row, or a DataFrame, not a {kind}")
-        rows = list(rows)
+            raise _not_rows(rows)
+        rows = rows.to_pylist() if hasattr(rows, "to_pylist") else list(rows)
     if len(rows) != count:
         raise InputError(f"there are {len(rows)} metadata rows for {count} rows")
-    return rows.iloc if _is_frame(rows) else rows
+    return rows
 
 
 def pack_rows(rows: Any, first_row: int) -> list[bytes]:
     """The bytes of each row in a slice of `as_rows`, empty for no metadata. Empty cells become missing fields."""
-    dicts = _frame_rows(rows) if _is_frame(rows) else rows
+    dicts = _frame_rows(rows) if hasattr(rows, "columns") else rows
     if _are_flat(dicts) and (packed := _pack_flat(dicts)) is not None:
         return packed
     return _pack_one_by_one(dicts, first_row)
@@ -44,36 +57,68 @@ def pack_rows(rows: Any, first_row: int) -> list[bytes]:
 def pack_value(value: Any) -> bytes:
     """The bytes of one free-standing value, under the same rules as metadata."""
     try:
-        return _packed(_Cleaner().clean(value), msgpack.Packer())
+        return _packed(_Cleaner().clean(value))
     except InputError as error:
         raise InputError(f"the value {error}") from None
 
 
 def unpack(packed: bytes | memoryview) -> Any:
     """What `pack_rows` or `pack_value` was given."""
-    return msgpack.unpackb(packed) if len(packed) else {}
+    return extensions.unpack(packed) if len(packed) else {}
+
+
+def with_marks_of(old: bytes, new: bytes) -> bytes:
+    """The packed metadata `new`, with the marks of filled cells that `old` has."""
+    if FILLED in old and (names := unpack(old).get(FILLED)):
+        return extensions.pack({FILLED: names} | unpack(new))
+    return new
 
 
 def plain_scalar(value: Any) -> Any:
-    """The built-in equal of a NumPy scalar. Any other value is returned as it is."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
+    """The built-in equal of a NumPy scalar, an Enum member or a subclass's instance. NA and NaT are None."""
+    if type(value) in _SCALAR_TYPES:
+        return value
+    if isinstance(value, Enum):
+        return plain_scalar(value.value)
+    if isinstance(value, np.generic) and value.dtype.kind in "mM":
+        return None if np.isnat(value) else value
+    if isinstance(value, np.generic) and value.dtype.kind in "biufcUS":
         return value.item()
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return None
+    for cls, convert in _BUILT_IN.items():
+        if isinstance(value, cls):
+            return convert(value)
     return value
 
 
-def _is_frame(rows: Any) -> bool:
-    return hasattr(rows, "columns") and hasattr(rows, "iloc")
+def _not_rows(rows: Any) -> InputError:
+    return InputError(f"metadata must be a list with one dict a row, or a DataFrame, not a {type(rows).__name__}")
+
+
+def _frame(table: Any) -> Any:
+    import narwhals
+
+    try:
+        frame = narwhals.from_native(table, eager_only=True)
+    except narwhals.exceptions.DuplicateError:
+        names = list(getattr(table, "schema", table).names if hasattr(table, "num_rows") else table.columns)
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"the metadata has more than one column named {shown(repeated)}") from None
+    except TypeError:
+        if hasattr(table, "to_struct_array"):  # an Arrow batch
+            return _frame(sys.modules["pyarrow"].table(table))
+        raise _not_rows(table) from None
+    return frame
 
 
 def _frame_rows(frame: Any) -> list[dict]:
-    if not frame.columns.is_unique:
-        repeated = frame.columns[frame.columns.duplicated()][0]
-        raise InputError(f"the metadata has more than one column named {shown(repeated)}")
     dicts: list[dict] = [{} for _ in range(len(frame))]
-    for name, column in frame.items():
-        filled = np.flatnonzero(column.notna())
-        for row, value in zip(filled.tolist(), column.iloc[filled].tolist(), strict=True):
-            dicts[row][name] = value
+    for column in frame.iter_columns():
+        name = column.name
+        for fields, value, is_null in zip(dicts, column.to_list(), column.is_null().to_list(), strict=True):
+            if not is_null and (type(value) is not float or value == value):
+                fields[name] = value
     return dicts
 
 
@@ -86,12 +131,12 @@ def _are_flat(rows: list) -> bool:
     )
 
 
-def _fits_as_field(name: Any) -> bool:
-    return name is FILLED or len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
+def _fits_as_field(name: str) -> bool:
+    return len(name.encode(errors="replace")) <= MAX_FIELD_NAME_BYTES
 
 
 def _pack_flat(rows: list[dict]) -> list[bytes] | None:
-    """None at the first row that must be refused; going row by row then names it."""
+    """None at the first row that needs more care, which going row by row gives it."""
     pack, packed = msgpack.Packer().pack, []
     try:
         for fields in rows:
@@ -105,31 +150,30 @@ def _pack_flat(rows: list[dict]) -> list[bytes] | None:
 
 
 def _pack_one_by_one(rows: list, first_row: int) -> list[bytes]:
-    packer = msgpack.Packer()
     packed = []
-    known_names: set[str] = set()
+    known_names: set[Any] = {FILLED}
     for row, given in enumerate(rows, first_row):
         try:
             if not (given is None or isinstance(given, dict | Mapping)):
                 raise InputError(f"must be a dict or None, not {shown(given)}")
             fields = _Cleaner().clean(given) or {}
             if not known_names.issuperset(fields):
-                if not all(map(_fits_as_field, fields)):
+                if not all(map(_fits_as_field, fields.keys() - known_names)):
                     raise InputError(f"has a field name longer than the limit of {MAX_FIELD_NAME_BYTES} bytes")
                 known_names.update(fields)
-            packed.append(_packed(fields, packer) if fields else b"")
+            packed.append(_packed(fields) if fields else b"")
         except InputError as error:
             raise RowError("the metadata of ", [row], f" {error}") from None
     return packed
 
 
-def _packed(value: Any, packer: msgpack.Packer) -> bytes:
+def _packed(value: Any) -> bytes:
     try:
-        packed = packer.pack(value)
-    except OverflowError:
-        raise InputError("holds an integer that does not fit in 64 bits") from None
+        packed = extensions.pack(value)
     except UnicodeEncodeError:
         raise InputError("holds text that is not valid Unicode") from None
+    except ValueError:
+        raise InputError("holds a number with more digits than Python will print") from None
     if len(packed) > MAX_METADATA_BYTES:
         raise _too_large()
     return packed
@@ -140,7 +184,7 @@ def _too_large() -> InputError:
 
 
 class _Cleaner:
-    """Copies one value into built-in types.
+    """Copies one value into the types that can be stored.
 
     It counts a lower bound on the packed size as it goes, because a small object that holds
     the same list many times over can unfold into a huge one.
@@ -152,29 +196,42 @@ class _Cleaner:
         self._room = MAX_METADATA_BYTES
 
     def clean(self, value: Any, depth: int = 1) -> Any:
-        if type(value) not in _SCALAR_TYPES:
-            if isinstance(value, list | dict | Mapping):
-                return self._clean_container(value, depth)
+        if type(value) is not dict:
             value = plain_scalar(value)
-            if type(value) not in _SCALAR_TYPES:
-                raise InputError(
-                    f"holds {shown(value)} of type {type(value).__name__}, which would not come back as it went in; "
-                    "use None, bool, int, float, str, bytes, list or dict"
-                )
-        if type(value) is str or type(value) is bytes:
-            self._spend(len(value))
-        return value
+        if type(value) in _SCALAR_TYPES:
+            if type(value) is str or type(value) is bytes:
+                self._spend(len(value))
+            return value
+        if isinstance(value, np.ndarray) and not value.ndim:
+            return self.clean(value[()], depth)
+        if isinstance(value, dict | list | tuple | np.ndarray | range | deque | Mapping | Set):
+            return self._clean_container(value, depth)
+        if extensions.extension_of(value):
+            return value
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return self.clean({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
+        raise InputError(
+            f"holds {shown(value)} of type {type(value).__name__}, which cannot be stored; "
+            "give it as text, a number, a list or a dict"
+        )
 
-    def _clean_container(self, container: list | Mapping, depth: int) -> list | dict:
+    def _clean_container(self, container: Collection, depth: int) -> Any:
         if depth > MAX_METADATA_DEPTH:
             raise InputError(f"is nested deeper than the limit of {MAX_METADATA_DEPTH} levels")
         self._spend(len(container))
-        if isinstance(container, list):
-            return [self.clean(item, depth + 1) for item in container]
-        return {self._clean_key(key): self.clean(item, depth + 1) for key, item in container.items()}
+        if isinstance(container, dict | Mapping):
+            return {self._clean_key(key, depth): self.clean(item, depth + 1) for key, item in container.items()}
+        items = [self.clean(item, depth + 1) for item in container]
+        for cls in (tuple, set, frozenset):
+            if isinstance(container, cls):
+                try:
+                    return cls(items)
+                except TypeError:
+                    raise InputError(f"holds the set {shown(container)}, whose members cannot be stored") from None
+        return items
 
-    def _clean_key(self, key: Any) -> str | bytes:
-        if key is FILLED:
+    def _clean_key(self, key: Any, depth: int) -> str | bytes:
+        if type(key) is bytes and key == FILLED and depth == 1:
             return key
         if not isinstance(key, str):
             raise InputError(f"has the key {shown(key)}, but keys must be strings")

@@ -14,6 +14,7 @@ from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.rows import id_keys
 from knnstore.storage.records.state import ID_PREFIX
+from knnstore.values.ids import Ids, id_kind
 
 ENTRY = np.dtype([("key", "<i8"), ("row", "<u4")])
 BLOCK_ENTRIES = 338  # one page
@@ -44,11 +45,11 @@ class UncataloguedKeys:
 
 
 def find_rows(
-    snapshot: Snapshot, records: Records, ids: np.ndarray | list[str], uncatalogued: UncataloguedKeys | None = None
+    snapshot: Snapshot, records: Records, ids: Ids, uncatalogued: UncataloguedKeys | None = None
 ) -> np.ndarray:
     """The live row of each ID, or -1."""
     found = np.full(len(ids), -1)
-    if not len(ids) or not records.live or isinstance(ids, np.ndarray) != (records.state.ids == "int"):
+    if not len(ids) or not records.live or id_kind(ids) != records.state.ids:
         return found
     wanted = np.sort(id_keys(ids))
     parts = (uncatalogued or UncataloguedKeys(records.state.catalogued)).rows_with(records, wanted)
@@ -59,9 +60,9 @@ def find_rows(
     rows = rows[records.are_alive(rows)]
     if not len(rows):
         return found
-    if isinstance(ids, list):
+    if isinstance(ids, list) or records.state.id_dtype != "int64":
         row_of = dict(zip(records.ids(rows).tolist(), rows.tolist(), strict=True))
-        return np.array([row_of.get(name, -1) for name in ids])
+        return np.array([row_of.get(name, -1) for name in (ids if isinstance(ids, list) else ids.tolist())])
     keys = records.keys[rows]
     order = np.argsort(keys)
     nearest = order.take(keys[order].searchsorted(ids), mode="clip")

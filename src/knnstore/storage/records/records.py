@@ -3,12 +3,21 @@
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.storage.records.deletions import extended
-from knnstore.storage.records.rows import ID_LENGTH_BYTES, RowFiles, checksums, chunk_rows, metadata_start, row_dtype
+from knnstore.storage.records.rows import (
+    ID_LENGTH_BYTES,
+    UNSIGNED,
+    RowFiles,
+    checksums,
+    chunk_rows,
+    metadata_start,
+    row_dtype,
+)
 from knnstore.storage.records.state import Settings, State
 from knnstore.values import metadata
 
@@ -40,7 +49,7 @@ class Records:
         self.vectors = self._vectors(scattered=True)
         self.table = np.frombuffer(files.rows.mapped(table_bytes), row_dtype(state.target_width), state.rows)
         self.keys, self.serials = self.table["key"], self.table["serial"]
-        self.int_ids = None if state.ids == "str" else self.keys
+        self.int_ids = None if state.id_dtype == "object" else self.keys.view(state.id_dtype)
         self._heap = files.heap.mapped(heap_bytes)
 
     @cached_property
@@ -70,18 +79,25 @@ class Records:
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
-        """The IDs of rows, in the same shape: int64, or `str` objects."""
+        """The IDs of rows, in the same shape."""
         if self.int_ids is not None:
             return self.int_ids[rows]
-        heap, names = self._heap, np.empty(rows.size, object)
+        heap, flat, ids = self._heap, rows.ravel(), np.empty(rows.size, object)
+        if self.state.ids == "int":
+            pairs = zip(self.keys[flat].tolist(), self.entries(flat), strict=True)
+            ids[:] = [key + 2**64 if entry.startswith(UNSIGNED) else key for key, entry in pairs]
+            return ids.reshape(rows.shape)
+        names = [
+            heap[start : start + int.from_bytes(heap[start - ID_LENGTH_BYTES : start], "little")]
+            for start in (self._heap_starts(flat) + ID_LENGTH_BYTES).tolist()
+        ]
         try:
-            names[:] = [
-                heap[start : start + int.from_bytes(heap[start - ID_LENGTH_BYTES : start], "little")].decode()
-                for start in (self._heap_starts(rows.ravel()) + ID_LENGTH_BYTES).tolist()
-            ]
-        except UnicodeDecodeError:
-            raise self._damaged("an ID is not text") from None
-        return names.reshape(rows.shape)
+            ids[:] = (
+                [name.decode() for name in names] if self.state.ids == "str" else [UUID(bytes=name) for name in names]
+            )
+        except ValueError:
+            raise self._damaged("an ID is not text" if self.state.ids == "str" else "an ID is no UUID") from None
+        return ids.reshape(rows.shape)
 
     def target_numbers(self, rows: np.ndarray) -> np.ndarray:
         """Targets, with text labels left as their numbers. Shape: that of `rows`, plus the width for vectors."""
@@ -105,25 +121,21 @@ class Records:
     def targets(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.state.targets is None else self.named(self.target_numbers(rows))
 
-    def metadata(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        dicts = self.marked_metadata(rows)
-        for fields in dicts:
-            fields.pop(metadata.FILLED, None)
-        return dicts
-
-    def marked_metadata(self, rows: np.ndarray) -> list[dict]:
-        """With the marks of filled cells."""
+    def metadata(self, rows: np.ndarray, marks: bool = False) -> list[dict[Any, Any]]:
+        """`marks` leaves in the marks of filled cells."""
         if not self.state.has_metadata:
             return [{} for _ in range(len(rows))]
         packed = self.entries(rows)
-        if self.int_ids is None:
-            packed = [entry[metadata_start(entry) :] for entry in packed]
+        if self.state.id_dtype != "int64":
+            packed = [entry[metadata_start(entry, self.state.ids) :] for entry in packed]
         try:
-            unpacked: list[Any] = [metadata.unpack(item) if item else {} for item in packed]
+            unpacked: list[Any] = list(map(metadata.unpack, packed))
         except (ValueError, TypeError, OverflowError):
             raise self._damaged("a row's metadata cannot be read") from None
         if not set(map(type, unpacked)) <= {dict}:
             raise self._damaged("a row's metadata is not a dictionary")
+        for fields in () if marks else unpacked:
+            fields.pop(metadata.FILLED, None)
         return unpacked
 
     def entries(self, rows: np.ndarray) -> list[bytes]:

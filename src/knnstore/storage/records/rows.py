@@ -2,9 +2,9 @@
 
     vectors.bin   the vector
     rows.bin      key i64, serial u32, checksum u32, heap_end u64, then 8 bytes for each target value
-    heap.bin      for a text ID its length u32 and its UTF-8; then the metadata, if any, as msgpack
+    heap.bin      what the key does not tell of the ID; then the metadata, if any, as msgpack
 
-The key is an integer ID itself, or the hash of a text ID. A row's heap entry starts where the previous one ends.
+The key is the low 64 bits of an integer ID, or the hash of any other. A heap entry starts where the previous one ends.
 """
 
 from collections.abc import Iterable
@@ -16,8 +16,12 @@ from zlib import crc32
 import numpy as np
 
 from knnstore.files.array_file import ArrayFile
+from knnstore.values.ids import Ids, id_kind
+from knnstore.values.limits import LARGEST_ID, LARGEST_INT64
 
 ID_LENGTH_BYTES = 4
+# Begins the entry of an ID above int64, whose key is that of a negative one. No msgpack value begins so.
+UNSIGNED = b"\xc1"
 CHUNK_BYTES = 8 << 20
 CHUNK_ROWS = 1 << 16
 
@@ -39,19 +43,27 @@ def chunk_rows(row_bytes: int) -> int:
     return max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(row_bytes, 1)))
 
 
-def id_keys(ids: np.ndarray | list[str]) -> np.ndarray:
+def id_keys(ids: Ids) -> np.ndarray:
     if isinstance(ids, np.ndarray):
         return ids
-    return np.frombuffer(b"".join([blake2b(name.encode(), digest_size=8).digest() for name in ids]), "<i8")
+    if id_kind(ids) == "int":
+        return np.array([number & LARGEST_ID for number in ids], np.uint64).view(np.int64)
+    return np.frombuffer(b"".join([blake2b(name, digest_size=8).digest() for name in _id_bytes(ids)]), "<i8")
 
 
-def id_prefixes(ids: list[str]) -> list[bytes]:
-    """How each text ID begins its heap entry."""
-    return [len(name).to_bytes(ID_LENGTH_BYTES, "little") + name for name in map(str.encode, ids)]
+def id_prefixes(ids: Ids) -> list[bytes] | None:
+    """How each ID begins its heap entry."""
+    if isinstance(ids, np.ndarray):
+        return None
+    if id_kind(ids) == "int":
+        return [UNSIGNED if number > LARGEST_INT64 else b"" for number in ids]
+    return [len(name).to_bytes(ID_LENGTH_BYTES, "little") + name for name in _id_bytes(ids)]
 
 
-def metadata_start(entry: bytes) -> int:
-    """Where the text ID of a heap entry ends."""
+def metadata_start(entry: bytes, kind: str | None) -> int:
+    """Where the ID of a heap entry ends."""
+    if kind == "int":
+        return int(entry.startswith(UNSIGNED))
     return ID_LENGTH_BYTES + int.from_bytes(entry[:ID_LENGTH_BYTES], "little")
 
 
@@ -59,6 +71,12 @@ def checksums(numbers: Iterable[int], table: np.ndarray, vectors: np.ndarray, en
     """The CRC-32 of each row: record (its checksum zero), vector, heap entry, starting from the row's number."""
     sums = map(crc32, _row_bytes(vectors), map(crc32, _row_bytes(table), numbers))
     return list(sums if entries is None else map(crc32, entries, sums))
+
+
+def _id_bytes(ids: list) -> list[bytes]:
+    if id_kind(ids) == "uuid":
+        return [uuid.bytes for uuid in ids]
+    return [name.encode(errors="surrogatepass") for name in ids]
 
 
 def _row_bytes(array: np.ndarray) -> list[bytes]:

@@ -1,12 +1,20 @@
-"""The keys of the records environment, and the two values that describe a store. See docs/format.md."""
+"""The keys of the records environment, and the two values that describe a store. See docs/format.md.
+
+A release extends the format with a key that is left out until a store uses it, or with a new name for a kind. Either
+makes earlier readers refuse that store, and no other.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import msgpack
 import numpy as np
 
+from knnstore.errors import StorageError
 from knnstore.values.metrics import Metric
+from knnstore.values.options import DTypeName, Hash
+
+FORMAT = 2
 
 STATE_KEY = b"state"
 SETTINGS_KEY = b"settings"
@@ -21,6 +29,18 @@ LABEL_PREFIX = b"L"
 
 MOST_ROWS = 2**31 - 1
 
+# Keys that are left out while they are nil.
+_OPTIONAL_KEYS = frozenset({"columns", "wide_ids"})
+_KNOWN_VALUES = {
+    "format": range(1, FORMAT + 1),
+    "ids": (None, "int", "str", "uuid"),
+    "wide_ids": ("uint64", "object"),
+    "targets": (None, "int", "float", "bool", "str", "vector"),
+    "metric": get_args(Metric),
+    "dtype": get_args(DTypeName),
+    "hash": get_args(Hash),
+}
+
 
 def numbered(prefix: bytes, number: int) -> bytes:
     return prefix + number.to_bytes(4, "big")
@@ -28,6 +48,20 @@ def numbered(prefix: bytes, number: int) -> bytes:
 
 def key_number(key: bytes) -> int:
     return int.from_bytes(key[-4:], "big")
+
+
+def _pack(fields: dict[str, Any]) -> bytes:
+    return msgpack.packb(
+        {key: value for key, value in fields.items() if value is not None or key not in _OPTIONAL_KEYS}
+    )
+
+
+def _unpack(payload: bytes, cls: Any) -> dict[str, Any]:
+    fields = msgpack.unpackb(payload)
+    for key, value in fields.items():
+        if key not in cls.__dataclass_fields__ or (key in _KNOWN_VALUES and value not in _KNOWN_VALUES[key]):
+            raise StorageError(f"the store has {key}={value!r:.60}, which only a later knnstore reads; upgrade it")
+    return fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +79,16 @@ class Settings:
     dtype_is_fixed: bool = True
     standardize: bool = False
     feature_weights: np.ndarray | None = None
+    columns: list[str] | None = None  # the names in the first table of vectors that had any
 
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in ("scale", "feature_weights")}
         packed = {name: None if array is None else array.astype("<f8").tobytes() for name, array in arrays.items()}
-        return msgpack.packb({**vars(self), **packed, "dtype": self.dtype.name})
+        return _pack({**vars(self), **packed, "dtype": self.dtype.name})
 
     @classmethod
     def unpack(cls, payload: bytes) -> Self:
-        fields: dict[str, Any] = msgpack.unpackb(payload)
+        fields = _unpack(payload, cls)
         for name in ("scale", "feature_weights"):
             if fields[name] is not None:
                 fields[name] = np.frombuffer(fields[name], "<f8").astype(np.float64)
@@ -80,13 +115,19 @@ class State:
     settings_commit: int = 0
     index: int = 0
     successor: int = 0
+    format: int = 1
+    wide_ids: str | None = None  # the type that holds the integer IDs, once one has passed int64
+
+    @property
+    def id_dtype(self) -> str:
+        return "object" if self.ids in ("str", "uuid") else self.wide_ids or "int64"
 
     def copy(self) -> "State":
         return State(*vars(self).values())
 
     def pack(self) -> bytes:
-        return msgpack.packb(vars(self))
+        return _pack(vars(self))
 
     @classmethod
     def unpack(cls, payload: bytes) -> Self:
-        return cls(**msgpack.unpackb(payload))
+        return cls(**_unpack(payload, cls))

@@ -1,0 +1,84 @@
+"""One test of one field: the leaves of a filter."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knnstore.values.field_column import Column
+from knnstore.values.scales import LONG_NUMBER, NUMBER, SYMBOL, scaled
+from knnstore.values.times import AWARE, MOMENTS, NAIVE, spelled_time
+
+COMPARISONS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
+# Not a scale that values are kept on: the moments that stored strings spell.
+SPELLED = "spelled"
+
+
+class Condition(NamedTuple):
+    """`name` is "$in", "$exists" or a comparison. `operands` has the keys to test against on each scale.
+
+    `clashes` names the scales of stored datetimes that an operand can meet only by taking a naive one for UTC.
+    """
+
+    field: Any
+    name: str
+    operands: tuple[tuple[str, frozenset], ...] = ()
+    clashes: frozenset[str] = frozenset()
+
+    def mask(self, column: Column, rows: int) -> np.ndarray:
+        """Which of the first `rows` rows pass, shape (rows,)."""
+        if self.name == "$exists":
+            return column.present([scale for scale, _ in self.operands], rows)
+        mask = None
+        for scale, keys in self.operands:
+            if scale == SPELLED:
+                passed = column.passing(SYMBOL, partial(self._spells_match, keys), rows)
+            elif self.name == "$in":
+                passed = column.equal(scale, keys, rows)
+            else:
+                passed = column.compared(scale, COMPARISONS[self.name], next(iter(keys)), rows)
+            if passed is not None:
+                mask = passed if mask is None else mask | passed
+        return np.zeros(rows, bool) if mask is None else mask
+
+    def rounded(self, dtype: np.dtype) -> "Condition":
+        """The test at the precision of a stored vector, where a float32 0.1 is the 0.1 that was typed."""
+        numbers = [key for scale, keys in self.operands if scale in (NUMBER, LONG_NUMBER) for key in keys]
+        with np.errstate(over="ignore"):
+            keys = np.array([float(max(-1e300, min(key, 1e300))) for key in numbers]).astype(dtype).tolist()
+        return self._replace(operands=((NUMBER, frozenset(keys)),) if keys else ())
+
+    def _spells_match(self, keys: frozenset, symbol: Any) -> bool:
+        if type(symbol) is not str or not (time := spelled_time(symbol)) or time[0] not in MOMENTS:
+            return False
+        return time[1] in keys if self.name == "$in" else COMPARISONS[self.name](time[1], next(iter(keys)))
+
+
+def condition(field: Any, name: str, values: Iterable) -> Condition:
+    operands: dict[str, set] = defaultdict(set)
+    clashes = set()
+    for value in values:
+        for scale, key in _readings(value):
+            operands[scale].add(key)
+            if scale in MOMENTS:
+                clashes |= {NAIVE, AWARE} - {scale} if scale in (NAIVE, AWARE) else set()
+                for other in MOMENTS:
+                    operands[other].add(key)
+            elif scale in (NUMBER, LONG_NUMBER) and name != "$in":
+                operands[NUMBER] = operands[LONG_NUMBER] = {key}
+    return Condition(
+        field, name, tuple(zip(operands, map(frozenset, operands.values()), strict=True)), frozenset(clashes)
+    )
+
+
+def _readings(value: Any) -> Iterator[tuple[str, Any]]:
+    """Text also stands for the time that it spells, and a moment also meets the strings that spell one."""
+    scale, key = scaled(value)
+    yield scale, key
+    if scale in MOMENTS:
+        yield SPELLED, key
+    elif type(value) is str and (time := spelled_time(value)):
+        yield time
