@@ -274,6 +274,19 @@ def test_a_formula_needs_a_calculated_value(tmp_path, saved):
             added(tmp_path, "a.xlsx")
 
 
+def test_one_column_of_amounts_is_not_split_at_spaces(tmp_path):
+    assert added(tmp_path, "a.csv", "spend\n $ -  \n $ 200.00 \n $ 400.00 \n")[0].vectors.tolist() == [
+        [0],
+        [200],
+        [400],
+    ]
+
+
+def test_a_byte_order_mark_is_no_part_of_a_cell_under_a_named_encoding(tmp_path):
+    points, _ = added(tmp_path, "a.csv", "\ufeff" + BODY, target=3, reading=Reading(encoding="utf-8"))
+    np.testing.assert_array_equal(points.vectors, X)
+
+
 def test_one_row_under_titles_with_another_mark(tmp_path):
     assert added(tmp_path, "a.csv", "Homes; spring\nDraft; new\n1.5,2,3\n")[0].vectors.tolist() == [[1.5, 2, 3]]
 

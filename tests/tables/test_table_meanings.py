@@ -49,6 +49,7 @@ def vectors(store):
         "[{} {}\n {}]",
         "[[{}, {}, {}]]",
         "({}, {}, {})",
+        "[{}, {}, {},]",
         "{{{},{},{}}}",
         "c({}, {}, {})",
         "Float32[{}, {}, {}]",
@@ -69,7 +70,7 @@ def test_a_whole_vector_is_read_however_it_was_printed(add, table, form):
 
 
 @pytest.mark.parametrize(
-    "text", ["555 123 456{}", "1;2;{}", "41.5, 7.{}", "[{}] see below", "[1, 2, {} ... and so on]"]
+    "text", ["555 123 456{}", "1;2;{}", "41.5, 7.{}", "[{}] see below", "[{}, 10)", "[1, 2, {} ... and so on]"]
 )
 def test_other_numbers_in_text_are_no_vector(add, table, text):
     source = table(v=[text.format(n) for n in range(9)], n=np.arange(9) + 0.5)
@@ -183,6 +184,7 @@ def test_the_task_follows_the_values(add, name, targets, task):
         ("m", np.arange(60) % 12 + 1, True),
         ("h", np.arange(120) % 24, True),
         ("PID", CHANCE.integers(0, 10**4, 60), False),
+        ("key", [10**18 + n % 30 for n in range(60)], False),
         ("", np.arange(60) % 6, False),
         ("n", [*range(30), *range(30)], False),
         ("n", [*range(1, 26), *range(1, 11), *range(1, 40)], False),

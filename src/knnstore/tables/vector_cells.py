@@ -42,7 +42,7 @@ def _parsed(text: str) -> np.ndarray | None:
     if match and any(mark in inner for mark in "('\""):
         inner = _SCALAR_WRAPPER.sub("", inner)
     separator = next((mark for mark in ";|," if mark in inner), None)
-    parts = inner.split(separator)
+    parts = (inner.rstrip().removesuffix(",") if match else inner).split(separator)
     # Accountants write minus three as (3), and 1,200 is one number.
     if "_" in inner or (not (match and match["round"] is None) and (len(parts) < 2 or is_number(text))):
         return None
@@ -53,7 +53,7 @@ def is_cut_vector(cell: Any) -> bool:
     """Whether this is the text of a vector with its middle or its end left out."""
     if not isinstance(cell, str) or not _OPENING.match(cell.lstrip()):
         return False
-    return "..." in cell or "…" in cell or "]" not in cell
+    return "..." in cell or "…" in cell or ("]" not in cell and len(cell.replace(",", " ").split()) > 2)
 
 
 def _telling_cells(table: Table, position: int) -> list[Any]:

@@ -67,6 +67,12 @@ def _find_separator(label: str, lines: list[str]) -> str:
     ]
     # Spaces also stand between words, so they come last. A single column has no mark at all.
     best = max(marks, key=lambda mark: mark != " " and _even_share(mark, rows), default=",")
+    if (
+        best == " "
+        and all(map(is_number, below_titles))
+        and _count_numbers(" ", below_titles) <= len(below_titles[:10])
+    ):
+        return ","  # One column of amounts, such as "$ 200".
     if " " in marks and best != "\t" and _count_numbers(" ", below_titles) > _count_numbers(best, below_titles):
         by_spaces, by_best = _even_share(" ", [" ".join(row.split()) for row in rows]), _even_share(best, rows)
         if by_spaces == by_best:

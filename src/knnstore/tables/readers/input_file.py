@@ -46,10 +46,12 @@ class InputFile:
                 self.open() as stream,
                 io.TextIOWrapper(stream, encoding or json.detect_encoding(stream.peek(4)), newline="") as text,
             ):
-                while line := text.readline(longest):
-                    if len(line) == longest:
+                line = text.readline(longest).removeprefix("\ufeff")
+                while line:
+                    if len(line) >= longest - 1:
                         raise InputError(f"{self.label} has a line of over {longest:,} characters, which is the limit")
                     yield line
+                    line = text.readline(longest)
         except LookupError as error:
             raise InputError(f"unknown encoding {encoding!r}") from error
         except UnicodeError as error:

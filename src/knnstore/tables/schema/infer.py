@@ -27,6 +27,7 @@ _SWAMPING_RATIO = 5
 # Wider tables are mostly pixels or embeddings, whose narrowest columns are noise that scaling would blow up.
 _MOST_UNLIKE_COLUMNS = 50
 _ROLE_NOTES = {
+    "number": "Took as measurements (--metadata overrides): {}.",
     "identifier": "Kept as metadata, since they look like IDs or row numbers (--features overrides): {}.",
     "free text": "Kept as metadata, since their values seldom repeat (--categorical overrides): {}.",
     "empty": "Not features, since they are empty: {}.",

@@ -38,6 +38,8 @@ class Profile:
         self.first_text: tuple[str, Any] | None = None
         self.is_zero_padded = False
         self.has_structures = False
+        # Whether it has integers that a float would round, which no measurement has.
+        self.has_long_integers = False
         self.first_categories: set[str] = set()
         # None once there are too many.
         self._spellings: Counter[Any] | None = Counter()
@@ -59,6 +61,8 @@ class Profile:
             row = int(texts.argmax())
             self.first_text = table.place(chunk, row, position), cells[row]
         self._include_numbers(values[np.isfinite(values)])
+        if self.is_whole and self.highest > 2**53 and (rows := np.flatnonzero(values > 2**53)).size:
+            self.has_long_integers |= str(cells[rows[0]]).strip().isdecimal()
         if self._spellings is not None and (self._is_categorical or not is_numeric_array(cells)):
             self._include_spellings(cells)
 

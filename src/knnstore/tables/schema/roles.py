@@ -108,6 +108,8 @@ def _is_identifier(table: Table, position: int, profile: Profile) -> bool:
         return (has_id_name or name_key(name) in _ROW_NUMBER_NAMES) and not _are_few(count, profile.filled)
     if not profile.is_whole:
         return False
+    if profile.has_long_integers:
+        return True
     distinct, is_full = len(np.unique(sample)), profile.numbers.count == rows
     has_counter_name = name_key(name) in _COUNTER_NAMES
     has_measurement_name = bool(_MEASUREMENT_WORDS.intersection(name_words(name)))
