@@ -15,6 +15,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -364,8 +365,24 @@ def test_parquet_decimals_and_dates_stay_exact(empty, tmp_path):
     pq.write_table(pa.table(columns | {"spec": [{"wood": "oak"}, {"wood": "elm"}]}), tmp_path / "t.parquet")
     with pytest.raises(InputError, match="'day' holds dates"):
         empty.add_parquet(tmp_path / "t.parquet", ["x", "day"])
-    empty.add_parquet(tmp_path / "t.parquet", ["x"], target="label")
+    empty.add_parquet(tmp_path / "t.parquet", ["x"], target="label", metadata=["x", "day", "spec"])
     assert empty.classify([[0], [9]], k=1).tolist() == labels
+    for where in {"day": {"$gt": date(2025, 1, 1)}}, {"spec.wood": {"$nin": ["oak"]}}:
+        found = empty.search([0], where=where, include="metadata")
+        assert found.metadata == [{"x": Decimal("9.5"), "day": days[1], "spec": {"wood": "elm"}}]
+
+
+def test_columns_are_matched_by_name(empty, tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    frame[:200].to_parquet(tmp_path / "t.parquet")
+    frame[400:].to_parquet(tmp_path / "u.parquet")
+    empty.add_parquet(tmp_path / "t.parquet", list("abcde"))
+    empty.add(frame[200:400][list("edcba")])
+    empty.add_parquet(tmp_path / "u.parquet", list("badce"))
+    assert_is_exact(empty, X)
+    assert not empty.search(frame[list("cdeab")], 1).distances.any()
+    with pytest.raises(InputError, match="by name"):
+        empty.search(frame.rename(columns={"a": "z"}))
 
 
 def test_a_manifest_of_the_first_release_opens_and_takes_appends(client, tmp_path):

@@ -1,5 +1,6 @@
 """The LangChain adapter: LangChain's own standard suite, then what it leaves untested."""
 
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
@@ -135,6 +136,12 @@ def test_another_model_is_refused_unless_it_is_said_to_be_the_same(tmp_path):
     early.add_texts(["d"])
     with pytest.raises(knnstore.InputError, match="'large', not 'small'"):
         KnnVectorStore(path, small)
+
+
+def test_datetimes_come_back_and_can_be_filtered_on(store):
+    dated = [Document("a", id=str(year), metadata={"at": datetime(year, 5, 1, tzinfo=UTC)}) for year in (2020, 2024)]
+    store.add_documents(dated)
+    assert store.similarity_search("a", filter={"at": {"$gt": datetime(2022, 1, 1, tzinfo=UTC)}}) == dated[1:]
 
 
 def test_delete_by_filter(store):

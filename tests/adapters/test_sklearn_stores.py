@@ -195,3 +195,12 @@ def test_a_pickled_path_does_not_silently_answer_from_a_later_fit(path):
     estimator.fit(QUERIES, LABELS[:40])
     with pytest.raises(knnstore.Error, match="replaced"):
         pickle.loads(pickled)
+
+
+def test_frames_are_matched_by_name_to_a_store_that_was_filled_elsewhere(path):
+    frame = pd.DataFrame(POINTS).add_prefix("x")
+    with knnstore.open(path, "x") as store:
+        store.add(frame[:60])
+    estimator = NearestNeighbors.from_store(path).partial_fit(frame.iloc[60:, ::-1])
+    assert estimator.kneighbors(frame.iloc[:, ::-1], 1)[1].ravel().tolist() == list(range(120))
+    np.testing.assert_array_equal(estimator.store_.get(range(120)).vectors, POINTS)

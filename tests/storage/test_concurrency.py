@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import knnstore
@@ -162,7 +163,7 @@ def test_writes_made_during_a_compaction_survive_in_order(tmp_path, monkeypatch)
 
     def write_meanwhile(*arguments):
         with store.transaction() as transaction:
-            transaction.add(X[:2], [100, 101], targets=[0.5, 1.5])
+            transaction.add(pd.DataFrame(X[:2]).add_prefix("x"), [100, 101], targets=[0.5, 1.5])
             transaction.update([100, 2], metadata=[{"n": 1}, {"n": 2}])
             transaction.delete(3)
             transaction.set_attribute("late", True)
@@ -178,6 +179,7 @@ def test_writes_made_during_a_compaction_survive_in_order(tmp_path, monkeypatch)
         assert points.ids.tolist() == [1, 2, 4, 100, 101, 102]
         assert points.targets.tolist() == [1, 2, 4, 0.5, 1.5, 9]
         assert store.search(X[0], where={"n": {"$gte": 1}}).ids.tolist() == [100, 2]
+        assert store.info()["columns"][:2] == ["x0", "x1"]
         assert store.attributes == {"late": True} and store.verify().ok
 
 

@@ -15,9 +15,12 @@ from knnstore.dask.manifest import Manifest, ShardError
 from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Piece
 from knnstore.errors import InputError
+from knnstore.values.column_names import are_positions
 
 
-def append(path: Path, manifest: Manifest, pieces: list[Piece], placement: Placement) -> range:
+def append(
+    path: Path, manifest: Manifest, pieces: list[Piece], columns: list[str] | None, placement: Placement
+) -> range:
     """Add the pieces and commit them to the manifest at `path`. The caller holds the writer lock."""
     if not pieces:
         return range(manifest.count, manifest.count)
@@ -30,6 +33,8 @@ def append(path: Path, manifest: Manifest, pieces: list[Piece], placement: Place
             with suppress(Exception):
                 _begin(path, manifest, placement)
         raise
+    if columns and not are_positions(columns):
+        grown.columns = grown.columns or columns
     grown.write(path)
     return range(manifest.count, grown.count)
 

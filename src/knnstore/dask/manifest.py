@@ -10,7 +10,8 @@ from knnstore.files import disk
 from knnstore.files.drafts import draft
 from knnstore.files.locks import FileLock
 
-FORMAT = 1
+# Format 2 added `columns`.
+FORMAT = 2
 
 
 class ShardError(StorageError):
@@ -38,6 +39,8 @@ class Manifest:
     # As in `Store.info()`. The width is None until the first piece has shown what the points are like.
     targets: str | None = None
     target_width: int | None = None
+    # The names of the vectors' columns in the first append that had any.
+    columns: list[str] | None = None
 
     @property
     def count(self) -> int:
@@ -52,8 +55,8 @@ class Manifest:
         try:
             fields = json.loads(path.read_bytes())
             version = fields.pop("format")
-            if version != FORMAT:
-                raise StorageError(f"{path} is a manifest of format {version}; this knnstore reads format {FORMAT}")
+            if version not in range(1, FORMAT + 1):
+                raise StorageError(f"{path} is a manifest of format {version}; this knnstore reads up to {FORMAT}")
             return cls(**fields | {"shards": [Shard(**shard) for shard in fields["shards"]]})
         except FileNotFoundError:
             raise StoreNotFoundError(f"there is no manifest at {path}") from None

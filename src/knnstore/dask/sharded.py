@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -14,13 +14,14 @@ import knnstore
 from knnstore.dask import append, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
-from knnstore.dask.sources import Paths, array_pieces, parquet_pieces
+from knnstore.dask.sources import Paths, array_pieces, as_names, parquet_pieces
 from knnstore.dask.worker import NeighborArrays
 from knnstore.errors import InputError, StateError, StoreExistsError
 from knnstore.predict import averages, votes
 from knnstore.predict.tasks import check_targets
 from knnstore.predict.weights import Weighting, neighbor_weights
 from knnstore.values.arguments import checked_integer, checked_k, checked_path, checked_timeout
+from knnstore.values.column_names import column_names, in_order
 from knnstore.values.metrics import DEFAULT_METRIC
 from knnstore.values.options import Include, SearchOptions, StoreSettings
 from knnstore.values.vectors import as_queries
@@ -100,7 +101,9 @@ class ShardedStore:
 
     def add(self, X: Any, *, targets: Any = None) -> range:
         """Append a Dask or NumPy array (n, dim) with targets (n,) or (n, width), all or nothing. Returns the IDs."""
-        return self._append(partial(array_pieces, X, targets))
+        with self._appending() as manifest:
+            pieces = array_pieces(in_order(X, lambda: manifest.columns), targets, len(manifest.shards))
+            return append.append(self.path, manifest, pieces, column_names(X), self._placement)
 
     def add_parquet(
         self, paths: Paths, vectors: str | Sequence[str], *, target: str | None = None, metadata: Sequence[str] = ()
@@ -109,7 +112,12 @@ class ShardedStore:
 
         `vectors` names a column of lists, or several columns of numbers. The workers must see the same paths.
         """
-        return self._append(partial(parquet_pieces, paths, vectors, target, metadata))
+        with self._appending() as manifest:
+            names = as_names(vectors)
+            if manifest.columns and sorted(manifest.columns) == sorted(names):
+                names = manifest.columns
+            pieces = parquet_pieces(paths, names, target, metadata, len(manifest.shards))
+            return append.append(self.path, manifest, pieces, names if len(names) > 1 else None, self._placement)
 
     def search(
         self, Q: Any, k: int = 10, *, include: Include = (), **options: Unpack[SearchOptions]
@@ -157,6 +165,7 @@ class ShardedStore:
         return fields["targets"], neighbor_weights(fields["distances"], weights), was_vector
 
     def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[NeighborArrays, bool]:
+        Q = in_order(Q, lambda: manifest.columns)
         queries, was_vector = as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
         k, shards = checked_k(k), manifest.filled_shards
         self._placement.locate(shards)
@@ -170,10 +179,10 @@ class ShardedStore:
             fields["targets"] = fields["targets"].astype(np.int64)
         return fields, was_vector
 
-    def _append(self, cut: Callable[[int], list[Any]]) -> range:
+    @contextmanager
+    def _appending(self) -> Iterator[Manifest]:
         with writer_lock(self.path, self._timeout):
-            manifest = Manifest.read(self.path)
-            return append.append(self.path, manifest, cut(len(manifest.shards)), self._placement)
+            yield Manifest.read(self.path)
 
 
 def _or_current(client: Client | None) -> Client:

@@ -62,10 +62,10 @@ def array_pieces(X: Any, targets: Any, shard_count: int) -> list[Piece]:
 
 
 def parquet_pieces(
-    paths: Paths, vectors: str | Sequence[str], target: str | None, metadata: Sequence[str], shard_count: int
+    paths: Paths, vectors: list[str], target: str | None, metadata: Sequence[str], shard_count: int
 ) -> list[Piece]:
     """Pieces of Parquet files. Only their footers are read here; the workers read the rows."""
-    columns = _Columns(_names(vectors), target, _names(metadata))
+    columns = _Columns(vectors, target, as_names(metadata))
     source = os.fspath(paths) if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
     try:
         dataset = ds.dataset(source, format="parquet", partitioning="hive")
@@ -166,7 +166,7 @@ def _without_nulls(row: dict[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in row.items() if value is not None}
 
 
-def _names(columns: str | Sequence[str]) -> list[str]:
+def as_names(columns: str | Sequence[str]) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns)
 
 

@@ -19,8 +19,10 @@ from knnstore.errors import Error, InputError, StateError, StoreNotFoundError
 from knnstore.sklearn import parameters
 from knnstore.sklearn.parameters import GraphMode
 from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
+from knnstore.values.column_names import in_order
 from knnstore.values.options import Include
 from knnstore.values.sequences import in_numpy
+from knnstore.values.table_layout import coordinate_names
 
 StorePath = str | PathLike[str]
 
@@ -183,9 +185,14 @@ class StoreEstimator(BaseEstimator):
     def _validated(self, *data: Any, **options: Any) -> Any:
         if any(map(sparse.issparse, data)):
             raise InputError("sparse input is not supported; make it dense with .toarray()")
+        if not options["reset"] and not hasattr(self, "feature_names_in_"):  # the store may know names all the same
+            data = in_order(data[0], self._stored_columns), *data[1:]
         with as_input_error():
             # The store refuses NaN and infinity itself, and names the row.
             return validate_data(self, *map(in_numpy, data), ensure_all_finite=False, **options)
+
+    def _stored_columns(self) -> list[str] | None:
+        return self.store_.info()["columns"] or coordinate_names(self.store_.attributes)
 
     def _metric(self) -> Metric:
         return parameters.store_metric(self.metric, self.p, self.metric_params)

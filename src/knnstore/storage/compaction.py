@@ -86,5 +86,7 @@ def _catch_up(before: Records, copied: np.ndarray, now: Records, writer: Writer)
     shift = len(copied) - before.state.next_serial
     serials = np.where(is_update, before.serials[copied].searchsorted(serials), serials + shift)
     writer.take_over(now.state, now.state.next_serial + shift)
+    if now.settings.columns is not None:
+        writer.name_columns(now.settings.columns)
     writer.append_copies(now, added, serials)
     writer.commit()

@@ -18,6 +18,7 @@ from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
 from knnstore.values.options import DTypeName, StoreSettings
 from knnstore.values.sequences import in_numpy
+from knnstore.values.table_layout import TABLE_ATTRIBUTE
 from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
 DTYPES = get_args(DTypeName)
@@ -118,7 +119,7 @@ def restandardized(records: Records, standardize: Any, attributes: dict[str, Any
 def _one_hot_columns(attributes: dict[str, Any], dim: int) -> np.ndarray:
     """Those of a store made from a table. Standardizing them would let a rare category outweigh everything else."""
     with suppress(LookupError, TypeError, ValueError):  # the attribute may be the user's own
-        features = attributes["table"]["features"]
+        features = attributes[TABLE_ATTRIBUTE]["features"]
         is_category = [feature["kind"] == "category" for feature in features]
         return np.repeat(is_category, [feature["width"] for feature in features]).reshape(dim)
     return np.zeros(dim, bool)
