@@ -111,7 +111,9 @@ def test_identifiers_and_free_text_are_kept_out_of_the_distance(path):
     assert all(name in notes for name in frame.columns[:5])
 
 
-@pytest.mark.parametrize("ids", [["007", "8", "9"], [7, -8, 2**63 - 1], ["1", "2", str(2**63)], ["NA", "null", "1.0"]])
+@pytest.mark.parametrize(
+    "ids", [["007", "8", "9"], [7, -8, 2**63 - 1], [-1, 2, 2**64 - 1], ["1", "2", str(2**64)], ["NA", "null", "1.0"]]
+)
 def test_ids_come_back_as_written(path, ids):
     add_table(path, as_csv(path, pd.DataFrame({"code": ids, "x": [0.5, 1.5, 2.5]})), id="code")
     assert contents(path)[0].ids.tolist() == ids

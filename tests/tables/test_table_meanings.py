@@ -9,7 +9,6 @@ import pytest
 import knnstore
 from knnstore.errors import InputError
 from knnstore.tables import Reading, add_table, encode_table, evaluate_table, infer_task, predict_table, schema_of
-from knnstore.values.metadata import FILLED
 
 pytestmark = pytest.mark.filterwarnings("error")
 CHANCE = np.random.default_rng(0)
@@ -141,11 +140,9 @@ def test_the_range_grows_with_the_store(add, table):
     assert encode_table(store, table(x=[40.5])).tolist() == [[40.5]]
 
 
-def test_filled_cells_are_marked(add, table, monkeypatch):
-    given = []
-    monkeypatch.setattr(knnstore.Transaction, "add", lambda *_, targets, metadata: given.extend(metadata))
-    add(table(x=[1.5, None, 2.5, None], y=[None, None, 1.5, 2.5], z=1.5))
-    assert given == [{FILLED: ["y"]}, {FILLED: ["x", "y"]}, {}, {FILLED: ["x"]}]
+def test_a_filter_takes_filled_cells_for_missing(add, table):
+    store, _ = add(table(x=[1.5, None, 2.5, 2.0], y=[None, None, 1.5, 2.5]))
+    assert (store.count(where={"x": 2}), store.count(where={"y": {"$gt": 0}})) == (1, 2)
 
 
 @pytest.mark.parametrize(

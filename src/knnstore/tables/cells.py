@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from knnstore.tables.table import Cells, Table
+from knnstore.values.extensions import extension_of
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 # These stand for an absent measurement too, but are good class labels.
@@ -19,7 +20,7 @@ WEAK_MISSING_WORDS = frozenset({"none", "-", "."})
 BOOLEANS = {"true": True, "false": False}
 ZERO_PADDED = re.compile(r"0[0-9]+")
 DASHES = frozenset("-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}")
-PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
 
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+])?[$€£¥]? {0,20}(?P<digits>[-+0-9.,' eE]+?) ?(?P<end>[$€£¥%-])?(?(open)\))"
@@ -85,19 +86,21 @@ def twin_texts(texts: Iterable[str], key: Callable[[str], str] = folded) -> list
     return []
 
 
-def builtin_value(value: Any) -> Any:
-    """A value from a typed file, in the types that metadata can hold."""
-    if isinstance(value, np.ndarray | np.generic):
+def builtin_value(value: Any, keeps_types: bool = False) -> Any:
+    """A value from a typed file, in JSON's types, or in any that metadata can hold."""
+    if isinstance(value, np.ndarray | np.generic) and not (keeps_types and extension_of(value)):
         value = value.tolist()
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
     if isinstance(value, dict):
-        return {str(key): builtin_value(item) for key, item in value.items()}
+        return {str(key): builtin_value(item, keeps_types) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [builtin_value(item) for item in value]
+        return [builtin_value(item, keeps_types) for item in value]
+    if keeps_types and extension_of(value):
+        return value
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, Decimal):
-        return float(value)
-    return value if value is None or isinstance(value, str | bytes | int | float) else str(value)
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
 class CellReader:
@@ -165,8 +168,6 @@ class CellReader:
             return folded(cell) if "" in apart and not self.is_missing(cell, as_label=True) else ""
         if not is_dash(cell) and math.isfinite(value := self.number(cell)) and abs(value) < 1e15:
             return str(int(value)) if value.is_integer() else repr(value)
-        if isinstance(cell, datetime.date | datetime.time):
-            cell = cell.isoformat()
         text = cell if isinstance(cell, str) else json.dumps(builtin_value(cell), default=str).strip('"')
         common = folded(text).removesuffix(".")
         return spelling(text).removesuffix(".") if common in apart else common
@@ -176,10 +177,10 @@ class CellReader:
         known = {cell: self.category(cell, apart) for cell in {cell for cell in values if isinstance(cell, str)}}
         return [known[cell] if isinstance(cell, str) else self.category(cell, apart) for cell in values]
 
-    def typed(self, text: str) -> Any:
+    def typed(self, text: str, keeps_types: bool = True) -> Any:
         """The number or truth value that a text spells, or the text if it spells none or would lose digits."""
         if PLAIN_INTEGER.fullmatch(text):
-            return int(text) if -(2**63) <= int(text) < 2**63 else text
+            return int(text) if keeps_types or -(2**63) <= int(text) < 2**63 else text
         if text.isdecimal():
             return text
         value = self.number(text)

@@ -49,7 +49,7 @@ class Queries:
         done, size = 0, checked_integer(size, "size")
         for chunk in self._table.chunks(sorted({*self._encoder.positions, *self._kept})):
             vectors = self._encoder.vectors(chunk)
-            columns = [builtin_value(as_list(chunk.columns[at])) for at in self._kept]
+            columns = [builtin_value(as_list(chunk.columns[at]), keeps_types=True) for at in self._kept]
             cells = list(zip(*columns or [range(done + 1, done + 1 + len(chunk))], strict=True))
             done += len(chunk)
             for start in range(0, len(chunk), size):
@@ -103,13 +103,13 @@ def predict_table(
     return predict(_encoded(store, source, None, reading), k, **options)
 
 
-def parse_ids(store: Store, texts: Sequence[str] = (), source: Source = None) -> list[int | str]:
+def parse_ids(store: Store, texts: Sequence[str] = (), source: Source = None) -> list[Any]:
     """IDs as typed, then those in `source` (one on each line, or a 1-D array), in the type that the store has."""
     kind = store.info()["ids"] or "str"
     for text in texts if kind == "int" else ():
         if not PLAIN_INTEGER.fullmatch(text):
             raise InputError(f"the store has integer IDs, unlike {text!r}")
-    ids: list[int | str] = [int(text) if kind == "int" else text for text in texts]
+    ids: list[Any] = [int(text) if kind == "int" else text for text in texts]
     if source is not None:
         with open_side_table(source) as table:
             for chunk in table.chunks([0]):

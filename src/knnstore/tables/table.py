@@ -64,6 +64,8 @@ class Table(ABC):
     decimal: str | None = "."
     missing: Sequence[str] = ()
     dash: Dash | None = None
+    # Whether dates, decimals and long integers are stored as such. The store's schema decides.
+    keeps_types = True
     row_count: int | None = None
     # What the format itself says, if anything.
     id_column: str | None = None

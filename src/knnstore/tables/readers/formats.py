@@ -82,7 +82,7 @@ def open_side_table(source: Source) -> AbstractContextManager[Table]:
         values = source.to_pylist() if hasattr(source, "to_pylist") else list(source)
         # As objects, since NumPy would turn large integers into floats, and numbers beside text into text.
         is_matrix = values and np.ndim(values[0])
-        source = np.array(values) if is_matrix else np.array([builtin_value(value) for value in values], object)
+        source = np.array(values) if is_matrix else np.array([builtin_value(value, True) for value in values], object)
     return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
 
 

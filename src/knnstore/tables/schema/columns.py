@@ -10,8 +10,8 @@ from knnstore.tables.table import Dash
 
 SCHEMA_ATTRIBUTE = "table"
 _VERSION = 2
-# Version 1 lacks some fields, and took every dash for an empty cell.
-_IMPLIED: dict[int, dict[str, Any]] = {1: {"dash": "missing"}, _VERSION: {}}
+# What each version meant by the fields that it lacks, where that is not their default.
+_IMPLIED: dict[int, dict[str, Any]] = {1: {"dash": "missing", "keeps_types": False}, _VERSION: {}}
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Schema:
     # How the first table wrote empty cells, which holds for later ones too.
     missing: list[str] = field(default_factory=list)
     dash: Dash | None = None
+    # Else dates and long integers become text, and decimals floats.
+    keeps_types: bool = True
     # Whether every point says which of its cells were filled.
     marks_filled: bool = False
 

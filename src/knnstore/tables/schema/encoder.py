@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from itertools import compress
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from knnstore.tables.cells import (
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.table import Chunk, Table
 from knnstore.tables.vector_cells import vector_block, vector_of
+from knnstore.values.limits import EXACT_IN_FLOAT, LARGEST_ID, SMALLEST_ID
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.metadata import with_filled
 
@@ -146,26 +149,32 @@ def _refuse_dashes(table: Table, chunk: Chunk, position: int, blanks: np.ndarray
 
 def _is_int_id(cell: Any, is_text: bool) -> bool:
     if isinstance(cell, str):
-        return is_text and bool(PLAIN_INTEGER.fullmatch(cell.strip())) and -(2**63) <= int(cell) < 2**63
+        return is_text and bool(PLAIN_INTEGER.fullmatch(cell.strip())) and SMALLEST_ID <= int(cell) <= LARGEST_ID
     if isinstance(cell, float):
-        return cell.is_integer() and abs(cell) < 2**53
-    return type(cell) is int and -(2**63) <= cell < 2**63
+        return cell.is_integer() and abs(cell) < EXACT_IN_FLOAT
+    is_whole = type(cell) is int or (isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell))
+    return is_whole and SMALLEST_ID <= cell <= LARGEST_ID
 
 
 def id_kind(table: Table, position: int) -> str:
     """Whole numbers are int IDs, unless one of them would change by that, as 007 would."""
+    kinds = {"int", "uuid"}
     for chunk in table.chunks([position]):
-        cells = chunk.columns[position]
-        if is_numeric_array(cells) and cells.dtype.kind == "i":
+        if is_numeric_array(chunk.columns[position]) and chunk.columns[position].dtype.kind == "i":
             break
-        if not all(_is_int_id(cell, table.is_text) for cell in as_list(cells)):
+        cells = as_list(chunk.columns[position])
+        if not all(_is_int_id(cell, table.is_text) for cell in cells):
+            kinds.discard("int")
+        if not all(isinstance(cell, UUID) for cell in cells):
+            kinds.discard("uuid")
+        if not kinds:
             return "str"
-    return "int"
+    return min(kinds)
 
 
 def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     cells = chunk.columns[position]
-    if kind == "int" and is_numeric_array(cells) and cells.dtype.kind == "i":
+    if kind == "int" and is_numeric_array(cells) and cells.dtype.kind in "iu":
         return cells
     ids: list[Any] = []
     for row, cell in enumerate(as_list(cells)):
@@ -175,7 +184,12 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
             raise InputError(f"{table.place(chunk, row, position)}: the ID is empty")
         if kind == "int" and not _is_int_id(cell, is_text=True):
             raise InputError(f"{table.place(chunk, row, position)}: the store has integer IDs, unlike {quoted(cell)}")
-        ids.append(int(cell) if kind == "int" else str(builtin_value(cell)))
+        if kind == "int":
+            ids.append(int(cell))
+        elif isinstance(cell, Decimal) and table.keeps_types:
+            ids.append(format(cell, "f"))
+        else:
+            ids.append(cell if kind == "uuid" and isinstance(cell, UUID) else str(builtin_value(cell)))
     return ids
 
 
@@ -186,7 +200,7 @@ def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
         first = vector_of(cells[0])
         return vector_block(table, chunk, position, 1 if first is None else len(first))
     if kind == "str":
-        labels = [str(builtin_value(cell)) for cell in as_list(cells)]
+        labels = [str(builtin_value(cell, table.keeps_types and isinstance(cell, Decimal))) for cell in as_list(cells)]
         return [unicodedata.normalize("NFC", label.strip()) for label in labels] if table.is_text else labels
     if kind == "bool":
         values = np.array([BOOLEANS.get(category, np.inf) for category in reader.categories(cells)])
@@ -212,9 +226,13 @@ def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]
     for field, kind, position in columns:
         for row, cell in zip(rows, as_list(chunk.columns[position]), strict=True):
             if table.is_text and isinstance(cell, str):
-                value = (reader.typed(cell.strip()) if kind == "typed" else cell.strip()) if cell.strip() else None
+                value = (
+                    (reader.typed(cell.strip(), table.keeps_types) if kind == "typed" else cell.strip())
+                    if cell.strip()
+                    else None
+                )
             else:
-                value = builtin_value(cell)
+                value = builtin_value(cell, table.keeps_types)
             if field == "metadata" and isinstance(value, str) and value.startswith("{"):
                 with suppress(ValueError, RecursionError):
                     value = json.loads(value)

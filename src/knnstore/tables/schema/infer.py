@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
 from typing import Any, Literal
+from uuid import UUID
 
 import numpy as np
 
@@ -117,7 +119,9 @@ class Learner:
             return None
         if not table.id_column:
             cells = as_list(table.head.columns[position])
-            if not all(type(cell) in (int, str) and cell != "" for cell in cells) or len(set(cells)) < len(cells):
+            if not all(type(cell) in (int, str, Decimal, UUID) and cell != "" for cell in cells) or len(
+                set(cells)
+            ) < len(cells):
                 return None
         table.notes.append(f"Took the IDs from {table.names[position]!r}.")
         return position

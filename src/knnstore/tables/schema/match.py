@@ -46,6 +46,7 @@ def chosen_table(
         table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=bool(query_dim)))
         if schema:
             table.missing, table.dash = [*schema.missing, *table.missing], table.dash or schema.dash
+            table.keeps_types = schema.keeps_types
         if isinstance(table, ArrayTable):
             if table.shape == (query_dim,):
                 table.take_as_one_row()
