@@ -249,6 +249,7 @@ def test_exported_csv_keeps_the_columns_and_runs_no_formula(tmp_path, path):
     assert_same_store(path, tmp_path / "copy")
     (tmp_path / "out.csv.knnstore.json").unlink()
     assert "without its settings" in add_table(tmp_path / "bare", tmp_path / "out.csv").notes[0]
+    assert contents(tmp_path / "bare")[0].targets.tolist() == frame.price.tolist()
 
 
 def test_companions_of_an_overwritten_npy_are_not_applied(tmp_path, homes):

@@ -29,6 +29,16 @@ def test_batches_hold_every_row_once(tmp_path):
             assert [cell for batch in cells for (cell,) in batch] == list(expected)
 
 
+def test_a_store_filled_from_a_frame_matches_tables_by_name(tmp_path):
+    with knnstore.open(tmp_path / "store", "x") as store:
+        store.add(TRAIN[["x", "y"]])
+        np.testing.assert_array_equal(tables.encode_table(store, TRAIN[["sum", "y", "x"]]), X[:40])
+        with pytest.raises(knnstore.InputError, match=r"lacks 1 column of the store: 'x'.*--features"):
+            tables.encode_table(store, TRAIN[["sum", "y"]])
+        tables.add_table(store.path, TRAIN[["y", "x"]])
+        np.testing.assert_array_equal(store.get(range(40, 80)).vectors, X[:40])
+
+
 def test_errors_agree_with_scikit_learn(tmp_path):
     with opened(tmp_path, "sum") as store:
         result = tables.evaluate_table(store, TEST, [9, 2], weights="distance")

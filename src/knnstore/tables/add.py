@@ -145,7 +145,7 @@ class _Job:
             return plan
         if self.choices.categorical or self.choices.task not in (None, schema and schema.task):
             table.notes.append("--categorical and --task count only when a store is made.")
-        match = match_columns(table, schema, info["dim"], self.choices)
+        match = match_columns(table, schema, info["dim"], self.choices, info["columns"])
         needed = {
             "--target": info["targets"] and match.target is None,
             "--id": schema and schema.id and match.id is None,

@@ -30,7 +30,7 @@ def matched_table(
         raise StateError(f"{store.path} has no points yet")
     schema = schema_of(store)
     with chosen_table(source, reading, schema, choices, store.dim) as table:
-        match = match_columns(table, schema, store.dim, choices)
+        match = match_columns(table, schema, store.dim, choices, None if schema else store.info()["columns"])
         yield table, match
         table.notes += match.encoder.notes()
 

@@ -22,7 +22,7 @@ from knnstore.values.moments import Moments
 
 ColumnKey = str | int
 ColumnKeys = ColumnKey | Sequence[ColumnKey] | None
-EXPORTED_COLUMNS = ("id", VECTOR, "target", "metadata")
+_EXPORTED_COLUMNS = {"id", VECTOR, "target", "metadata", "filled"}
 
 # A column swamps another when its spread is this many times as wide.
 _SWAMPING_RATIO = 5
@@ -108,7 +108,7 @@ class Learner:
 
     def _usual_target(self) -> list[str]:
         names = self._table.names
-        is_exported = VECTOR in names and "target" in names and set(names) <= set(EXPORTED_COLUMNS)
+        is_exported = VECTOR in names and "target" in names and set(names) <= _EXPORTED_COLUMNS
         name = "target" if is_exported else self._table.target_column
         return [name] if name else []
 

@@ -18,6 +18,7 @@ from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
 from knnstore.tables.table import Reading, Table
 from knnstore.tables.vector_cells import refuse_cut_vectors, vector_widths
+from knnstore.values.column_names import are_positions
 from knnstore.values.messages import counted, listed
 
 
@@ -62,8 +63,18 @@ def chosen_table(
         yield table
 
 
-def match_columns(table: Table, schema: Schema | None, dim: int, choices: Choices) -> Match:
-    """Match by name where both have names, else by position. The user's choices come first."""
+def match_columns(
+    table: Table, schema: Schema | None, dim: int, choices: Choices, frame_names: list[str] | None = None
+) -> Match:
+    """Match by name where both have names, else by position. The user's choices come first.
+
+    `frame_names` are the columns of a store that was filled from a DataFrame, and so has no schema.
+    """
+    has_names = frame_names and table.has_header and not (are_positions(frame_names) or are_positions(table.names))
+    if frame_names and has_names and not (schema or choices.features or vector_widths(table)):
+        if missing := [name for name in frame_names if table.find(name) is None]:
+            raise _lacking(table, missing)
+        choices = replace(choices, features=[table.names[table.find(name) or 0] for name in frame_names])
     if schema and isinstance(table, ArrayTable) and table.shape[1:] != (dim,) and len(schema.columns) > 1:
         table.split()
     found = _remembered_positions(table, schema) if schema else {}
@@ -131,8 +142,7 @@ def _unnamed_features(
         refuse_cut_vectors(table, set(range(len(table.names))) - taken)
     if not positions and schema and not is_plain:
         if table.has_header and schema.has_header:
-            missing = [feature.name for feature in remembered if feature.name not in found]
-            raise InputError(f"{table.label} lacks {counted(len(missing), 'column')} of the store: {listed(missing)}")
+            raise _lacking(table, [feature.name for feature in remembered if feature.name not in found])
         raise InputError(
             f"{table.label} has {counted(len(table.names), 'column')}, which cannot be matched by position to the "
             f"store's {len(schema.columns)} ({len(remembered)} of them features); see --features and --header"
@@ -149,6 +159,13 @@ def _unnamed_features(
             f"{table.label} has {counted(width, 'value')} in a row, but the store's points have {dim}{hint}"
         )
     return features
+
+
+def _lacking(table: Table, names: list[str]) -> InputError:
+    return InputError(
+        f"{table.label} lacks {counted(len(names), 'column')} of the store: {listed(names)}; "
+        "if they have other names, give those with --features"
+    )
 
 
 def _holds_numbers(table: Table, position: int) -> bool:
