@@ -93,3 +93,11 @@ def test_a_commit_that_was_written_but_not_announced_is_not_overwritten(tmp_path
         store.add([[3.0]])
         assert store.get([0, 1, 2]).vectors.ravel().tolist() == [1, 2, 3]
         assert store.verify().ok
+
+
+def test_a_power_cut_during_a_backup_that_copies_the_index(template, tmp_path):
+    path, model = workload.fresh_copy(template[0], tmp_path / "compacted"), template[1]
+    with knnstore.open(path, "r+") as store:
+        store.compact()
+    case = planned((path, model), "backup")
+    assert faults.cut_power(*case, tmp_path / "scratch", np.random.default_rng(0))["power cuts"] > 20
