@@ -15,13 +15,14 @@ from knnstore.tables.cells import folded, twin_texts
 from knnstore.tables.readers import Source
 from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
 from knnstore.tables.schema import encoder
-from knnstore.tables.schema.columns import SCHEMA_ATTRIBUTE, schema_of
+from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.table import VECTOR, Reading, Table
 from knnstore.values.messages import RowError, listed
 from knnstore.values.metrics import METRICS
 from knnstore.values.options import BaseSettings, HandleOptions
+from knnstore.values.table_layout import TABLE_ATTRIBUTE
 
 # Called with the name of a stage, the rows just done, and the rows in all if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -119,7 +120,7 @@ class _Job:
         if (deviations := learner.deviations(self.standardize, metric, can_scale)) is not None:
             settings["standardize"] = deviations
         batches = self._batches(match, None, learner.target_kind)
-        return _Plan(batches, settings, {SCHEMA_ATTRIBUTE: learner.schema.as_attribute()})
+        return _Plan(batches, settings, {TABLE_ATTRIBUTE: learner.schema.as_attribute()})
 
     def _manifest(self) -> dict[str, Any] | None:
         """Giving an export's columns the roles that they have anyway changes nothing."""
@@ -136,12 +137,12 @@ class _Job:
         if info["ids"] is None:
             return self._first_plan(store.metric, can_scale=False)
         if manifest := self._manifest():
-            theirs = manifest["attributes"].get(SCHEMA_ATTRIBUTE)
+            theirs = manifest["attributes"].get(TABLE_ATTRIBUTE)
             if schema and theirs and _coordinates(theirs) != _coordinates(schema.as_attribute()):
                 raise InputError(f"{table.label} was exported from a store with other columns than {store.path}")
             plan = _Plan(restored_batches(table, self.source, manifest))
             if schema and schema.marks_filled and theirs and not theirs.get("marks_filled"):
-                plan.attributes[SCHEMA_ATTRIBUTE] = replace(schema, marks_filled=False).as_attribute()
+                plan.attributes[TABLE_ATTRIBUTE] = replace(schema, marks_filled=False).as_attribute()
             return plan
         if self.choices.categorical or self.choices.task not in (None, schema and schema.task):
             table.notes.append("--categorical and --task count only when a store is made.")
@@ -195,7 +196,7 @@ class _Job:
             if not rows:
                 raise InputError(f"{self.table.label} has no rows to add")
             if plan.later and (schema := schema_of(store)) and (widened := plan.later.widened(schema)) != schema:
-                transaction.set_attribute(SCHEMA_ATTRIBUTE, widened.as_attribute())
+                transaction.set_attribute(TABLE_ATTRIBUTE, widened.as_attribute())
             self.progress("Indexing", 0, None)
         keys = {folded(label) for label in labels - known}
         if twins := twin_texts(label for label in labels | known if folded(label) in keys):

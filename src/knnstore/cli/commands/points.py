@@ -1,7 +1,6 @@
 """Commands that put points in and take them out: add, get, delete, export."""
 
 import sys
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -81,10 +80,6 @@ def get(path: str, ids: tuple[str, ...], ids_from: str | None, as_json: bool) ->
         output.print_rows(columns, (list(record.values()) for record in records))
 
 
-class _TrialRun(Exception):
-    """Ends a transaction without committing it."""
-
-
 @click.command()
 @options.store_argument
 @click.argument("ids", nargs=-1)
@@ -114,10 +109,11 @@ def delete(
         raise click.UsageError("give either IDs or --where")
     with knnstore.open(path, "r+", timeout=timeout) as store:
         wanted = set(tables.parse_ids(store, ids, ids_from))
+        matches = tables.parse_where(store, where)
         is_unasked = yes or (not where and len(wanted) <= _MOST_UNCONFIRMED)
-        allowed = None if is_unasked else _confirmed_count(store, wanted, where)
+        allowed = None if is_unasked else _confirmed_count(store, wanted, matches)
         with store.transaction() as transaction:
-            deleted = _delete(store, transaction, wanted, where)
+            deleted = transaction.delete(None if matches else list(wanted), **matches)
             if allowed is not None and deleted > allowed:
                 raise StateError(f"{deleted:,} points match by now, not {allowed:,}, so none was deleted")
         left = len(store)
@@ -129,17 +125,9 @@ def delete(
         output.note(f"Deleted {counted(deleted, 'point')}; {path} holds {left:,}.")
 
 
-def _delete(store: knnstore.Store, transaction: knnstore.Transaction, ids: set[Any], where: tuple[str, ...]) -> int:
-    """The conditions are tested within the transaction, so that no other writer changes a point in between."""
-    matches = tables.parse_where(store, where) or {"among": list(ids)}
-    return transaction.delete(matches.get("among"), where=matches.get("where"))
-
-
-def _confirmed_count(store: knnstore.Store, ids: set[Any], where: tuple[str, ...]) -> int:
-    """Counts in a trial run, so that other writers need not wait for the answer."""
-    with suppress(_TrialRun), store.transaction() as trial:
-        count = _delete(store, trial, ids, where)
-        raise _TrialRun
+def _confirmed_count(store: knnstore.Store, ids: set[Any], matches: dict[str, Any]) -> int:
+    """Counts outside a transaction, so that other writers need not wait for the answer."""
+    count = store.count(**matches) if matches else sum(point in store for point in ids)
     share = f"{count:,} of {counted(len(store), 'point')}"
     if count and not sys.stdin.isatty():
         raise InputError(f"this would delete {share}; pass --yes to go ahead")

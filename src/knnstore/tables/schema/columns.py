@@ -7,8 +7,8 @@ from knnstore import Store
 from knnstore.errors import StateError
 from knnstore.predict.tasks import Task
 from knnstore.tables.table import Dash
+from knnstore.values.table_layout import TABLE_ATTRIBUTE
 
-SCHEMA_ATTRIBUTE = "table"
 _VERSION = 2
 # What each version meant by the fields that it lacks, where that is not their default.
 _IMPLIED: dict[int, dict[str, Any]] = {1: {"dash": "missing", "keeps_types": False}, _VERSION: {}}
@@ -68,10 +68,10 @@ class Schema:
 
 def schema_of(store: Store) -> Schema | None:
     """The columns that a store remembers, or None if it was not made from a table."""
-    stored = store.attributes.get(SCHEMA_ATTRIBUTE)
+    stored = store.attributes.get(TABLE_ATTRIBUTE)
     if stored is None:
         return None
     if not isinstance(stored, dict) or stored.get("version") not in list(_IMPLIED):
-        raise StateError(f"the attribute {SCHEMA_ATTRIBUTE!r} of {store.path} was not written by this knnstore version")
+        raise StateError(f"the attribute {TABLE_ATTRIBUTE!r} of {store.path} was not written by this knnstore version")
     fields = _IMPLIED[stored["version"]] | {name: value for name, value in stored.items() if name != "version"}
     return Schema(**{**fields, "features": [Feature(**feature) for feature in stored["features"]]})
