@@ -72,8 +72,8 @@ def test_a_value_size_that_points_past_the_file_is_an_error_and_no_signal(path):
 
 
 def test_a_newer_format(path):
-    (path / "knnstore.txt").write_text("knnstore format 2\nanything\n")
-    with pytest.raises(knnstore.StorageError, match="has format 2"):
+    (path / "knnstore.txt").write_text("knnstore format 3\nanything\n")
+    with pytest.raises(knnstore.StorageError, match="has format 3"):
         knnstore.open(path)
 
 

@@ -55,8 +55,9 @@ def test_everyday_types_come_back_as_they_went_in():
 def test_types_of_ones_own_come_back_as_their_values():
     colour, level = enum.Enum("colour", {"RED": "r"}), enum.IntEnum("level", "LOW")
     pair, size = collections.namedtuple("pair", "x y"), dataclasses.make_dataclass("size", ["width"])
-    given = [colour.RED, level.LOW, pair(1, 2), size(3), bytearray(b"a"), np.eye(1), range(2), pd.NaT, pd.NA]
-    plain = ["r", 1, (1, 2), {"width": 3}, b"a", [[1.0]], [0, 1], None, None]
+    given = [colour.RED, level.LOW, pair(1, 2), size(3), bytearray(b"a"), np.eye(1), range(2), pd.NaT, np.ma.masked]
+    given += [np.array(2), pd.NA]
+    plain = ["r", 1, (1, 2), {"width": 3}, b"a", [[1.0]], [0, 1], None, None, 2, None]
     given += [np.datetime64("NaT", "s"), pd.Timestamp("2024-01-02", tz="UTC")]
     assert repr(round_trip([{"a": given}])) == repr([{"a": [*plain, None, datetime(2024, 1, 2, tzinfo=UTC)]}])
 
@@ -66,6 +67,13 @@ def test_each_library_s_table_gives_the_same_dicts(table):
     first = {"n": 1.5, "at": datetime(2024, 1, 2, 3, tzinfo=UTC), "on": date(2024, 1, 2), "due": Decimal("1.10")}
     columns = {name: [value, None] for name, value in first.items()} | {"n": [1.5, np.nan], "in": [{"a": 1}, {"a": 2}]}
     assert round_trip(table(columns)) == [first | {"in": {"a": 1}}, {"in": {"a": 2}}]
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_table_keeps_nanoseconds(table):
+    counts = np.array([-1001, 1])
+    rows = round_trip(table({"at": counts.astype("M8[ns]"), "took": counts.astype("m8[ns]")}))
+    assert rows == [{"at": pd.Timestamp(count), "took": pd.Timedelta(count)} for count in counts]
 
 
 def test_a_data_frame_gives_a_dict_a_row_without_its_empty_cells():

@@ -86,6 +86,10 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(where=st.sampled_from(FILTERS))
     def delete_where(self, where):
         kept = {point_id: record for point_id, record in self.model.items() if not matches(where, record[2])}
+        if "$not" in where and self.model and not any("x" in record[2] for record in self.model.values()):
+            with pytest.raises(knnstore.InputError, match="no point has a field 'x'"):
+                self.store.delete(where=where)
+            return
         assert self.store.delete(where=where) == len(self.model) - len(kept)
         self.model = kept
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from enum import Enum
 from itertools import chain
@@ -13,8 +13,10 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values import extensions
+from knnstore.values.column_names import column_names
 from knnstore.values.limits import MAX_FIELD_NAME_BYTES, MAX_METADATA_BYTES, MAX_METADATA_DEPTH
 from knnstore.values.messages import RowError, shown
+from knnstore.values.times import with_nanoseconds
 
 # The key under which a row lists its filled columns. Users' keys are strings, so none can clash with it.
 FILLED = b"filled"
@@ -35,7 +37,7 @@ def with_filled(row: dict, names: list[str]) -> dict:
 
 def as_rows(rows: Any, count: int) -> Any:
     """The metadata of `count` rows as something to slice: a sequence of dicts or None, or a Narwhals DataFrame."""
-    if hasattr(rows, "columns"):
+    if hasattr(type(rows), "columns"):
         rows = _frame(rows)
     elif not isinstance(rows, list | tuple):
         if isinstance(rows, Mapping | Set | str | bytes) or not isinstance(rows, Iterable):
@@ -100,23 +102,26 @@ def _frame(table: Any) -> Any:
     import narwhals
 
     try:
-        frame = narwhals.from_native(table, eager_only=True)
+        is_arrow_batch = hasattr(table, "to_struct_array") and not hasattr(table, "to_batches")
+        return (
+            narwhals.from_arrow(table, backend="pyarrow")
+            if is_arrow_batch
+            else narwhals.from_native(table, eager_only=True)
+        )
     except narwhals.exceptions.DuplicateError:
-        names = list(getattr(table, "schema", table).names if hasattr(table, "num_rows") else table.columns)
-        repeated = next(name for name in names if names.count(name) > 1)
+        ((repeated, _),) = Counter(column_names(table)).most_common(1)
         raise InputError(f"the metadata has more than one column named {shown(repeated)}") from None
     except TypeError:
-        if hasattr(table, "to_struct_array"):  # an Arrow batch
-            return _frame(sys.modules["pyarrow"].table(table))
         raise _not_rows(table) from None
-    return frame
 
 
 def _frame_rows(frame: Any) -> list[dict]:
     dicts: list[dict] = [{} for _ in range(len(frame))]
     for column in frame.iter_columns():
-        name = column.name
-        for fields, value, is_null in zip(dicts, column.to_list(), column.is_null().to_list(), strict=True):
+        name, values = column.name, column.to_list()
+        if frame.implementation.is_polars() and getattr(column.dtype, "time_unit", None) == "ns":
+            values = list(map(with_nanoseconds, values, column.to_native().to_physical()))  # its lists drop them
+        for fields, value, is_null in zip(dicts, values, column.is_null().to_list(), strict=True):
             if not is_null and (type(value) is not float or value == value):
                 fields[name] = value
     return dicts
@@ -203,7 +208,7 @@ class _Cleaner:
                 self._spend(len(value))
             return value
         if isinstance(value, np.ndarray) and not value.ndim:
-            return self.clean(value[()], depth)
+            return None if np.ma.is_masked(value) else self._clean_container([value[()]], depth)[0]
         if isinstance(value, dict | list | tuple | np.ndarray | range | deque | Mapping | Set):
             return self._clean_container(value, depth)
         if extensions.extension_of(value):

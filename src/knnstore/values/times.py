@@ -97,6 +97,11 @@ def measured_time(value: Any) -> tuple[str, int] | None:
     return None
 
 
+def with_nanoseconds(value: datetime | timedelta | None, total: int) -> Any:
+    """A time that was cut to microseconds, given what `measured_time` should make of it."""
+    return _plus_nanoseconds(value, total - measured[1]) if (measured := measured_time(value)) else None
+
+
 def _clock_nanoseconds(value: datetime | time) -> int:
     seconds = (value.hour * 60 + value.minute) * 60 + value.second
     local = seconds * _SECOND + value.microsecond * 1000 + getattr(value, "nanosecond", 0)
