@@ -108,8 +108,6 @@ class Writer:
         """Append stored rows again at these places in insertion order, with new targets or metadata if given."""
         # Integers may have become floats, and each generation numbers its own labels.
         is_encoded_otherwise = source.state.integer_rows or source.files is not self.base.files
-        if source.settings.columns not in (None, self.settings.columns):  # named while a compaction ran
-            self.settings = replace(self.settings, columns=source.settings.columns)
         part = slice(0, 0)
         for chunk in source.chunks(rows):
             part = slice(part.stop, part.stop + len(chunk))
