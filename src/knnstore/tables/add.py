@@ -14,8 +14,9 @@ from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import folded, twin_texts
 from knnstore.tables.readers import Source
 from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
-from knnstore.tables.schema import encoder
+from knnstore.tables.schema import point_parts
 from knnstore.tables.schema.columns import schema_of
+from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.table import VECTOR, Reading, Table
@@ -46,7 +47,7 @@ class _Plan:
     settings: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
     # The encoder of a later table, whose rows may widen the remembered bounds.
-    later: encoder.VectorEncoder | None = None
+    later: VectorEncoder | None = None
 
 
 def add_table(
@@ -166,10 +167,11 @@ class _Job:
     def _batches(self, match: Match, id_kind: str | None, target_kind: str | None) -> Iterator[Batch]:
         table = self.table
         if match.id is not None:
-            id_kind = id_kind or encoder.id_kind(table, match.id)
-        for chunk, targets in encoder.labelled(table, match.positions, match.target, target_kind, self.skip_unlabelled):
-            ids = None if match.id is None else encoder.read_ids(table, chunk, match.id, id_kind or "str")
-            metadata = encoder.read_metadata(table, chunk, match.metadata) if match.metadata else None
+            id_kind = id_kind or point_parts.id_kind(table, match.id)
+        rows = point_parts.labelled(table, match.positions, match.target, target_kind, self.skip_unlabelled)
+        for chunk, targets in rows:
+            ids = None if match.id is None else point_parts.read_ids(table, chunk, match.id, id_kind or "str")
+            metadata = point_parts.read_metadata(table, chunk, match.metadata) if match.metadata else None
             vectors = match.encoder.vectors(chunk)
             yield Batch(vectors, ids, targets, match.encoder.marked(metadata, len(chunk)), chunk.places)
         table.notes += match.encoder.notes()

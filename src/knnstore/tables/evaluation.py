@@ -16,8 +16,8 @@ from knnstore.tables.cells import folded
 from knnstore.tables.query import matched_table
 from knnstore.tables.readers import Source
 from knnstore.tables.schema.columns import schema_of
-from knnstore.tables.schema.encoder import labelled
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_columns
+from knnstore.tables.schema.point_parts import labelled
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
 from knnstore.values.messages import counted, listed

@@ -13,9 +13,9 @@ from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import PLAIN_INTEGER, as_list, builtin_value
 from knnstore.tables.readers import Source, open_side_table
 from knnstore.tables.schema.columns import schema_of
-from knnstore.tables.schema.encoder import read_ids
 from knnstore.tables.schema.infer import Choices, ColumnKeys, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
+from knnstore.tables.schema.point_parts import read_ids
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, Table
 from knnstore.values.arguments import checked_integer
