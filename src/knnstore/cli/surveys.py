@@ -14,6 +14,7 @@ from knnstore.values.messages import counted, listed
 
 USUAL_RECALLS = (0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES_LISTED = 100
+_BLENDED = 16
 # The key, title and decimals of each.
 _RECALL_COLUMNS = (
     ("target", "target", 9),
@@ -121,7 +122,7 @@ def measured_recall(
     """Recall and speed at each target, against exact search.
 
     Without queries, stored points stand in for them. Those may have near copies, which are easy to find, so the
-    recall of queries that lie between stored points is measured too.
+    recall of queries unlike any of them is measured too.
     """
     if len(store) < (2 if queries is None else 1):
         raise StateError(f"{store.path} has too few points to measure recall on")
@@ -158,10 +159,10 @@ def _recall(distances: np.ndarray, exact: np.ndarray) -> float:
 
 
 def _blends(vectors: np.ndarray) -> np.ndarray:
-    """For each vector, a point about halfway to another one."""
-    chance = np.random.default_rng(0)
-    shares = chance.uniform(0.4, 0.6, (len(vectors), 1))
-    return shares * vectors + (1 - shares) * chance.permutation(vectors)
+    """As many points with the same mean and covariance, each mixed from so many vectors that it is near to none."""
+    chance, mean = np.random.default_rng(0), vectors.mean(axis=0, dtype=np.float64)
+    shares = chance.normal(0, _BLENDED**-0.5, (_BLENDED, len(vectors), 1))
+    return mean + sum(share * (chance.permutation(vectors) - mean) for share in shares)
 
 
 def recall_table(measured: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:

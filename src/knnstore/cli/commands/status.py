@@ -96,7 +96,7 @@ def recall(
     """Measure recall and speed against exact search.
 
     The queries are the first rows of FILE, or else stored points, each left out of its own answer,
-    and points between them.
+    and random mixtures of them.
 
     \b
     Example:
@@ -111,7 +111,7 @@ def recall(
         output.print_table(*surveys.recall_table(measured))
         print(f"k = {measured['k']}, {measured['queries']:,} queries in one batch; target 1 is exact search.")
         if not file:
-            print("Recall is that of stored points, and of queries unlike the rows, which lie between two of them.")
+            print("Recall is that of stored points, and of queries unlike the rows, which are random mixtures of them.")
 
 
 def _first_queries(
