@@ -1,0 +1,1 @@
+"""A regular package, so that no installed one named `tests` hides `tests.support`."""
