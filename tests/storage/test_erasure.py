@@ -127,8 +127,16 @@ def test_a_tiny_store_neither_grows_nor_compacts_at_every_write():
     with knnstore.temporary() as store:
         for vector in X[:300]:
             store.upsert([vector], [0])
-        assert 3 <= generation(store) <= 8 and store.info()["deleted"] < 70
+        assert 3 <= generation(store) <= 16 and store.info()["deleted"] < 70
         assert np.array_equal(store.get(0).vectors[0], X[299])
+
+
+def test_a_few_large_deletes_in_a_row_each_compact_a_small_store():
+    with knnstore.temporary() as store:
+        store.add(X[:100])
+        for end in 60, 85, 95, 99:
+            store.delete(range(end))
+            assert X[end - 1].tobytes() not in files(store.path)
 
 
 def test_a_failed_compaction_leaves_the_write_and_is_retried_ever_more_rarely(store, monkeypatch):

@@ -13,8 +13,8 @@ RETRY_GROWTH = 1.25
 
 
 class Waste:
-    """One open store's account. Its first compaction is free; writes must earn each later one, so that the cost of
-    a write stays bounded in a tiny store, and in one whose compactions fail.
+    """One open store's account. Its first few compactions are all but free; writes must earn later ones, so that the
+    cost of a write stays bounded in a tiny store, and in one whose compactions fail.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Waste:
         return not self._price or self._earned(records) >= max(self._price, live_bytes / MOST_COPIED_PER_EARNED_BYTE)
 
     def note_success(self) -> None:
-        self._price = COMPACTION_BYTES
+        self._price = min(2 * self._price or COMMIT_BYTES / 4, COMPACTION_BYTES)
 
     def note_failure(self, records: Records) -> None:
         self._price = RETRY_GROWTH * self._earned(records)
