@@ -56,6 +56,67 @@ def test_a_delete_that_rests_on_a_field_that_no_point_has_is_refused(where):
         assert len(store) == 2
 
 
+KINDS = {"year": 2020, "code": "7", "spec": {"wood": "oak"}, "sold": True, "day": "5/1/2024", "at": date(2024, 5, 1)}
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"year": {"$ne": "2020"}},
+        {"$not": {"year": {"$gte": "2020"}}},
+        {"code": {"$nin": [7, 8]}},
+        {"code": {"$ne": None}},
+        {"spec": {"$ne": "oak"}},
+        {"sold": {"$ne": "true"}},
+        {"sold": {"$ne": 1}},
+        {"day": {"$ne": date(2024, 5, 1)}},
+        {"at": {"$ne": "5/1/2024"}},
+    ],
+)
+def test_a_delete_that_rests_on_a_value_of_the_wrong_type_is_refused(where):
+    with holding(KINDS, KINDS, {}) as store:
+        with pytest.raises(knnstore.InputError, match="no point has the filter's type of value in '"):
+            store.delete(where=where)
+        assert len(store) == 3
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"year": {"$ne": 1.5}},
+        {"year": {"$ne": 10**30}},
+        {"year": {"$nin": ["1", 1]}},
+        {"year": {"$nin": []}},
+        {"code": {"$ne": "8"}},
+        {"sold": {"$ne": False}},
+        {"at": {"$ne": "2020-01-01"}},
+    ],
+)
+def test_a_delete_may_rest_on_a_value_that_no_point_has(where):
+    with holding(KINDS, {}) as store:
+        assert store.delete(where=where) == 2
+
+
+@pytest.mark.parametrize(("ids", "kept", "wrong"), [(["1", "2"], "1", 1), ([1, 2], 1, "1")])
+def test_the_types_of_a_table_s_columns_count_too(tmp_path, ids, kept, wrong):
+    frame = pd.DataFrame({"area": [1.5, 2.5], "price": [0.5, 3.5]})
+    with knnstore.open(tmp_path / "s", "x") as store:
+        tables.add_table(tmp_path / "s", frame.assign(id=ids), id="id", target="price")
+        for where in {"id": {"$ne": wrong}}, {"area": {"$ne": "1.5"}}, {"price": {"$ne": "0.5"}}:
+            with pytest.raises(knnstore.InputError, match="type of value"):
+                store.delete(where=where)
+        assert store.delete(where={"id": {"$ne": kept}}) == 1
+
+
+def test_a_typed_filter_may_be_written_as_in_sql_and_a_slip_is_refused():
+    with holding({"town": "Ames", "n": 1}, {"town": "Bed and Breakfast", "n": 2}, {"town": "'Ames'"}) as store:
+        assert selected(store, "town!='Ames'") == selected(store, "town=Bed and Breakfast") == [1]
+        assert selected(store, "n<>1") == [1, 2]
+        for text in "town!=", "town>", "town!=Ames and n>1", "town!=Ames OR n = 1":
+            with pytest.raises(knnstore.InputError, match="one field and one value"):
+                selected(store, text)
+
+
 def test_other_deletes_may_name_such_a_field():
     with holding({"price": 1}, {"price": 2}, {"price": 3}) as store:
         assert store.delete(where={"prize": 0}) == store.delete(where={"price": 9, "prize": {"$ne": 0}}) == 0
@@ -113,6 +174,16 @@ VALUES = [
 def test_times_and_other_values_compare_also_as_typed(test, ids):
     with holding(*({"v": value} for value in VALUES)) as store:
         assert selected(store, test if str(test).startswith("v") else {"v": test}) == ids
+
+
+@pytest.mark.parametrize("local", ["05/12/2024", "12/5/24", "5.12.2024", "5 Dec 2024", "05-Dec-24", "Dec 5, 2024"])
+def test_a_delete_does_not_order_dates_by_their_spelling(local):
+    with holding({"local": local, "iso": "2024-12-05", "slashed": "2024/12/05"}) as store:
+        for field, bound in ("local", "2024-06-01"), ("local", local), ("iso", local), ("slashed", "2024-06-01"):
+            with pytest.raises(knnstore.InputError, match="order dates by their spelling"):
+                store.delete(where={field: {"$lte": bound}})
+        assert store.delete(where={"iso": {"$lt": "2024-06-01"}, "slashed": {"$lt": "2024/06/01"}}) == 0
+        assert store.delete(where={"local": local, "iso": {"$gt": "2024-06-01"}}) == 1
 
 
 def test_a_delete_does_not_guess_a_time_zone():

@@ -13,7 +13,7 @@ from knnstore.storage.records.field_segments import load_field
 from knnstore.storage.records.id_blocks import find_rows
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY
-from knnstore.values.conditions import SPELLED, Condition, condition
+from knnstore.values.conditions import LOCAL_DATE, SPELLED, Condition, condition
 from knnstore.values.field_column import Column
 from knnstore.values.filters import Filter
 from knnstore.values.metadata import FILLED, unpack
@@ -122,9 +122,12 @@ def _load_place(column: Column, snapshot: Snapshot, records: Records, start: int
 def _passing_text_ids(snapshot: Snapshot, records: Records, place: Place, test: Condition) -> np.ndarray | None:
     """The tests that the ID table answers without every ID being read. None for the others."""
     kind, operands = records.state.ids, dict(test.operands)
-    if place.part != "ids" or kind == "int" or test.name not in ("$in", "$exists") or SPELLED in operands:
+    meets_dates = SPELLED in operands or LOCAL_DATE in operands
+    if place.part != "ids" or kind == "int" or test.name not in ("$in", "$exists") or meets_dates:
         return None
-    mask = np.full(records.rows, test.name == "$exists" and not operands)
+    if test.name == "$exists":
+        return np.full(records.rows, not operands or str in map(type, operands.get(SYMBOL, ())))
+    mask = np.zeros(records.rows, bool)
     ids: list[Any] = []
     for text in operands.get(SYMBOL, ()):
         with suppress(ValueError):

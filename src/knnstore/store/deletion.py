@@ -1,15 +1,17 @@
 """Which points a filter deletes: only those that it surely means."""
 
 import warnings
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.storage import Writer
-from knnstore.values.conditions import Condition
+from knnstore.values.conditions import COMPARISONS, LOCAL_DATE, Condition
 from knnstore.values.filters import Filter
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.table_layout import table_places
+from knnstore.values.times import DAY, is_year_last
 
 
 def doomed_rows(writer: Writer, where: Filter) -> np.ndarray:
@@ -18,29 +20,27 @@ def doomed_rows(writer: Writer, where: Filter) -> np.ndarray:
     def passing(test: Condition, blank: bool) -> np.ndarray:
         return writer.passing(places.get(test.field), test, blank)
 
-    def is_held(field: str, scales: frozenset[str] = frozenset()) -> bool:
-        test = Condition(field, "$exists", tuple((scale, frozenset()) for scale in scales))
-        return bool((passing(test, False) & alive).any())
+    def is_held(field: str, operands: tuple = ()) -> bool:
+        return bool((passing(Condition(field, "$exists", operands), False) & alive).any())
 
     def sure(test: Condition, negated: bool) -> np.ndarray:
         """Reads a cell in doubt in the way that counts against a match."""
         return passing(test, blank=not negated)
 
     conditions = list(where.conditions())
-    for field, scales in {(test.field, test.clashes) for test, _ in conditions if test.clashes}:
-        if is_held(field, scales):
-            raise InputError(
-                f"nothing was deleted, because the filter on {quoted(field)} would compare times that have a time zone "
-                "with times that have none; give a time of the same kind as the stored ones, or a date"
-            )
+    for test in {test for test, _ in conditions}:
+        _refuse_unclear_times(test, is_held)
     doomed = where.mask(sure) & alive
-    negated_fields = sorted({test.field for test, negated in conditions if negated})
-    if unknown := [field for field in negated_fields if not is_held(field)]:
-        otherwise = where.mask(lambda test, negated: sure(test, negated) | (negated and test.field in unknown))
+    # A test that no stored value could pass is a slip, and its negation matches everything.
+    if futile := {test for test, negated in conditions if negated and not is_held(test.field, test.operands)}:
+        otherwise = where.mask(lambda test, negated: sure(test, negated) | (negated and test in futile))
         if count := int((doomed & ~otherwise).sum()):
+            fields = sorted({test.field for test in futile})
+            unknown = [field for field in fields if not is_held(field)]
+            lack = f"a field {listed(unknown)}" if unknown else f"the filter's type of value in {listed(fields)}"
             raise InputError(
-                f"no point has a field {listed(unknown)}, and only for that reason would the filter delete "
-                f"{counted(count, 'point')}; check the name, or delete by ID"
+                f"no point has {lack}, and only for that reason would the filter delete {counted(count, 'point')}; "
+                f"check the {'name' if unknown else 'value'}, or delete by ID"
             )
     doubtful = {name for name, place in places.items() if place.unmarked_fill is not None}
     if names := sorted(doubtful & {test.field for test, _ in conditions}):
@@ -53,3 +53,22 @@ def doomed_rows(writer: Writer, where: Filter) -> np.ndarray:
                 stacklevel=4,
             )
     return np.flatnonzero(doomed)
+
+
+def _refuse_unclear_times(test: Condition, is_held: Callable[[str, tuple], bool]) -> None:
+    def holds(scales: Iterable[str]) -> bool:
+        return is_held(test.field, tuple((scale, frozenset()) for scale in scales))
+
+    refusal = f"nothing was deleted, because the filter on {quoted(test.field)} would"
+    if test.clashes and holds(test.clashes):
+        raise InputError(
+            f"{refusal} compare times that have a time zone with times that have none; "
+            "give a time of the same kind as the stored ones, or a date"
+        )
+    if test.name in COMPARISONS and any(
+        any(map(is_year_last, keys)) or (scale == DAY and holds([LOCAL_DATE])) for scale, keys in test.operands
+    ):
+        raise InputError(
+            f"{refusal} order dates by their spelling; both the stored ones and the filter's must be dates, "
+            "or text such as 2024-05-31"
+        )

@@ -13,9 +13,11 @@ from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
 from knnstore.tables.places import field_name
 
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
+_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==|=|<|>)\s*(.*)", re.DOTALL)
+_SECOND_CONDITION = re.compile(r"\s(and|or|&&?|\|\|?)\s+\w[^<>=]*[<>=]", re.IGNORECASE)
+_QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "=": "$in", "==": "$in", "!=": "$nin"}
+_OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "=": "$in", "==": "$in", "!=": "$nin", "<>": "$nin"}
 
 
 def parse_where(store: Store, conditions: Sequence[str]) -> dict[str, Any]:
@@ -32,6 +34,11 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     if not (match := _CONDITION.fullmatch(text)):
         raise InputError(f"--where takes a condition such as city=Ames or 'rooms>=3', or JSON, not {text!r}")
     field, operator, spelled = field_name(store, match[1]), _OPERATORS[match[2]], match[3]
+    if (not spelled and operator != "$in") or _SECOND_CONDITION.search(spelled):
+        raise InputError(f"--where takes one field and one value, not {text!r}; repeat the option, or give JSON")
+    if quoted := _QUOTED.fullmatch(spelled):
+        # Quotes as in SQL, unless they are part of the stored text.
+        return {field: {operator: [quoted[2], spelled] if operator in ("$in", "$nin") else quoted[2]}}
     value = _typed(spelled)
     if operator not in ("$in", "$nin"):
         return {field: {operator: value}}

@@ -10,16 +10,17 @@ import numpy as np
 
 from knnstore.values.field_column import Column
 from knnstore.values.scales import LONG_NUMBER, NUMBER, SYMBOL, scaled
-from knnstore.values.times import AWARE, MOMENTS, NAIVE, spelled_time
+from knnstore.values.times import AWARE, MOMENTS, NAIVE, is_local_date, spelled_time
 
 COMPARISONS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
-# Not a scale that values are kept on: the moments that stored strings spell.
-SPELLED = "spelled"
+# Not scales that values are kept on: the moments that stored strings spell in ISO 8601, and dates spelled otherwise.
+SPELLED, LOCAL_DATE = "spelled", "local date"
 
 
 class Condition(NamedTuple):
     """`name` is "$in", "$exists" or a comparison. `operands` has the keys to test against on each scale.
 
+    With operands, "$exists" asks for a value of their kind.
     `clashes` names the scales of stored datetimes that an operand can meet only by taking a naive one for UTC.
     """
 
@@ -30,12 +31,16 @@ class Condition(NamedTuple):
 
     def mask(self, column: Column, rows: int) -> np.ndarray:
         """Which of the first `rows` rows pass, shape (rows,)."""
-        if self.name == "$exists":
-            return column.present([scale for scale, _ in self.operands], rows)
+        if self.name == "$exists" and not self.operands:
+            return column.present((), rows)
         mask = None
         for scale, keys in self.operands:
             if scale == SPELLED:
                 passed = column.passing(SYMBOL, partial(self._spells_match, keys), rows)
+            elif scale == LOCAL_DATE:
+                passed = column.passing(SYMBOL, is_local_date, rows)
+            elif self.name == "$exists":
+                passed = _of_kind(column, scale, keys, rows)
             elif self.name == "$in":
                 passed = column.equal(scale, keys, rows)
             else:
@@ -54,13 +59,25 @@ class Condition(NamedTuple):
     def _spells_match(self, keys: frozenset, symbol: Any) -> bool:
         if type(symbol) is not str or not (time := spelled_time(symbol)) or time[0] not in MOMENTS:
             return False
+        if self.name == "$exists":
+            return True
         return time[1] in keys if self.name == "$in" else COMPARISONS[self.name](time[1], next(iter(keys)))
+
+
+def _of_kind(column: Column, scale: str, keys: frozenset, rows: int) -> np.ndarray | None:
+    if scale == SYMBOL:
+        types = set(map(type, keys))
+        return column.passing(SYMBOL, lambda symbol: type(symbol) in types, rows)
+    return column.present((NUMBER, LONG_NUMBER) if scale in (NUMBER, LONG_NUMBER) else (scale,), rows)
 
 
 def condition(field: Any, name: str, values: Iterable) -> Condition:
     operands: dict[str, set] = defaultdict(set)
     clashes = set()
     for value in values:
+        if type(value) is str and not spelled_time(value):  # what long lists hold
+            operands[SYMBOL].add(value)
+            continue
         for scale, key in _readings(value):
             operands[scale].add(key)
             if scale in MOMENTS:

@@ -20,6 +20,10 @@ _UNIT_ATTOSECONDS = {unit: seconds * 10**18 for unit, seconds in _UNIT_SECONDS.i
 }
 _SPELLED = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)(?P<clock>[T ]\d\d:.*)?|(?P<time>\d\d:\d\d.*)|-?P[\dT].*")
 _DURATION = re.compile(r"(-?)P(?:(\d+)D)?(?:T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)(?:\.(\d{1,9}))?S)?)?")
+_YEAR_LAST = re.compile(
+    r"\d\d?/\d\d?/\d\d|(\d\d?[-. ]+\w{1,9}|[^\W\d]{3,9}\.? \d\d?)[-., ]+\d{4}\b|\d\d?-[^\W\d]{3}-\d\d"
+)
+_YEAR_FIRST = re.compile(r"\d{4}([/.])\d\d?\1\d")
 _NANOSECONDS = re.compile(r":\d\d\.\d{6}(\d{1,3})")
 
 
@@ -76,6 +80,16 @@ def spelled_time(text: str) -> tuple[str, int] | None:
         return measured_time(time.fromisoformat(text) if match["time"] else parse_duration(text))
     except (ValueError, OverflowError):
         return None
+
+
+def is_year_last(text: Any) -> bool:
+    """Whether this is a date such as 5/1/2024 or 5 Jan 2024, whose order as text is not that of time."""
+    return type(text) is str and bool(_YEAR_LAST.match(text))
+
+
+def is_local_date(text: Any) -> bool:
+    """Whether this is a date in another spelling than ISO 8601."""
+    return is_year_last(text) or (type(text) is str and bool(_YEAR_FIRST.match(text)))
 
 
 def measured_time(value: Any) -> tuple[str, int] | None:
