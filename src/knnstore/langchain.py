@@ -261,9 +261,9 @@ def _as_list(values: Iterable[Any], name: str) -> list[Any]:
 
 def _checked_ids(ids: list[Any]) -> list[str]:
     for key in ids:
-        if not isinstance(key, str):
-            raise InputError(f"document IDs must be strings, not {key!r}")
-    return ids
+        if not isinstance(key, str | uuid.UUID):
+            raise InputError(f"document IDs must be strings or UUIDs, not {key!r}")
+    return [str(key) if isinstance(key, uuid.UUID) else key for key in ids]
 
 
 def _row(text: str, metadata: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The LangChain adapter: LangChain's own standard suite, then what it leaves untested."""
 
+import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -35,6 +36,14 @@ def store(tmp_path):
 @pytest.fixture(scope="module")
 def oracle():
     return InMemoryVectorStore.from_documents(DOCUMENTS, EMBEDDING)
+
+
+def test_a_uuid_stands_for_its_text(store):
+    key = uuid.UUID(int=7)
+    assert store.add_texts(["seven"], ids=[key]) == [str(key)]
+    assert store.get_by_ids([key]) == [Document("seven", id=str(key))]
+    store.delete([key])
+    assert store.get_by_ids([str(key)]) == []
 
 
 def test_scores_match_langchains_own_store(store, oracle):

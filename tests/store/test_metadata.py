@@ -1,5 +1,6 @@
 """Metadata comes back exactly as it went in, or is refused before the commit."""
 
+import array
 import collections
 import dataclasses
 import enum
@@ -135,3 +136,9 @@ def test_include_gives_only_what_it_names():
         assert full.metadata == [[rows[3], rows[2]], [rows[0], rows[1]]]
         assert full.targets.tolist() == [["d", "c"], ["a", "b"]]
         np.testing.assert_array_equal(full.vectors, X[full.ids])
+
+
+def test_an_array_of_the_standard_library_comes_back_as_a_list():
+    with knnstore.temporary() as store:
+        store.add([[0]], metadata=[{"sizes": array.array("i", [1, 2])}])
+        assert store.get(0).metadata == [{"sizes": [1, 2]}]

@@ -1,7 +1,6 @@
 """From the arguments of `open` and the first batch to a store's settings."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -18,7 +17,7 @@ from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
 from knnstore.values.options import DTypeName, StoreSettings
 from knnstore.values.sequences import in_numpy
-from knnstore.values.table_layout import TABLE_ATTRIBUTE
+from knnstore.values.table_layout import one_hot_coordinates
 from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
 DTYPES = get_args(DTypeName)
@@ -107,22 +106,14 @@ def restandardized(records: Records, standardize: Any, attributes: dict[str, Any
         settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     elif standardize:
         deviations = _deviations((records.vectors_in_order[rows] for rows in chunks), records.live, "the store")
-        deviations[_one_hot_columns(attributes, len(deviations))] = 1
+        # Scaling these would let a rare category outweigh everything else.
+        deviations[one_hot_coordinates(attributes)] = 1
         settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     else:
         settings = replace(settings, standardize=False, scale=weights)
     for rows in chunks:
         checked_rows(records.vectors_in_order[rows], settings.dtype, settings.metric, settings.scale, rows[0])
     return settings
-
-
-def _one_hot_columns(attributes: dict[str, Any], dim: int) -> np.ndarray:
-    """Those of a store made from a table. Standardizing them would let a rare category outweigh everything else."""
-    with suppress(LookupError, TypeError, ValueError):  # the attribute may be the user's own
-        features = attributes[TABLE_ATTRIBUTE]["features"]
-        is_category = [feature["kind"] == "category" for feature in features]
-        return np.repeat(is_category, [feature["width"] for feature in features]).reshape(dim)
-    return np.zeros(dim, bool)
 
 
 def _deviations(chunks: Iterable[np.ndarray], count: int, source: str) -> np.ndarray:

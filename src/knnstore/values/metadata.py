@@ -1,5 +1,6 @@
 """Metadata as msgpack bytes. Whatever could not be stored faithfully is refused."""
 
+import array
 import dataclasses
 import sys
 from collections import Counter, deque
@@ -209,7 +210,7 @@ class _Cleaner:
             return value
         if isinstance(value, np.ndarray) and not value.ndim:
             return None if np.ma.is_masked(value) else self._clean_container([value[()]], depth)[0]
-        if isinstance(value, dict | list | tuple | np.ndarray | range | deque | Mapping | Set):
+        if isinstance(value, dict | list | tuple | np.ndarray | array.array | range | deque | Mapping | Set):
             return self._clean_container(value, depth)
         if extensions.extension_of(value):
             return value

@@ -45,6 +45,12 @@ def coordinate_names(attributes: dict[str, Any]) -> list[str] | None:
     ]
 
 
+def one_hot_coordinates(attributes: dict[str, Any]) -> list[int]:
+    features = table["features"] if (table := _table(attributes)) else []
+    kinds = [feature["kind"] for feature in features for _ in range(feature["width"])]
+    return [coordinate for coordinate, kind in enumerate(kinds) if kind == "category"]
+
+
 def _table(attributes: dict[str, Any]) -> dict[str, Any] | None:
     """None also if the attribute is a user's own."""
     table = attributes.get(TABLE_ATTRIBUTE)
