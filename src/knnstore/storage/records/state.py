@@ -30,7 +30,7 @@ LABEL_PREFIX = b"L"
 MOST_ROWS = 2**31 - 1
 
 # Keys that are left out while they are nil.
-_OPTIONAL_KEYS = frozenset({"columns", "wide_ids"})
+_OPTIONAL_KEYS = frozenset({"columns", "given", "wide_ids"})
 _KNOWN_VALUES = {
     "format": range(1, FORMAT + 1),
     "ids": (None, "int", "str", "uuid"),
@@ -80,6 +80,7 @@ class Settings:
     standardize: bool = False
     feature_weights: np.ndarray | None = None
     columns: list[str] | None = None  # the names in the first table of vectors that had any
+    given: list[str] | None = None  # which of metric and standardize the user chose, though at their default values
 
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in ("scale", "feature_weights")}
