@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import knnstore
+from knnstore.index.calibration import CALIBRATE_FROM
 from tests.support.oracles import FAMILIES, METRICS, BruteForce
 from tools.bench.hard_data import HARD_SETS, blobs, split
 
-YOUNG, BUCKETED, LARGE = 300, 4500, 16_000
+YOUNG, BUCKETED = 300, 4500
+LARGE = CALIBRATE_FROM + 100  # from here on, points are in two buckets
 
 
 def near_ties(rng, rows):

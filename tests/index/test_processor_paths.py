@@ -39,9 +39,9 @@ def emulate_vnni():
     from knnstore.kernels.language import compiler
 
     compiler.PATH = "avx512"
-    from knnstore.kernels.language import lanes
+    from knnstore.kernels.language import products
 
-    real_call = lanes.call_llvm
+    real_call = products.call_llvm
 
     def call(builder, name, result, *args):
         if "vpdpbusd" not in name:
@@ -53,7 +53,7 @@ def emulate_vnni():
             sums = builder.add(sums, builder.mul(left, right))
         return sums
 
-    lanes.call_llvm = call
+    products.call_llvm = call
 
 
 def search_in_this_process(path, folder, emulated):

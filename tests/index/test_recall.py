@@ -1,15 +1,21 @@
-"""Recall floors, in stores large enough to be searched approximately. The margins allow for the few queries used."""
+"""The recall target holds for any query, with no call to `calibrate`, and not because the search was exact."""
+
+import itertools
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
 import knnstore
 from tests.support.oracles import FAMILIES, BruteForce
+from tests.support.paths import exact_plans
 from tools.bench.hard_data import HARD_SETS, blobs, split
+from tools.bench.unlike import UNLIKE, versions
 
-ROWS, QUERIES = 30_000, 200
-MARGINS = {0.9: 0.025, 0.99: 0.01}
+ROWS, QUERIES = 30_000, 300
+TARGETS = (0.9, 0.95, 0.99)
+ALLOWANCE = 0.01
 
 
 def embeddings(rng, rows):
@@ -21,9 +27,16 @@ X, Q = split(embeddings, ROWS, QUERIES)
 RANKS = {"random": np.random.default_rng(1).permutation(ROWS), "position": X[:, 0].argsort().argsort()}
 
 
-def check_recall(store, queries, truth, k=10, slack=0.0, **options):
-    for target, margin in MARGINS.items():
-        assert truth.recall(store.search(queries, k, recall=target, **options), k) >= target - margin - slack
+def check_recall(store, queries, truth, ks=(10,), may_be_exact=False, **options):
+    with exact_plans() as exact:
+        for k in ks:
+            found = [truth.recall(store.search(queries, k, recall=target, **options), k) for target in TARGETS]
+            assert all(np.array(found) >= np.array(TARGETS) - ALLOWANCE), f"k = {k}: {found}"
+    assert may_be_exact or exact == []
+
+
+def family_of(store):
+    return store.info()["index"]["hash"]
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -33,93 +46,124 @@ def store(request):
         yield store
 
 
-@pytest.mark.parametrize("k", [1, 10, 100])
-def test_recall_for_each_k(store, k):
-    check_recall(store, Q, BruteForce(Q, X), k, slack=0.02 if k == 1 else 0)
+def test_ordinary_queries_meet_the_target_and_miss_some(store):
+    truth = BruteForce(Q, X)
+    check_recall(store, Q, truth, (1, 3, 10, 100))
+    assert truth.recall(store.search(Q), 10) >= 0.99 > truth.recall(store.search(Q, recall=0.5), 10) >= 0.5
 
 
-def test_recall_of_single_queries(store):
-    singles = [store.search(query, recall=0.9) for query in Q]
-    found = singles[0]._replace(
-        ids=np.array([s.ids for s in singles]), distances=np.array([s.distances for s in singles])
-    )
-    assert BruteForce(Q, X).recall(found, 10) >= 0.9 - MARGINS[0.9]
+def test_a_higher_target_never_finds_less(store):
+    for queries in Q, UNLIKE["mean of 8"](np.random.default_rng(2), X, Q):
+        truth = BruteForce(queries.astype(np.float32), X)
+        found = [truth.recall(store.search(queries, recall=target), 10) for target in (0.5, 0.7, *TARGETS, 0.995, 1)]
+        assert found == sorted(found)
+
+
+@pytest.mark.parametrize("where", [None, {"position": {"$lt": ROWS // 2}}])
+def test_a_query_gets_the_same_answer_singly_and_in_any_batch(store, where):
+    for k, target in (1, 0.9), (10, 0.6), (40, 0.99):
+        together = store.search(Q, k, recall=target, where=where).ids
+        for size in 1, 7:
+            parts = (store.search(part, k, recall=target, where=where).ids for part in np.split(Q[:140], 140 // size))
+            np.testing.assert_array_equal(np.vstack(list(parts)), together[:140])
 
 
 def test_a_stored_point_does_not_count_towards_its_own_recall():
     points, ids = np.random.default_rng(0).normal(size=(ROWS, 24)), np.arange(0, ROWS, 10)
     nearest_other = NearestNeighbors(algorithm="brute").fit(points).kneighbors(points[ids], 2)[1][:, 1:]
-    with knnstore.temporary() as store:
+    with knnstore.temporary() as store, exact_plans() as exact:
         store.add(points)
         for target in 0.8, 0.9, 0.95:
             assert (store.neighbors_of(ids, 1, recall=target).ids == nearest_other).mean() >= target
+    assert exact == []
 
 
 @pytest.mark.parametrize("field", RANKS)
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.0001])
 def test_recall_under_a_filter(store, field, share):
-    """By position, the matches lie at one edge of the data, far from most queries."""
+    """By position, the matches lie at one edge of the data, far from most queries. Few matches are just scanned."""
     truth = BruteForce(Q, X, allowed=RANKS[field] < share * ROWS)
-    check_recall(store, Q, truth, where={field: {"$lt": share * ROWS}})
+    are_few = share < (0.1 if family_of(store) == "voronoi" else 0.5)
+    check_recall(store, Q, truth, may_be_exact=are_few, where={field: {"$lt": share * ROWS}})
 
 
-STRANGE = {
-    "noisy": lambda rng: Q + X.std() * rng.normal(size=Q.shape),
-    "unrelated": lambda rng: X.std() * rng.normal(size=Q.shape),
-    "shifted": lambda rng: Q + 2 * X.std(),
-    "shrunk": lambda rng: Q / 10,
-}
+@pytest.mark.parametrize("kind", UNLIKE)
+def test_recall_of_queries_unlike_the_rows(store, kind):
+    queries = UNLIKE[kind](np.random.default_rng(2), X, Q).astype(np.float32)
+    check_recall(store, queries, BruteForce(queries, X), (1, 10, 100))
 
 
-@pytest.mark.parametrize("kind", STRANGE)
-def test_recall_of_queries_unlike_the_data(store, kind):
-    queries = STRANGE[kind](np.random.default_rng(2)).astype(np.float32)
-    check_recall(store, queries, BruteForce(queries, X), slack=0.02)
+@pytest.fixture(scope="module")
+def classes():
+    points, labels = make_blobs(ROWS + 3000, 64, centers=60, cluster_std=3, random_state=0)
+    return *np.split(points.astype(np.float32), [ROWS]), *np.split(labels, [ROWS])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_calibrating_on_strange_queries_serves_them_and_the_usual_ones(family):
-    sample, queries = (STRANGE["noisy"](np.random.default_rng(seed)).astype(np.float32) for seed in (3, 4))
+def test_recall_among_separate_clusters_when_the_own_one_is_gone(classes, family):
+    points, queries, labels, asked = classes
+    is_gone, orphans, is_hashed = labels < 6, queries[asked < 6], family == "hyperplane"
     with knnstore.temporary(hash=family) as store:
+        store.add(points, metadata=[{"class": label} for label in labels.tolist()])
+        for kind in "mean of 2", "half the length", "70% zeroed":
+            unlike = UNLIKE[kind](np.random.default_rng(3), points, queries[:QUERIES]).astype(np.float32)
+            check_recall(store, unlike, BruteForce(unlike, points), may_be_exact=is_hashed)
+        truth = BruteForce(orphans, points, allowed=~is_gone)
+        check_recall(store, orphans, truth, (1, 10, 100), is_hashed, where={"class": {"$gte": 6}})
+        store.delete(np.flatnonzero(is_gone))
+        check_recall(store, orphans, truth, (1, 10, 100), is_hashed)
+        store.compact()
+        check_recall(store, orphans, truth, (1, 10, 100), is_hashed)
+        # Too few for a merge, so these stay in the log, in buckets that were not made for them.
+        store.add(points[is_gone], np.flatnonzero(is_gone))
+        assert store.info()["index"]["indexed"] == ROWS
+        check_recall(store, orphans, BruteForce(orphans, points), (1, 10, 100), is_hashed)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_recall_of_new_queries_among_near_duplicates(family):
+    """Each stored row has its own versions for neighbours, and so says nothing of how hard other queries are."""
+    points = versions(np.random.default_rng(4), X[:2000], 16)
+    with knnstore.temporary(hash=family) as store:
+        store.add(points)
+        check_recall(store, Q, BruteForce(Q, points), (1, 10, 100), family == "hyperplane")
+
+
+def test_calibrating_on_given_queries_serves_them_and_the_usual_ones():
+    def far_out(seed):
+        return (X[np.random.default_rng(seed).integers(ROWS, size=QUERIES)] * 30).astype(np.float32)
+
+    with knnstore.temporary() as store:
         store.add(X)
-        store.calibrate(sample)
-        check_recall(store, queries, BruteForce(queries, X))
+        store.calibrate(far_out(3))
+        check_recall(store, far_out(4), BruteForce(far_out(4), X))
         check_recall(store, Q, BruteForce(Q, X))
 
 
 @pytest.mark.parametrize(
     ("name", "family"),
-    [(name, "voronoi") for name in HARD_SETS]
-    + [(name, "hyperplane") for name in ("2-d", "tight clusters", "duplicates")],
+    [
+        *itertools.product(HARD_SETS, ["voronoi"]),
+        *itertools.product(["2-d", "tight clusters", "duplicates"], ["hyperplane"]),
+    ],
 )
 def test_recall_on_data_that_is_hard_for_quantisers(name, family):
+    """In few dimensions exact search is the quicker."""
     base, queries = split(HARD_SETS[name], ROWS, QUERIES)
     with knnstore.temporary(hash=family) as store:
         store.add(base)
-        check_recall(store, queries, BruteForce(queries, base))
+        check_recall(store, queries, BruteForce(queries, base), may_be_exact=True)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("metric", ["cosine", "dot", "manhattan"])
-def test_recall_with_widely_varying_norms(metric, family):
-    base = X * np.random.default_rng(5).lognormal(size=(ROWS, 1)).astype(np.float32)
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "dot"])
+def test_recall_under_each_metric_with_widely_varying_norms(metric, family):
+    base = X * np.random.default_rng(5).lognormal(0, 0.5, size=(ROWS, 1)).astype(np.float32)
     with knnstore.temporary(metric=metric, hash=family) as store:
         store.add(base)
-        check_recall(store, Q, BruteForce(Q, base, metric))
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_recall_after_deletes_and_compaction(family):
-    alive = np.ones(ROWS, bool)
-    with knnstore.temporary(hash=family) as store:
-        store.add(X)
-        for doomed in (RANKS["random"] < 0.3 * ROWS, RANKS["position"] < 0.3 * ROWS):
-            store.delete(np.flatnonzero(doomed))
-            alive &= ~doomed
-            truth = BruteForce(Q, X, allowed=alive)
-            check_recall(store, Q, truth)
-        store.compact()
-        check_recall(store, Q, truth)
+        for queries in Q, UNLIKE["70% zeroed"](np.random.default_rng(2), base, Q).astype(np.float32):
+            is_exact = metric == "dot"  # the longest rows win, and hard bounds soon find them
+            check_recall(store, queries, BruteForce(queries, base, metric), may_be_exact=is_exact)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -132,7 +176,8 @@ def test_recall_while_the_store_grows_twentyfold_and_drifts(family):
             if count in (9, 13, 20):
                 # The newest points are the ones that the buckets were not learned from.
                 queries = np.vstack([past[:10] for past in eras[:count]] + [era[10:110] + np.float32(0.3)])
-                check_recall(store, queries, BruteForce(queries, np.vstack([past[10:] for past in eras[:count]])))
+                truth = BruteForce(queries, np.vstack([past[10:] for past in eras[:count]]))
+                check_recall(store, queries, truth, may_be_exact=family == "hyperplane")
 
 
 def test_few_neighbours_are_found_approximately_at_the_default_recall():
@@ -143,5 +188,6 @@ def test_few_neighbours_are_found_approximately_at_the_default_recall():
     with knnstore.temporary() as store:
         store.add(points)
         for k in 1, 5:
-            found = (store.search(queries, k).distances <= store.search(queries, k, recall=1).distances[:, -1:]).mean()
-            assert 0.985 <= found < 1
+            kth = store.search(queries, k, recall=1).distances[:, -1:]
+            with exact_plans() as exact:
+                assert (store.search(queries, k).distances <= kth).mean() >= 0.99 and exact == []

@@ -47,24 +47,24 @@ def test_a_kept_store_reads_searches_and_takes_writes(path, family):
     expected = live_points(family)
     with knnstore.open(path, "r+") as store:
         assert store.verify().ok and store.attributes == {"family": family}
-        # A release with a new index version must expect "outdated" here, and a warning from the searches.
-        assert store.info()["index"]["state"] == "ready"
+        assert store.info()["index"]["state"] == "outdated"
         for points in *store.batches(), store.get(expected.ids):
             assert all(np.array_equal(ours, theirs) for ours, theirs in zip(points, expected, strict=True))
-        assert np.allclose(store.search(expected.vectors[::50], 1).distances, 0)
+        with pytest.warns(knnstore.IndexWarning, match="rebuild"):
+            assert np.allclose(store.search(expected.vectors[::50], 1).distances, 0)
         matching = [fields.get("group") == 3 for fields in expected.metadata]
         found = store.search(expected.vectors[0], 9999, where={"group": 3, "tags": "é"})
         assert sorted(found.ids) == sorted(expected.ids[matching])
         store.upsert(expected.vectors[:5], expected.ids[:5], targets=expected.targets[:5])
         store.compact()
-        assert len(store) == len(expected.ids) and store.verify().ok
+        assert len(store) == len(expected.ids) and store.verify().ok and store.info()["index"]["state"] == "ready"
 
 
 def test_the_first_write_takes_a_store_to_format_2_marker_first(tmp_path, monkeypatch):
     path = extracted("voronoi-format-1", tmp_path)
     with knnstore.open(path, "r+") as store:
         count = len(store)
-        assert store.delete(where={"group": 99}) == 0 and formats(path) == (1, 1)
+        assert formats(path) == (1, 1)
         for step, reached in ("marker.write", (1, 1)), ("lmdb.environment.Environment.write", (2, 1)):
             with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
                 patch.setattr(f"knnstore.storage.{step}", lambda *_: 1 / 0)

@@ -1,95 +1,129 @@
-"""Measured recall against the target: python -m tools.bench.recall FOLDER [SET ...]
+"""Measured recall against the target, with no call to `calibrate`: python -m tools.bench.recall FOLDER [SET ...]
 
-A SET is one of `datasets`, on which k, filters and unusual queries are tried, or "hard" for the synthetic data
-of `hard_data`. Filters pass a share of the rows, at random or by position along a random direction.
-The last column is the worst shortfall of recall from its target.
+A SET is one of `datasets`, or "blobs" or "hard" for synthetic data, or "versions" for near-duplicates of minilm's rows.
+A cell gives the recall at targets 0.9, 0.95 and 0.99, with a * where the store chose to search exactly.
+Any point as near as the true k-th counts as found.
 """
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.datasets import make_blobs
 
 import knnstore
-from tests.support.oracles import BruteForce
-from tools.bench import datasets, hard_data, measure
+from tests.support.oracles import distances
+from tests.support.paths import exact_plans
+from tools.bench import datasets, hard_data, measure, sources
+from tools.bench.unlike import UNLIKE, clusters_of, versions
 
 TARGETS = (0.9, 0.95, 0.99)
-SHARES = (0.5, 0.1, 0.01, 0.0001)
-ORACLE_BATCH = 100
+KS = (1, 10, 100)
+CLUSTERS, CLUSTERS_ASKED = 100, 10
+LOGGED_SHARE = 0.1
 
-Result = tuple[str, list[float]]
+
+class Part(NamedTuple):
+    """Queries, and the rows that they may find. `where` says so to the store, unless the others are deleted."""
+
+    queries: np.ndarray
+    allowed: np.ndarray | None = None
+    where: dict | None = None
 
 
-def hard_results(rows: int, query_count: int, family: str) -> Iterator[Result]:
-    """These sets are full of ties, so any point as near as the true tenth counts."""
+def recalls(store: knnstore.Store, base: np.ndarray, parts: list[Part]) -> tuple[np.ndarray, np.ndarray]:
+    """For each k and target, the recall and whether the search was exact."""
+    found, exact = np.zeros((len(KS), len(TARGETS))), np.zeros((len(KS), len(TARGETS)), bool)
+    for queries, allowed, where in parts:
+        queries, rows = queries.astype(np.float32), base if allowed is None else base[allowed]
+        truth = measure.exact_truth(rows, queries, max(KS), store.metric)
+        true = np.sort(
+            [distances([query], rows[near], store.metric)[0] for query, near in zip(queries, truth, strict=True)]
+        )
+        for cell in np.ndindex(found.shape):
+            k, kth = KS[cell[0]], true[:, KS[cell[0]] - 1, None]
+            with exact_plans() as plans:
+                answer = store.search(queries, k, recall=TARGETS[cell[1]], where=where)
+            found[cell] += np.mean(answer.distances <= kth + 1e-9 * np.abs(kth), axis=1).sum()
+            exact[cell] |= bool(plans)
+    return found / sum(len(part.queries) for part in parts), exact
+
+
+def cases(store: knnstore.Store, base: np.ndarray, queries: np.ndarray, texts: dict, labels=None) -> Iterator[tuple]:
+    """Fills the store, and changes it between cases."""
+    rng = np.random.default_rng(0)
+    clusters, asked = labels or clusters_of(base, queries, CLUSTERS)
+    position = (base @ rng.normal(size=base.shape[1]).astype(np.float32)).argsort().argsort()
+    fields = {"cluster": clusters, "random": rng.permutation(len(base)), "position": position}
+    metadata = [dict(zip(fields, row, strict=True)) for row in np.stack([*fields.values()], 1).tolist()]
+    store.add(base, metadata=metadata)
+    some, own = queries[: len(queries) // 4], np.unique(asked)[:CLUSTERS_ASKED]
+    yield "ordinary", [Part(queries)]
+    yield from ((name, [Part(embedded)]) for name, embedded in texts.items())
+    yield from ((name, [Part(recipe(rng, base, some))]) for name, recipe in UNLIKE.items())
+    for field, share in ("random", 0.5), ("random", 0.1), ("position", 0.5), ("position", 0.1):
+        bound = share * len(base)
+        yield f"{share:.0%} filter, {field}", [Part(some, fields[field] < bound, {field: {"$lt": bound}})]
+    # Stored rows make up for the few queries that one cluster has.
+    within = [np.vstack([queries[asked == each], base[clusters == each]])[: len(some) // len(own)] for each in own]
+    others = [(clusters != each, {"cluster": {"$ne": int(each)}}) for each in own]
+    yield "own cluster filtered out", [Part(part, *other) for part, other in zip(within, others, strict=True)]
+    gone = np.isin(clusters, own)
+    store.delete(np.flatnonzero(gone))
+    yield "own cluster deleted", [Part(np.vstack(within), ~gone)]
+    store.compact()
+    yield "and compacted", [Part(np.vstack(within), ~gone)]
+    back = np.flatnonzero(gone)[: int(LOGGED_SHARE * len(store))]
+    store.add(base[back], back, metadata=[metadata[row] for row in back])
+    gone[back] = False
+    yield "added again, in the log", [Part(np.vstack(within)[::2], ~gone), Part(some[::2], ~gone)]
+
+
+def set_results(name: str, folder: Path, rows: int | None, query_count: int, family: str) -> Iterator[tuple]:
+    texts, labels = {}, None
+    if name == "blobs":
+        points, classes = make_blobs(50_000 + query_count, 64, centers=100, cluster_std=3, random_state=0)
+        (queries, base), metric = np.split(points.astype(np.float32), [query_count]), "euclidean"
+        labels = classes[query_count:], classes[:query_count]
+    else:
+        data = datasets.load(folder, "minilm" if name == "versions" else name, rows=rows)
+        base, queries, metric = data.base, data.queries[:query_count], data.metric
+    if name in ("minilm", "versions"):
+        texts = {kind: sources.minilm_queries(folder, kind) for kind in ("questions", "words")}
+    if name == "versions":
+        base = versions(np.random.default_rng(0), base[:6000], 16)
+    with knnstore.temporary(metric=metric, hash=family) as store:
+        for case, parts in cases(store, base, queries, texts, labels):
+            yield case, *recalls(store, base, parts)
+
+
+def hard_results(rows: int, query_count: int, family: str) -> Iterator[tuple]:
     for name, recipe in hard_data.HARD_SETS.items():
         base, queries = hard_data.split(recipe, rows, query_count)
         with knnstore.temporary(hash=family) as store:
             store.add(base)
-            batches, recalls = np.array_split(queries, max(1, query_count // ORACLE_BATCH)), []
-            for batch in batches:
-                truth = BruteForce(batch, base)
-                recalls.append([truth.recall(store.search(batch, recall=target), 10) for target in TARGETS])
-        yield name, np.average(recalls, axis=0, weights=list(map(len, batches))).tolist()
-
-
-def unusual_queries(base: np.ndarray, queries: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    sample = base[:: max(1, len(base) // 10_000)]
-    mean, spread = sample.mean(axis=0), sample.std(axis=0)
-    return {
-        "noise as large as the signal": queries + spread * rng.normal(size=queries.shape),
-        "Gaussian queries": mean + spread * rng.normal(size=queries.shape),
-        "coordinates shuffled": queries[:, rng.permutation(base.shape[1])],
-    }
-
-
-def set_results(data: datasets.DataSet, query_count: int, family: str) -> Iterator[Result]:
-    base, queries, metric = data.base, data.queries[:query_count], data.metric
-    rng = np.random.default_rng(0)
-    position = (base @ rng.normal(size=base.shape[1]).astype(np.float32)).argsort().argsort()
-    ranks = {"random": rng.permutation(len(base)), "position": position}
-    with knnstore.temporary(metric=metric, hash=family) as store:
-        store.add(
-            base, metadata=[dict(zip(ranks, row, strict=True)) for row in np.stack([*ranks.values()], 1).tolist()]
-        )
-
-        def recalls(asked: np.ndarray, truth: np.ndarray, where: dict | None = None) -> list[float]:
-            found = (store.search(asked, truth.shape[1], recall=target, where=where) for target in TARGETS)
-            return [measure.recall(neighbors.ids, truth) for neighbors in found]
-
-        for k in (1, 10, 100):
-            yield f"k = {k}", recalls(queries, data.truth[:query_count, :k])
-        for field, rank in ranks.items():
-            for share in SHARES:
-                matching = np.flatnonzero(rank < share * len(base))
-                truth = matching[measure.exact_truth(base[matching], queries, min(10, len(matching)), metric)]
-                yield f"{share * 100:g}% filter, {field}", recalls(queries, truth, {field: {"$lt": share * len(base)}})
-        for name, unusual in unusual_queries(base, queries, rng).items():
-            unusual = unusual.astype(np.float32)
-            yield name, recalls(unusual, measure.exact_truth(base, unusual, 10, metric))
+            yield name, *recalls(store, base, [Part(queries)])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("sets", nargs="*", default=["hard", *datasets.TUNING_SETS])
+    parser = measure.command_line(__doc__)
+    parser.add_argument("sets", nargs="*", default=["hard", "blobs", "versions", *datasets.SETS])
     parser.add_argument("--rows", type=int, help="default: the whole set, and 100,000 rows of hard data")
-    parser.add_argument("--queries", type=int, default=2000)
+    parser.add_argument("--queries", type=int, default=2000, help="ordinary ones; other kinds get a quarter as many")
     parser.add_argument("--hash", default="voronoi", choices=["voronoi", "hyperplane"])
     arguments = parser.parse_args()
     for name in arguments.sets:
         if name == "hard":
             results = hard_results(arguments.rows or 100_000, arguments.queries, arguments.hash)
         else:
-            data = datasets.load(arguments.folder, name, k=100, rows=arguments.rows)
-            results = set_results(data, arguments.queries, arguments.hash)
-        rows = [
-            [case, *(f"{value:.3f}" for value in [*found, max(0, *np.subtract(TARGETS, found))])]
-            for case, found in results
-        ]
-        print(measure.markdown_table([name, *TARGETS, "shortfall"], rows), end="\n\n", flush=True)
+            results = set_results(name, arguments.folder, arguments.rows, arguments.queries, arguments.hash)
+        print(measure.markdown_table([name, *(f"k = {k}" for k in KS), "worst shortfall"], []))
+        for case, found, exact in results:
+            cells = np.char.add(np.char.mod("%.3f", found), np.where(exact, "*", ""))
+            shortfall = max(0, np.subtract(TARGETS, found).max())
+            print(measure.markdown_row([case, *map(" ".join, cells), f"{shortfall:.3f}"]), flush=True)
+        print()
 
 
 if __name__ == "__main__":

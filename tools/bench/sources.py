@@ -5,6 +5,7 @@ Each recipe takes the folder that keeps the downloads and returns (base, queries
 
 import gzip
 import json
+import re
 import subprocess
 import tarfile
 from collections.abc import Iterator
@@ -70,35 +71,54 @@ def fmnist(folder: Path) -> Split:
     return fashion_part(folder, "train")[0], fashion_part(folder, "t10k")[0][:QUERY_COUNT]
 
 
+def _wordnet(folder: Path, kind: str) -> list[str]:
+    files = _debian_share(folder, "wordnet-base") / "wordnet"
+    lines = (files / f"{kind}.{part}" for part in ("noun", "verb", "adj", "adv"))
+    return [line for file in lines for line in file.read_text().splitlines() if not line.startswith(" ")]
+
+
 def minilm(folder: Path) -> Split:
     """WordNet's definitions embedded by all-MiniLM-L6-v2, 114,230 x 384."""
+    glosses = (entry.partition("|")[2] for entry in _wordnet(folder, "data"))
+    return hold_out_queries(_by_minilm(list(dict.fromkeys(gloss.partition(";")[0].strip() for gloss in glosses))))
+
+
+def minilm_queries(folder: Path, kind: str) -> np.ndarray:
+    """Embedded "questions", from Perl's FAQ and the riddles of `fortunes`, or single "words" from WordNet."""
+    file = folder / f"minilm.{kind}.npy"
+    if not file.exists():
+        if kind == "questions":
+            pages = sorted(_debian_share(folder, "perl-doc", "fortunes-min").rglob("perlfaq?.pod"))
+            pages += _debian_share(folder, "perl-doc").rglob("riddles")
+            texts = re.findall(r"^(?:=head2|Q:)\s+(.+\?)$", "".join(page.read_text() for page in pages), re.MULTILINE)
+        else:
+            words = [word for entry in _wordnet(folder, "index") if (word := entry.split()[0]).isalpha()]
+            texts = np.random.default_rng(0).choice(words, 1000, replace=False).tolist()
+        np.save(file, _by_minilm(texts))
+    return np.load(file)
+
+
+def _by_minilm(texts: list[str]) -> np.ndarray:
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
-
-    definitions = {}
-    for part_of_speech in ("noun", "verb", "adj", "adv"):
-        entries = _debian_share(folder, "wordnet-base") / "wordnet" / f"data.{part_of_speech}"
-        for entry in entries.read_text().splitlines():
-            if gloss := entry.partition("|")[2]:
-                definitions[gloss.partition(";")[0].strip()] = None
 
     model = "Xenova/all-MiniLM-L6-v2"
     tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")).compile()
     encoder = InferenceSession(hf_hub_download(model, "onnx/model_quantized.onnx"))
     # Texts of one length share a batch, so that none needs padding (token 0).
     by_length: dict[int, dict[int, np.ndarray]] = {}
-    for row, text in enumerate(definitions):
+    for row, text in enumerate(texts):
         tokens = np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int64))[:48]
         by_length.setdefault(len(tokens), {})[row] = tokens
-    vectors = np.empty((len(definitions), 384), np.float32)
-    for texts in by_length.values():
-        rows, all_tokens = list(texts), np.stack(list(texts.values()))
+    vectors = np.empty((len(texts), 384), np.float32)
+    for alike in by_length.values():
+        rows, all_tokens = list(alike), np.stack(list(alike.values()))
         for start in range(0, len(rows), 32):
             tokens = all_tokens[start : start + 32]
             inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens}
             vectors[rows[start : start + 32]] = encoder.run(None, inputs)[0].mean(axis=1)
-    return hold_out_queries(unit_rows(vectors))
+    return unit_rows(vectors)
 
 
 def glove(folder: Path) -> Split:

@@ -14,7 +14,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import codec
-from knnstore.index.calibration import CALIBRATE_FROM, calibrate
+from knnstore.index.calibration import CALIBRATE_FROM, QUERIES_FOR_K, calibrate
 from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import kernel_rows
 from knnstore.index.header import HEADER_KEY, Header, read_header
@@ -23,6 +23,7 @@ from knnstore.index.hyperplane.signatures import Signatures
 from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
 from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, ongoing_drift, parts_for
 from knnstore.index.threads import in_parallel, spans
+from knnstore.index.trial_queries import trial_kinds
 from knnstore.index.voronoi.model import Voronoi
 from knnstore.storage import Generation, IndexDraft, Records, Settings, View
 
@@ -211,8 +212,8 @@ def _write_calibration(
         with draft.read() as view:
             opened = Opened(view, header, parts)
             assert opened.sketches is not None and opened.approximate is not None
-            queries, drifted_from = view.calibration_queries(), header.drifted_from
-            calibration = calibrate(records, opened.approximate, opened.sketches, queries, drifted_from, threads)
+            kinds = trial_kinds(view, records, parts["voronoi"], header.drifted_from, max(QUERIES_FOR_K.values()))
+            calibration = calibrate(opened.approximate, opened.sketches, kinds, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))
     draft.replace("head", HEADER_KEY, replace(header, calibrated=calibration is not None).packed())

@@ -4,6 +4,7 @@ A part of the index *encodes* rows into a matrix of fixed-width records. The log
 `blocks` sorts one into LMDB values keyed by bucket code.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -12,16 +13,23 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.kernels.distances import Rows
+from knnstore.kernels.top_k import Request
 from knnstore.storage import View
 
 
 class Effort(NamedTuple):
-    """How hard an approximate search tries, in the family's own units. Calibration interpolates it linearly."""
+    """How hard an approximate search tries. `Request` says what the two mean."""
 
-    reach: float  # how many buckets are read
-    depth: float  # how many rows are measured
-    usual: float  # a query whose hardness is above this gets more effort
-    extra: float = 0.0  # how much more
+    reach: float
+    deviations: float
+
+
+def approximate_request(rows: Rows, k: int, effort: Effort) -> Request:
+    return Request(rows=rows, k=k, radius=math.inf, exact=False, reach=effort.reach, deviations=effort.deviations)
+
+
+def exact_request(rows: Rows, k: int, rho_squared: float = 1.0, radius: float = math.inf) -> Request:
+    return Request(rows=rows, k=k, radius=radius, exact=True, rho_squared=rho_squared)
 
 
 class Part(Protocol):
@@ -65,20 +73,17 @@ class Contents(NamedTuple):
 class Engine(Protocol):
     """A family's blocks, ready to be searched within one index commit."""
 
+    least_effort: Effort
+    indulgence: float  # a factor on the cost up to which a search is worth making approximate
+
     def batch_size(self, k: int) -> int:
         """The most queries that one call should take."""
 
-    def search(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+    def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         """Fill `found` and `distances`, and return a search kernel's outcome."""
 
-    def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
-        """`search` for calibration. Returns the modelled cost of all the queries, in nanoseconds."""
-
-    def hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> np.ndarray:
-        """For each query, a number that grows with the share of its neighbours that a search tends to miss."""
-
-    def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
-        """An effort that grows with `level` from 0, deep enough for a search that misses this share."""
+    def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
+        """`search` for calibration. Returns the modelled cost of all the queries."""
 
 
 class Located(NamedTuple):
@@ -100,8 +105,3 @@ def stored_buckets(view: View, family: Family) -> Iterator[tuple[int, int, bytes
     for key, block in view.index_items(family.name):
         table, code = np.frombuffer(key, codec.BUCKET_KEY).item()
         yield table, code, block
-
-
-def measuring_cost(rows: Rows) -> float:
-    """Modelled nanoseconds for one true distance in a flat scan. Plans use models, so that they repeat."""
-    return 8 + 0.1 * rows.dim

@@ -4,11 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows, Target
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
 from knnstore.kernels.screen import TOGETHER, Screen, scan_screened
-from knnstore.kernels.top_k import Nearest, scan_flat
+from knnstore.kernels.top_k import Nearest, Request, Scan, scan_flat
 from knnstore.storage import Records
 from knnstore.values.metrics import DOT, METRICS
 
@@ -16,7 +17,6 @@ FLAT_BATCH = 1024
 
 _SCREEN_FROM = 16  # queries
 _SCREENED_VALUES = 1 << 16  # in one block of rows
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 def padded(count: int) -> int:
@@ -51,8 +51,8 @@ def new_target(dim: int) -> Target:
 
 
 @lru_cache(maxsize=16)
-def _spare_scratch(dim: int) -> list[tuple[Target, Nearest]]:
-    return []
+def _pool(dim: int) -> ScratchPool[Scan]:
+    return ScratchPool(lambda count, k: Scan(target=new_target(dim), nearest=Nearest()))
 
 
 def _new_screen(dim: int, query_count: int) -> Screen:
@@ -70,18 +70,12 @@ def _new_screen(dim: int, query_count: int) -> Screen:
     )
 
 
-def search_flat(
-    rows: Rows, listed: np.ndarray | None, radius: float, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
-) -> int:
-    listed, (count, k) = _NO_ROWS if listed is None else listed, found.shape
+def search_flat(request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+    rows, count = request.rows, len(queries)
     if count >= _SCREEN_FROM and rows.metric != DOT:
-        screen = _new_screen(rows.dim, count)
-        return scan_screened(rows, screen, listed, len(listed), radius, k, queries, count, found, distances)
-    spare = _spare_scratch(rows.dim)
-    try:
-        target, nearest = scratch = spare.pop()
-    except IndexError:
-        target, nearest = scratch = new_target(rows.dim), Nearest()
-    outcome = scan_flat(rows, target, nearest, listed, len(listed), radius, k, queries, count, found, distances)
-    spare.append(scratch)
+        return scan_screened(_new_screen(rows.dim, count), request, queries, count, found, distances)
+    pool = _pool(rows.dim)
+    lent = pool.take(1, 1)
+    outcome = scan_flat(lent[0], request, queries, count, found, distances)
+    pool.give_back(lent)
     return outcome

@@ -1,6 +1,5 @@
 """One commit of the index, read into the form that searches and upkeep need."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -49,8 +48,7 @@ class Opened:
         self.calibration = Calibration(**read_entry(view, CALIBRATION_KEY)) if header.calibrated else None
         self.sketches: VoronoiEngine | None = None
         if voronoi := self.parts.get(Voronoi.name):
-            gaps = self.calibration.familiar_gaps if self.calibration else (0.0, math.inf, math.inf)
-            self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header.indexed, gaps)
+            self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header.indexed)
         self.approximate: Engine | None = self.sketches
         if (signatures := self.parts.get(Signatures.name)) and self.sketches is not None:
             planes = self.parts[Hyperplanes.name]

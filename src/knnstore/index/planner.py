@@ -8,22 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from knnstore.errors import DamagedError, InputError
-from knnstore.index.calibration import Calibration, Plan
-from knnstore.index.family import measuring_cost
+from knnstore.index import costs
+from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import FLAT_BATCH, kernel_rows, search_flat
 from knnstore.index.opened import Opened
 from knnstore.index.threads import in_parallel
-from knnstore.index.voronoi.engine import EXACTLY
-from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT
+from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 from knnstore.storage import Records, Selection
 from knnstore.values.vectors import checked_rows
 
-_THREAD_WORTH = 150_000  # nanoseconds of work that pay for waking another thread
-_PIECE_COST = 500_000_000  # Ctrl-C waits for one piece
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
 _MOST_METHODS = 64
-_STRICTER_MISSES = 0.65
+_RERANKED_PER_K = 3
+_ROW_NUMBER = np.dtype(np.int64)
+_NO_ROWS = np.zeros(0, _ROW_NUMBER)
 
 
 class Method(NamedTuple):
@@ -45,22 +44,39 @@ class Planner:
         )
         self._methods: dict[tuple[int, float, float], Method] = {}
 
-    def nearest(self, queries: np.ndarray, k: int, recall: float, rho: float) -> tuple[np.ndarray, np.ndarray]:
-        k = min(k, self._rows.eligible)
-        shape = len(queries), k
-        found, distances = np.empty(shape, np.int64), np.empty(shape)
-        if k == 0:
-            self._refuse_bad(queries)
-            return found, distances
+    def _method(self, k: int, recall: float, rho: float) -> Method:
+        """`k` is at most the number of eligible rows."""
         method = self._methods.get((k, recall, rho))
         if method is None:
             if len(self._methods) >= _MOST_METHODS:
                 self._methods.clear()
             method = self._methods[k, recall, rho] = self._approximate(k, recall) or self._exact(k, rho, math.inf)
+        return method
+
+    def nearest(self, queries: np.ndarray, k: int, recall: float, rho: float) -> tuple[np.ndarray, np.ndarray]:
+        """At least one row is eligible."""
+        k = min(k, self._rows.eligible)
+        shape, method = (len(queries), k), self._method(k, recall, rho)
+        found, distances = np.empty(shape, np.int64), np.empty(shape)
         is_whole = shape[0] == 1 and method.run(queries, found, distances) == COMPLETE
         if not is_whole and self._run(method, queries, found, distances) == SHORT:
             raise DamagedError("the store is damaged: a search found too few points; verify() names the damage")
         return found, distances
+
+    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, np.ndarray] | None]:
+        """`nearest` with all but the vector settled. It gives None for anything unusual or to be refused."""
+        k, dtype, array = min(k, self._rows.eligible), self._settings.dtype, np.ndarray
+        run, shape, strides = self._method(k, recall, 1.0).run, (self._rows.dim,), (dtype.itemsize,)
+        results, empty = (1, k), np.empty
+
+        def nearest(q: object) -> tuple[np.ndarray, np.ndarray] | None:
+            if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
+                found, distances = empty(results, _ROW_NUMBER), empty(results)
+                if run(q[None], found, distances) == COMPLETE:
+                    return found[0], distances[0]
+            return None
+
+        return nearest
 
     def within(self, queries: np.ndarray, radius: float) -> list[tuple[np.ndarray, np.ndarray]]:
         """A search for the k nearest within the radius, with a larger k for each query that fills it."""
@@ -82,7 +98,10 @@ class Planner:
         return results
 
     def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        least, most = int(_THREAD_WORTH / method.cost) + 1, min(method.batch_size, int(_PIECE_COST / method.cost) + 64)
+        least, most = (
+            int(costs.THREAD_WORTH / method.cost) + 1,
+            min(method.batch_size, int(costs.PIECE / method.cost) + 64),
+        )
 
         def run(span: slice) -> int:
             return method.run(queries[span], found[span], distances[span])
@@ -97,50 +116,30 @@ class Planner:
         checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
 
     def _flat_cost(self) -> float:
-        return 200 + self._rows.eligible * measuring_cost(self._rows) * (1.0 if self._selection is None else 1.3)
+        return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)
 
     def _exact(self, k: int, rho: float, radius: float) -> Method:
         rows, opened = self._rows, self._opened
         if opened is not None and (engine := opened.sketches) is not None:
-            scanning = opened.calibration.exact_cost if opened.calibration else engine.scanning_cost(rows.count)
+            whole = costs.routing(1, 0, engine.rank) + costs.exact_scan(rows.count, engine.rank)
+            usual = opened.calibration.exact_cost if opened.calibration else whole
             # The fewer rows are eligible, the farther the k-th of them, and the less the bounds skip.
-            scanning = min(scanning * rows.count / rows.eligible, max(scanning, engine.scanning_cost(rows.count)))
-            cost = 3000 + scanning + 8 * k * measuring_cost(rows)
+            cost = min(usual * rows.count / rows.eligible, max(usual, whole))
+            cost += costs.reranking(_RERANKED_PER_K * k, rows.dim)
             if cost < self._flat_cost():
-                rho_squared = rho * rho if self._settings.metric == "euclidean" else rho
-                run = partial(engine.search, rows, EXACTLY, rho_squared=rho_squared, radius=radius)
-                return Method(run, cost, engine.batch_size(k))
-        listed = None if self._selection is None else self._selection.rows
-        if listed is None or 8 * len(listed) > rows.count:
+                request = exact_request(rows, k, rho * rho if self._settings.metric == "euclidean" else rho, radius)
+                return Method(partial(engine.search, request), cost, engine.batch_size(k))
+        listed = _NO_ROWS if self._selection is None else self._selection.rows
+        if self._selection is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
-        return Method(partial(search_flat, rows, listed, radius), self._flat_cost(), FLAT_BATCH)
+        request = Request(rows=rows, k=k, radius=radius, listed=listed, listed_count=len(listed))
+        return Method(partial(search_flat, request), self._flat_cost(), FLAT_BATCH)
 
     def _approximate(self, k: int, recall: float) -> Method | None:
         opened, rows = self._opened, self._rows
-        if recall >= 1 or opened is None or opened.calibration is None or opened.approximate is None:
+        if recall >= 1 or opened is None or opened.calibration is None or (engine := opened.approximate) is None:
             return None
-        engine = opened.approximate
-        if self._selection is None:
-            plan = opened.calibration.plan(k, _stricter(recall) if opened.header.drifted_from else recall)
-        elif engine is opened.sketches:
-            plan = _filtered_plan(opened.calibration, k, recall, round(self._records.live / rows.eligible))
-        else:
-            plan = None  # hyperplane buckets cannot tell how far away the matches are
-        if plan is None or plan.cost >= self._flat_cost():
+        plan = opened.calibration.plan(k, recall)
+        if plan is None or (cost := costs.under_filter(plan.cost, rows.count / rows.eligible)) >= self._flat_cost():
             return None
-        return Method(partial(engine.search, rows, plan.effort), plan.cost, engine.batch_size(k))
-
-
-def _stricter(recall: float) -> float:
-    """For queries that may lie to one side of the rows searched: under a filter, or in a store that drifts."""
-    return 1 - _STRICTER_MISSES * (1 - recall)
-
-
-def _filtered_plan(calibration: Calibration, k: int, recall: float, rows_per_match: int) -> Plan | None:
-    """The k-th match is about as far away as a later neighbour among all rows, so both plans must hold."""
-    own, wider = (calibration.plan(each, _stricter(recall)) for each in (k, k * rows_per_match))
-    if own is None or wider is None:
-        return None
-    return Plan(
-        wider.effort._replace(reach=max(own.effort.reach, wider.effort.reach), depth=own.effort.depth), wider.cost
-    )
+        return Method(partial(engine.search, approximate_request(rows, k, plan.effort)), cost, engine.batch_size(k))

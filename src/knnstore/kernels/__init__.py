@@ -1,5 +1,4 @@
 """The inner loops, written in Python and compiled by Numba. No other package knows Numba.
 
-`compiler`, `memory` and `lanes` are the small language that the other modules are written in.
 Kernels allocate nothing: every buffer belongs to the caller, who must keep it alive for the call.
 """

@@ -82,8 +82,7 @@ def scaled(rows: Rows, values: DoubleLanes, start: int) -> DoubleLanes:
 def set_target(rows: Rows, target: Target, vector: Bytes) -> bool:
     """Returns whether the vector can be searched for."""
     squares = peaks = double_lanes(0)
-    start = 0
-    while start < rows.dim:
+    for start in range(0, rows.dim, LANES):
         if start + LANES <= rows.dim and rows.item_bytes == 4:
             values = _coordinates(vector, 4, start, LANES)
         else:
@@ -91,7 +90,6 @@ def set_target(rows: Rows, target: Target, vector: Bytes) -> bool:
         store(target.values + start, values)
         values = scaled(rows, values, start)
         squares, peaks = multiply_add(values, values, squares), maximum(peaks, magnitude(values))
-        start += LANES
     target.norm_squared = total(squares)
     least_norm = SMALLEST_COSINE_NORM if rows.metric == COSINE else 0.0
     return greatest(peaks) <= LARGEST_VALUE and target.norm_squared >= least_norm * least_norm
@@ -118,17 +116,16 @@ def _accumulate(
 @inline
 def _distance(rows: Rows, target: Target, vector: Bytes, upcoming: Bytes, item_bytes: int, is_scaled: bool) -> float:
     sums = squares = double_lanes(0)
-    query, start = target.values, 0
-    while start + LANES <= rows.dim:
+    query, whole = target.values, rows.dim & -LANES
+    for start in range(0, whole, LANES):
         prefetch(upcoming + start * item_bytes)
         values = _coordinates(vector, item_bytes, start, LANES)
         sums, squares = _accumulate(rows, query, values, start, is_scaled, sums, squares)
-        start += LANES
     prefetch(upcoming + (rows.row_bytes - 1))
-    if start < rows.dim:
-        prefetch(upcoming + start * item_bytes)
-        values = _coordinates(vector, item_bytes, start, rows.dim - start)
-        sums, squares = _accumulate(rows, query, values, start, is_scaled, sums, squares)
+    if whole < rows.dim:
+        prefetch(upcoming + whole * item_bytes)
+        values = _coordinates(vector, item_bytes, whole, rows.dim - whole)
+        sums, squares = _accumulate(rows, query, values, whole, is_scaled, sums, squares)
     distance = total(sums)
     if rows.metric == COSINE:
         distance = 1.0 - distance / math.sqrt(total(squares) * target.norm_squared)

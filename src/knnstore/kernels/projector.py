@@ -11,7 +11,6 @@ from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     LANES,
     ROUNDER,
-    dot2,
     double_lanes,
     float_lanes,
     int_lanes,
@@ -25,6 +24,7 @@ from knnstore.kernels.language.lanes import (
     total,
 )
 from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Shorts, Struct, as_ints, prefetch_span
+from knnstore.kernels.language.products import dot2
 from knnstore.values.metrics import COSINE, DOT
 
 BLOCK = 32  # vectors rotated in one call
@@ -44,7 +44,7 @@ class Space(Struct):
     """Sketch coordinates are `((x * scale, normalised or lifted) - mean) * unit @ basis * basis_unit`."""
 
     stride: int  # the dimension, plus one under `dot`, padded to whole lanes
-    width: int  # sketch coordinates, padded to whole lanes
+    rank: int
     parts: int
     mean: Doubles  # `stride` values, then the mean of the lifted coordinate
     unit: float
@@ -77,12 +77,11 @@ def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
         factor = space.sphere / math.sqrt(target.norm_squared) if target.norm_squared > 0.0 else 0.0
     elif rows.metric == DOT:
         lift = math.sqrt(max(space.sphere * space.sphere - target.norm_squared, 0.0))
-    squares, start = double_lanes(0), 0
-    while start < rows.dim:
+    squares = double_lanes(0)
+    for start in range(0, rows.dim, LANES):
         values = scaled(rows, load(target.values + start), start) * factor - load(space.mean + start)
         squares = multiply_add(values, values, squares)
         store(centred + start, values)
-        start += LANES
     lift -= space.mean[space.stride]
     if rows.metric == DOT:
         centred[rows.dim] = lift
@@ -94,8 +93,8 @@ def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) ->
     """Make `target` the block's vector number `place`."""
     space, length = projector.space, centre(rows, projector, is_query)
     projector.lengths[place] = min(length * space.unit, _FARTHEST)
-    part, gain, start = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300), 0
-    while start < space.stride:
+    part, gain = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300)
+    for start in range(0, space.stride, LANES):
         values = to_floats(load(projector.centred + start) * gain)
         rounded = values + ROUNDER
         store_low_shorts(part + start, same_bits(rounded))
@@ -104,7 +103,6 @@ def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) ->
             store_low_shorts(
                 part + (space.stride + start), same_bits(multiply_add(remainder, SECOND_PART_GAIN, ROUNDER))
             )
-        start += LANES
 
 
 @inline
@@ -113,12 +111,12 @@ def _four_products(
 ) -> None:
     """Four strips times one part, or one strip times four parts: one of the steps is zero."""
     first = second = third = fourth = int_lanes(0)
-    while pairs > 0:
+    for _ in range(pairs):
         first = dot2(first, load(strip), repeat_word(part))
         second = dot2(second, load(strip + strip_step), repeat_word(part + part_step))
         third = dot2(third, load(strip + 2 * strip_step), repeat_word(part + 2 * part_step))
         fourth = dot2(fourth, load(strip + 3 * strip_step), repeat_word(part + 3 * part_step))
-        strip, part, pairs = strip + LANES, part + 1, pairs - 1
+        strip, part = strip + LANES, part + 1
     store(out, first)
     store(out + out_step, second)
     store(out + 2 * out_step, third)
@@ -129,27 +127,24 @@ def _four_products(
 def rotate(projector: Projector, count: int, points: Floats) -> None:
     """Apply the basis to the block's first `count` vectors."""
     space, parts, sums = projector.space, as_ints(projector.parts), projector.sums
-    width, pairs, part_count, start = space.width, space.stride >> 1, count * space.parts, 0
-    while start < width:
-        strip, first = space.basis + start * pairs, 0
-        if part_count == 1 and start + TOGETHER * LANES <= width:
+    rank, pairs, part_count, start = space.rank, space.stride >> 1, count * space.parts, 0
+    while start < rank:
+        strip = space.basis + start * pairs
+        if part_count == 1 and start + TOGETHER * LANES <= rank:
             _four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
             start += TOGETHER * LANES
             continue
-        while first < part_count:
-            _four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * width + start), width)
-            first += TOGETHER
+        for first in range(0, part_count, TOGETHER):
+            _four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * rank + start), rank)
         start += LANES
-    place = 0
-    while place < count:
-        step, start = projector.lengths[place] * space.basis_unit / PART_LENGTH, 0
-        while start < width:
+    for place in range(count):
+        step = projector.lengths[place] * space.basis_unit / PART_LENGTH
+        for start in range(0, rank, LANES):
             values = to_floats(load(sums + start))
             if space.parts == 2:
-                values = multiply_add(to_floats(load(sums + (width + start))), 1 / SECOND_PART_GAIN, values)
+                values = multiply_add(to_floats(load(sums + (rank + start))), 1 / SECOND_PART_GAIN, values)
             store(points + start, values * step)
-            start += LANES
-        sums, points, place = sums + space.parts * width, points + width, place + 1
+        sums, points = sums + space.parts * rank, points + rank
 
 
 @routine
@@ -157,10 +152,9 @@ def dropped_energy(space: Space, point: Floats, length: float) -> tuple[float, f
     """Of the part that truncation drops: at least this squared length, and at most this length."""
     if not space.truncated:
         return 0.0, 0.0
-    squares, start = float_lanes(0), 0
-    while start < space.width:
+    squares = float_lanes(0)
+    for start in range(0, space.rank, LANES):
         squares = multiply_add(load(point + start), load(point + start), squares)
-        start += LANES
     energy, doubt = length * length - total(squares), 2.1 * (space.rounding + space.stretch) * length * length
     return max(energy - doubt, 0.0), math.sqrt(max(energy + doubt, 0.0))
 
@@ -168,29 +162,24 @@ def dropped_energy(space: Space, point: Floats, length: float) -> tuple[float, f
 @kernel
 def centre_rows(rows: Rows, projector: Projector, listed: Longs, count: int, centred: Doubles) -> None:
     """Stored rows as they are before the basis, `stride` values each."""
-    stride, place = projector.space.stride, 0
-    while place < count:
+    stride = projector.space.stride
+    for place in range(count):
         set_target(rows, projector.target, vector_of(rows, listed[place]))
         projector.centred = centred + place * stride
         centre(rows, projector, False)
-        place += 1
 
 
 @kernel
 def project_rows(rows: Rows, projector: Projector, listed: Longs, count: int, points: Floats, dropped: Floats) -> None:
     """`dropped` gets the two values of `dropped_energy` for each row."""
-    space, first = projector.space, 0
-    while first < count:
-        size, place = min(count - first, BLOCK), 0
-        while place < size:
+    space = projector.space
+    for first in range(0, count, BLOCK):
+        size = min(count - first, BLOCK)
+        for place in range(size):
             prefetch_span(vector_of(rows, listed[min(first + place + 2, count - 1)]), rows.row_bytes)
             set_target(rows, projector.target, vector_of(rows, listed[first + place]))
             take_target(rows, projector, False, place)
-            place += 1
-        rotate(projector, size, points + first * space.width)
-        place = 0
-        while place < size:
-            point, pair = points + (first + place) * space.width, dropped + 2 * (first + place)
+        rotate(projector, size, points + first * space.rank)
+        for place in range(size):
+            point, pair = points + (first + place) * space.rank, dropped + 2 * (first + place)
             pair[0], pair[1] = dropped_energy(space, point, projector.lengths[place])
-            place += 1
-        first += size

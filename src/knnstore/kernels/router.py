@@ -22,19 +22,19 @@ from knnstore.kernels.language.lanes import (
     to_doubles,
     total,
 )
-from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Struct, as_bytes
+from knnstore.kernels.language.memory import CACHE_LINE, Doubles, Floats, Ints, Longs, Struct, as_bytes
 from knnstore.kernels.projector import BLOCK
 from knnstore.kernels.sketches import (
     PROBES_TOGETHER,
-    Doubt,
+    Margins,
     Probe,
-    aim,
     be_confident,
     dots,
     dots_of_four,
     lower_bounds,
+    set_probe,
+    sketch_words,
     squared_gap,
-    tile_words,
     trailer_of,
 )
 
@@ -47,7 +47,6 @@ class Centres(Struct):
     """The buckets' centres. Buckets are numbered group by group."""
 
     rank: int
-    width: int
     count: int
     breadth: int  # how many centres are scored to find the nearest
     points: Floats
@@ -63,7 +62,6 @@ class Route(Struct):
     """One point's view of the centres. `scores` has a lower bound for each centre of the groups opened so far."""
 
     point: Floats
-    doubt: Doubt
     group_gaps: Floats  # squared distances to the groups
     unopened: Floats  # the same, but infinite once opened
     group_scores: Ints  # where each group's scores start
@@ -80,40 +78,36 @@ class Router(Struct):
     probes: Probe
     waiting: Ints  # for each group, BLOCK places for routes that have opened it and lack its scores
     waiting_counts: Ints
-    likely: Doubt
+    margins: Margins
 
 
 @routine
 def _position_of_least(values: Floats, count: int) -> int:
     """NONE if all are infinite."""
-    lows, start = float_lanes(FAR), 0
-    while start < count:
+    lows = float_lanes(FAR)
+    for start in range(0, count, LANES):
         lows = minimum(load(values + start), lows)
-        start += LANES
-    lowest, start = least(lows), 0
-    while start < count:
+    lowest = least(lows)
+    for start in range(0, count, LANES):
         mask = at_most(load(values + start), lowest)
         if mask:
             return start + first_set(mask)
-        start += LANES
     return NONE
 
 
 @routine
-def begin(router: Router, place: int, point: Floats, doubt: Doubt) -> None:
-    centres, route, group = router.centres, router.routes + place, 0
-    route.point, route.doubt, route.score_count = point, doubt, 0
+def begin(router: Router, place: int, point: Floats) -> None:
+    centres, route = router.centres, router.routes + place
+    route.point, route.score_count = point, 0
     columns = centres.group_columns
-    while group < centres.group_count:
+    for group in range(0, centres.group_count, LANES):
         even = odd = float_lanes(0)
-        coordinate = 0
-        while coordinate < centres.rank:
+        for coordinate in range(0, centres.rank, 2):
             gaps, more = load(columns) - point[coordinate], load(columns + LANES) - point[coordinate + 1]
             even, odd = multiply_add(gaps, gaps, even), multiply_add(more, more, odd)
-            columns, coordinate = columns + 2 * LANES, coordinate + 2
+            columns += 2 * LANES
         store(route.group_gaps + group, even + odd)
         store(route.unopened + group, even + odd)
-        group += LANES
 
 
 @inline
@@ -126,10 +120,10 @@ def open_among(route: Route, first_group: int) -> int:
 def open_group(router: Router, place: int, group: int) -> None:
     """Make room for a group's scores, which `score_opened` fills."""
     route, starts = router.routes + place, router.centres.group_starts
-    route.unopened[group], route.group_scores[group], bucket = math.inf, route.score_count, starts[group]
-    while bucket < starts[group + 1]:
-        route.first_buckets[route.score_count // LANES] = bucket
-        route.score_count, bucket = route.score_count + LANES, bucket + LANES
+    route.unopened[group], route.group_scores[group] = math.inf, route.score_count
+    for bucket in range(starts[group], starts[group + 1], LANES):
+        route.first_buckets[route.score_count >> 4] = bucket
+        route.score_count += LANES
     router.waiting[group * BLOCK + router.waiting_counts[group]] = place
     router.waiting_counts[group] += 1
 
@@ -156,45 +150,42 @@ def _scores_of(router: Router, group: int, waiter: int) -> Floats:
 @routine
 def _score_group(router: Router, group: int, first: int, count: int) -> None:
     """For one waiting route, or for up to four."""
-    centres, probes, member = router.centres, router.probes, 0
-    rank, size, last = centres.rank, tile_words(centres.rank), first + count - 1
-    while member < count:
+    centres, probes = router.centres, router.probes
+    rank, size, last = centres.rank, LANES * sketch_words(centres.rank), first + count - 1
+    for member in range(count):
         route = router.routes + router.waiting[group * BLOCK + first + member]
-        aim(probes + member, route.point, centres.group_points + group * centres.width, rank, route.doubt, FAR)
-        member += 1
+        set_probe(probes + member, route.point, centres.group_points + group * rank, rank, router.margins, FAR)
     # Idle probes write first, into the last route's scores.
     first_scores, second_scores = _scores_of(router, group, first), _scores_of(router, group, min(first + 1, last))
     third_scores, fourth_scores = _scores_of(router, group, min(first + 2, last)), _scores_of(router, group, last)
-    tile, start = centres.tiles + centres.group_tiles[group] * size, 0
-    while start < centres.group_starts[group + 1] - centres.group_starts[group]:
+    tile = centres.tiles + centres.group_tiles[group] * size
+    for start in range(0, centres.group_starts[group + 1] - centres.group_starts[group], LANES):
         trailer, upcoming = trailer_of(tile, rank), as_bytes(tile + 2 * size)
         if count == 1:
-            sums = dots(tile, rank, probes, upcoming, LANES // 2)
+            sums = dots(tile, rank, probes, upcoming, CACHE_LINE)
         else:
-            sums, second, third, fourth = dots_of_four(tile, rank, probes, upcoming, LANES // 2)
+            sums, second, third, fourth = dots_of_four(tile, rank, probes, upcoming, CACHE_LINE)
             store(fourth_scores + start, lower_bounds(fourth, trailer, probes + 3))
             store(third_scores + start, lower_bounds(third, trailer, probes + 2))
             store(second_scores + start, lower_bounds(second, trailer, probes + 1))
         store(first_scores + start, lower_bounds(sums, trailer, probes))
-        tile, start = tile + size, start + LANES
+        tile += size
 
 
 @routine
 def score_opened(router: Router) -> None:
-    group = 0
-    while group < router.centres.group_count:
+    for group in range(router.centres.group_count):
         first, waiting = 0, router.waiting_counts[group]
         while first < waiting:
             count = min(waiting - first, PROBES_TOGETHER) if waiting - first > 2 else 1
             _score_group(router, group, first, count)
             first += count
         router.waiting_counts[group] = 0
-        group += 1
 
 
 @inline
 def gap_to(centres: Centres, route: Route, bucket: int) -> float:
-    return squared_gap(route.point, centres.points + bucket * centres.width, centres.width)
+    return squared_gap(route.point, centres.points + bucket * centres.rank, centres.rank)
 
 
 @routine
@@ -218,20 +209,18 @@ def take_nearest(router: Router, place: int) -> int:
 
 @routine
 def count_within(route: Route, reach_squared: float) -> int:
-    counts, start = int_lanes(0), 0
-    while start < route.score_count:
+    counts = int_lanes(0)
+    for start in range(0, route.score_count, LANES):
         counts += one_if_at_most(load(route.scores + start), reach_squared)
-        start += LANES
     return total(counts)
 
 
 @inline
-def _overlap(point: Floats, first: Floats, second: Floats, width: int) -> float:
-    sums, start = float_lanes(0), 0
-    while start < width:
+def _overlap(point: Floats, first: Floats, second: Floats, rank: int) -> float:
+    sums = float_lanes(0)
+    for start in range(0, rank, LANES):
         values = load(point + start)
         sums = multiply_add(values - load(first + start), values - load(second + start), sums)
-        start += LANES
     return total(sums)
 
 
@@ -242,16 +231,15 @@ def _second_bucket(router: Router, place: int, home: int, home_gap: float, runne
     Its cost is relative to the first one's squared distance.
     """
     centres, route = router.centres, router.routes + place
-    second, least_cost, per_gap, width = home, math.inf, 1 / (home_gap + 1e-30), centres.width
-    while runners_up > 0:
+    second, least_cost, per_gap, rank = home, math.inf, 1 / (home_gap + 1e-30), centres.rank
+    for _ in range(runners_up):
         bucket = take_nearest(router, place)
         cost = math.inf if bucket == NONE else gap_to(centres, route, bucket) * per_gap
         if cost >= least_cost:
             break
-        along = _overlap(route.point, centres.points + home * width, centres.points + bucket * width, width) * per_gap
+        along = _overlap(route.point, centres.points + home * rank, centres.points + bucket * rank, rank) * per_gap
         if cost + along * along < least_cost:
             second, least_cost = bucket, cost + along * along
-        runners_up -= 1
     return second, least_cost
 
 
@@ -268,31 +256,24 @@ def assign(
     second_costs: Floats,
 ) -> None:
     """Each point's nearest bucket among `breadth` centres, and the best second bucket among the `runners_up`."""
-    centres, first = router.centres, 0
-    be_confident(router.likely, centres.rank, ROUTING_DEVIATIONS)
-    while first < count:
-        size, place = min(count - first, BLOCK), 0
-        while place < size:
-            begin(router, place, points + (first + place) * centres.width, router.likely)
+    centres = router.centres
+    be_confident(router.margins, centres.rank, ROUTING_DEVIATIONS)
+    for first in range(0, count, BLOCK):
+        size = min(count - first, BLOCK)
+        for place in range(size):
+            begin(router, place, points + (first + place) * centres.rank)
             open_nearest(router, place, breadth)
-            place += 1
         score_opened(router)
-        place = 0
-        while place < size:
+        for place in range(size):
             home = max(take_nearest(router, place), 0)  # a damaged row is near nothing
             gap, at = gap_to(centres, router.routes + place, home), first + place
             homes[at], gaps[at] = home, gap
             seconds[at], second_costs[at] = _second_bucket(router, place, home, gap, runners_up)
-            place += 1
-        first += size
 
 
 @kernel
-def add_to_homes(points: Floats, width: int, homes: Longs, count: int, sums: Doubles) -> None:
-    place = 0
-    while place < count:
-        point, home, start = points + place * width, sums + homes[place] * width, 0
-        while start < width:
+def add_to_homes(points: Floats, rank: int, homes: Longs, count: int, sums: Doubles) -> None:
+    for place in range(count):
+        point, home = points + place * rank, sums + homes[place] * rank
+        for start in range(0, rank, LANES):
             store(home + start, load(home + start) + to_doubles(load(point + start)))
-            start += LANES
-        place += 1

@@ -18,7 +18,7 @@ from knnstore.kernels.language.lanes import (
     to_floats,
 )
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Longs, Struct
-from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, clear, offer, sort, use_results
+from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, offer, sort, use_results
 from knnstore.values.metrics import COSINE, EUCLIDEAN, MANHATTAN
 
 TOGETHER = 4  # queries that share a pass over a tile
@@ -40,30 +40,26 @@ class Screen(Struct):
 @routine
 def _narrow(rows: Rows, target: Target, out: Floats) -> float:
     """`target` in float32, scaled and under cosine normalised. Returns its length."""
-    norm, start = math.sqrt(target.norm_squared), 0
+    norm = math.sqrt(target.norm_squared)
     factor = 1.0 / norm if rows.metric == COSINE else 1.0
-    while start < rows.dim:
+    for start in range(0, rows.dim, LANES):
         store(out + start, to_floats(scaled(rows, load(target.values + start), start) * factor))
-        start += LANES
     return norm * factor
 
 
 @routine
-def _fill_block(
-    rows: Rows, screen: Screen, listed: Longs, listed_count: int, place: int, spare: Floats
-) -> tuple[int, int]:
+def _fill_block(request: Request, screen: Screen, place: int, spare: Floats) -> tuple[int, int]:
     """Take eligible rows from `place` on. Returns how many, and where to go on."""
-    size = 0
-    while size < screen.capacity and place < (listed_count or rows.count):
-        row = listed[place] if listed_count else place
+    rows, size = request.rows, 0
+    while size < screen.capacity and place < (request.listed_count or rows.count):
+        row = request.listed[place] if request.listed_count else place
         place += 1
         if is_eligible(rows, row):
             set_target(rows, screen.target, vector_of(rows, row))
             _narrow(rows, screen.target, spare)
-            lane, coordinate = screen.tiles + ((size - size % LANES) * rows.dim + size % LANES), 0
-            while coordinate < rows.dim:
+            lane = screen.tiles + ((size - size % LANES) * rows.dim + size % LANES)
+            for coordinate in range(rows.dim):
                 lane[coordinate * LANES] = spare[coordinate]
-                coordinate += 1
             screen.members[size] = row
             size += 1
     return size, place
@@ -76,22 +72,20 @@ def _add_gap(sums: FloatLanes, gaps: FloatLanes, is_manhattan: bool) -> FloatLan
 
 @inline
 def _score(screen: Screen, dim: int, size: int, queries: Floats, is_manhattan: bool) -> None:
-    tile, stride, start = screen.tiles, screen.stride, 0
-    while start < size:
+    tile, stride = screen.tiles, screen.stride
+    for start in range(0, size, LANES):
         first = second = third = fourth = float_lanes(0)
-        coordinate = 0
-        while coordinate < dim:
+        for coordinate in range(dim):
             values, query = load(tile), queries + coordinate
             first = _add_gap(first, values - query[0], is_manhattan)
             second = _add_gap(second, values - query[stride], is_manhattan)
             third = _add_gap(third, values - query[2 * stride], is_manhattan)
             fourth = _add_gap(fourth, values - query[3 * stride], is_manhattan)
-            tile, coordinate = tile + LANES, coordinate + 1
+            tile += LANES
         store(screen.scores + start, first)
         store(screen.scores + (screen.capacity + start), second)
         store(screen.scores + (2 * screen.capacity + start), third)
         store(screen.scores + (3 * screen.capacity + start), fourth)
-        start += LANES
 
 
 @inline
@@ -112,9 +106,9 @@ def _score_limit(rows: Rows, distance: float, query_norm: float) -> float:
 
 @routine
 def _measure_promising(rows: Rows, screen: Screen, scores: Floats, size: int, vector: Bytes, norm: float) -> None:
-    nearest, is_targeted, start = screen.nearest, False, 0
+    nearest, is_targeted = screen.nearest, False
     limit = _score_limit(rows, nearest.distances[0], norm)
-    while start < size:
+    for start in range(0, size, LANES):
         lanes = ~at_most(limit, load(scores + start)) & ALL_LANES >> max(start + LANES - size, 0)
         while lanes:
             place = start + first_set(lanes)
@@ -123,37 +117,23 @@ def _measure_promising(rows: Rows, screen: Screen, scores: Floats, size: int, ve
                 is_targeted = is_targeted or set_target(rows, screen.target, vector)
                 offer(rows, screen.target, nearest, screen.members[place], screen.members[place])
                 limit = _score_limit(rows, nearest.distances[0], norm)
-        start += LANES
 
 
 @kernel
 def scan_screened(
-    rows: Rows,
-    screen: Screen,
-    listed: Longs,
-    listed_count: int,
-    radius: float,
-    k: int,
-    queries: Bytes,
-    query_count: int,
-    found: Longs,
-    distances: Doubles,
+    screen: Screen, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
     """The same answers as `scan_flat`, for every metric but `dot`."""
-    query = place = 0
-    while query < query_count:
+    rows, k, place, outcome = request.rows, request.k, 0, COMPLETE
+    for query in range(count):
         if not set_target(rows, screen.target, queries + query * rows.row_bytes):
             return query
         screen.query_norms[query] = _narrow(rows, screen.target, screen.queries + query * screen.stride)
         use_results(screen.nearest, found, distances, k, query)
-        clear(screen.nearest, radius)
-        query += 1
-    while place < (listed_count or rows.count):
-        size, place = _fill_block(
-            rows, screen, listed, listed_count, place, screen.queries + query_count * screen.stride
-        )
-        query = 0
-        while query < query_count:
+        clear(screen.nearest, request.radius)
+    while place < (request.listed_count or rows.count):
+        size, place = _fill_block(request, screen, place, screen.queries + count * screen.stride)
+        for query in range(count):
             if query % TOGETHER == 0 and rows.metric == MANHATTAN:
                 _score(screen, rows.dim, size, screen.queries + query * screen.stride, True)
             elif query % TOGETHER == 0:
@@ -161,11 +141,8 @@ def scan_screened(
             use_results(screen.nearest, found, distances, k, query)
             scores, vector = screen.scores + query % TOGETHER * screen.capacity, queries + query * rows.row_bytes
             _measure_promising(rows, screen, scores, size, vector, screen.query_norms[query])
-            query += 1
-    outcome = COMPLETE
-    while query_count:
-        query_count -= 1
-        use_results(screen.nearest, found, distances, k, query_count)
+    for query in range(count):
+        use_results(screen.nearest, found, distances, k, query)
         if not sort(rows, screen.nearest):
             outcome = SHORT
     return outcome

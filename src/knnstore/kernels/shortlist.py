@@ -1,4 +1,4 @@
-"""One query's candidates: rows whose sketches say they may be among its nearest, waiting to be measured.
+"""One query's shortlist: rows whose sketches say they may be among its nearest, waiting to be measured.
 
 An exact query keeps every row that could beat its k-th true distance. An approximate one keeps every row whose
 likely lower bound is under the k-th smallest likely upper bound, and reads no vector until the scan is over.
@@ -6,9 +6,23 @@ likely lower bound is under the k-th smallest likely upper bound, and reads no v
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, is_eligible, rows_ahead, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, rows_ahead, set_target, vector_of
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.lanes import LANES, equal, first_set, load, maximum, minimum, store
+from knnstore.kernels.language.lanes import (
+    LANES,
+    FloatLanes,
+    equal,
+    first_set,
+    int_lanes,
+    least,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    one_if_at_most,
+    store,
+    to_floats,
+)
 from knnstore.kernels.language.memory import (
     Bytes,
     Doubles,
@@ -21,8 +35,8 @@ from knnstore.kernels.language.memory import (
     same_address,
 )
 from knnstore.kernels.router import FAR
-from knnstore.kernels.sketches import ROW, Doubt, Probe, slacks
-from knnstore.kernels.top_k import Nearest, offer
+from knnstore.kernels.sketches import Margins, Probe, set_probe
+from knnstore.kernels.top_k import Nearest, Request, offer
 from knnstore.values.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
@@ -34,8 +48,6 @@ class Query(Struct):
     """Squared distances in sketch space are `gain * distance + offset`; a Euclidean distance is squared first."""
 
     limit: Float  # entries with a greater lower bound are of no interest
-    exact: bool
-    doubt: Doubt
     point: Floats
     reach_squared: float
     dropped_energy: float
@@ -58,14 +70,12 @@ class Query(Struct):
 class Shortlists(Struct):
     """What all the queries of one call share."""
 
-    rows: Rows
+    request: Request
+    margins: Margins
     target: Target
     nearest: Nearest
     capacity: int  # of each query's list
-    bounds: Floats  # scratch for five vectors
-    k: int
     indexed: int
-    rho_squared: float
     rounding: float
     dropped_spread: float
     targeted: Bytes  # the vector that `target` holds
@@ -73,55 +83,65 @@ class Shortlists(Struct):
 
 
 @inline
-def focus(lists: Shortlists, query: Query) -> None:
-    """Point `target` and `nearest` at this query."""
-    if not same_address(lists.targeted, query.vector):
-        set_target(lists.rows, lists.target, query.vector)
-        lists.targeted = query.vector
-    nearest = lists.nearest
-    nearest.rows, nearest.distances, nearest.k, nearest.may_repeat = (
-        query.found,
-        query.distances,
-        lists.k,
-        query.may_repeat,
-    )
+def probe_for(lists: Shortlists, query: Query, probe: Probe, centre: Floats, rank: int) -> None:
+    set_probe(probe, query.point, centre, rank, lists.margins, query.reach_squared)
+    probe.base += query.dropped_energy
+    probe.dropped_gain = -lists.margins.dropped * query.dropped_length
 
 
 @inline
-def _in_sketch_space(lists: Shortlists, query: Query, distance: float) -> float:
-    return query.gain * (distance * distance if lists.rows.metric == EUCLIDEAN else distance) + query.offset
+def focus(lists: Shortlists, query: Query) -> None:
+    """Point `target` and `nearest` at this query."""
+    if not same_address(lists.targeted, query.vector):
+        set_target(lists.request.rows, lists.target, query.vector)
+        lists.targeted = query.vector
+    nearest = lists.nearest
+    nearest.rows, nearest.distances = query.found, query.distances
+    nearest.k, nearest.may_repeat = lists.request.k, query.may_repeat
+
+
+@inline
+def _in_sketch_space(rows: Rows, query: Query, distance: float) -> float:
+    return query.gain * (distance * distance if rows.metric == EUCLIDEAN else distance) + query.offset
 
 
 @inline
 def tighten(lists: Shortlists, query: Query) -> None:
     """Set an exact query's limit from its k-th true distance."""
-    kth = _in_sketch_space(lists, query, query.distances[0])  # NaN for a zero vector under `dot`: no limit then
-    reach = 0.0 if kth < 0.0 else math.sqrt(kth / lists.rho_squared)
+    kth = _in_sketch_space(lists.request.rows, query, query.distances[0])
+    reach = 0.0 if kth < 0.0 else math.sqrt(kth / lists.request.rho_squared)
     reach = reach * (1.0 + lists.rounding) + query.fuzz
     query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
+
+
+@inline
+def guess_limit(lows: FloatLanes, k: int, scratch: Floats) -> float:
+    """The k-th smallest of the lanes' minima, or the largest: at least that many entries lie within it."""
+    store(scratch, lows)
+    ranks = int_lanes(0)
+    for lane in range(LANES):
+        ranks += one_if_at_most(scratch[lane], lows)
+    return least(multiply_add(maximum(min(k, LANES) - to_floats(ranks), 0), FAR, lows))
 
 
 @routine
 def _sort_list(query: Query) -> None:
     """Drop what the limit has overtaken, and put the most promising rows first."""
-    rows, bounds, kept, place = query.listed_rows, query.listed_bounds, 0, 0
-    while place < query.listed:
+    rows, bounds, kept = query.listed_rows, query.listed_bounds, 0
+    for place in range(query.listed):
         row, bound = rows[place], bounds[place]
         rows[kept], bounds[kept] = row, bound
         kept += bound <= query.limit
-        place += 1
     query.listed, gap = kept, 1
     while gap < kept // 9:
         gap = 3 * gap + 1
     while gap > 0:
-        place = gap
-        while place < kept:
+        for place in range(gap, kept):
             row, bound, hole = rows[place], bounds[place], place
             while hole >= gap and bounds[hole - gap] > bound:
                 rows[hole], bounds[hole] = rows[hole - gap], bounds[hole - gap]
                 hole -= gap
             rows[hole], bounds[hole] = row, bound
-            place += 1
         gap //= 3
 
 
@@ -129,38 +149,45 @@ def _sort_list(query: Query) -> None:
 def prepare_list(lists: Shortlists, query: Query) -> None:
     """Sort the list, and start loading what `measure_prepared` reads first."""
     _sort_list(query)
-    rows, place = lists.rows, 0
-    while place < min(rows_ahead(rows), query.listed):
+    rows = lists.request.rows
+    for place in range(min(rows_ahead(rows), query.listed)):
         prefetch_span(vector_of(rows, query.listed_rows[place]), min(rows.row_bytes, _HEAD_BYTES))
-        place += 1
     prefetch_span(query.vector, min(rows.row_bytes, _HEAD_BYTES))
 
 
 @routine
 def measure_prepared(lists: Shortlists, query: Query) -> None:
     """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
-    rows, count = lists.rows, query.listed
+    rows, exact, count = lists.request.rows, lists.request.exact, query.listed
     listed, ahead, overshoot = query.listed_rows, rows_ahead(rows), 0.0
     if count:
         focus(lists, query)
-    query.listed = place = 0
-    while place < count:
+    query.listed = 0
+    for place in range(count):
         bound = query.listed_bounds[place]
-        if bound > (query.limit if query.exact else _in_sketch_space(lists, query, query.distances[0]) + overshoot):
+        if bound > (query.limit if exact else _in_sketch_space(rows, query, query.distances[0]) + overshoot):
             break
         distance = offer(rows, lists.target, lists.nearest, listed[place], listed[min(place + ahead, count - 1)])
-        if query.exact:
+        if exact:
             tighten(lists, query)
         # Near-duplicates agree in their dropped parts too, which makes all their likely bounds too high alike.
-        overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(lists, query, distance)))
-        place += 1
-    lists.measured += place
+        overshoot = max(overshoot, 2.0 * (bound - _in_sketch_space(rows, query, distance)))
+        lists.measured += 1
 
 
 @inline
 def measure(lists: Shortlists, query: Query) -> None:
     prepare_list(lists, query)
     measure_prepared(lists, query)
+
+
+@inline
+def admit_certain(lists: Shortlists, query: Query, row: int, bound: Float) -> None:
+    """List a row for an exact query, which meets each row once."""
+    query.listed_rows[query.listed], query.listed_bounds[query.listed] = row, bound
+    query.listed += 1
+    if query.listed == lists.capacity:
+        measure(lists, query)
 
 
 @inline
@@ -179,7 +206,7 @@ def _position_in_list(query: Query, row: int) -> int:
 
 @inline
 def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
-    start = (k - 1) // LANES * LANES
+    start = (k - 1) & -LANES
     while True:
         store(uppers + start, minimum(load(uppers + start), maximum(load(uppers + (start - 1)), upper)))
         start -= LANES
@@ -188,34 +215,18 @@ def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
 
 
 @routine
-def _make_room(lists: Shortlists, query: Query) -> None:
-    if not query.exact:
+def admit_likely(lists: Shortlists, query: Query, row: int, bound: Float, slack: float) -> None:
+    """List a row for an approximate query, which may meet it in two buckets. Its estimate is `bound + slack`."""
+    k = lists.request.k
+    query.listed_bounds[query.listed] = bound
+    position = _position_in_list(query, row)
+    is_new = position == query.listed
+    query.listed_bounds[position] = min(query.listed_bounds[position], bound)
+    query.listed += is_new
+    _insert_upper(query.uppers + LANES, k, bound + _INTERVAL * slack + (1 - is_new) * FAR)
+    query.limit = query.uppers[LANES + k - 1]
+    if query.listed == lists.capacity:
         _sort_list(query)
-        if 2 * query.listed <= lists.capacity:
-            return
-        query.may_repeat = True
-    measure(lists, query)
-
-
-@routine
-def admit(lists: Shortlists, query: Query, probe: Probe, trailer: Ints, bounds: Floats, lanes: int) -> None:
-    """List the entries in the mask `lanes`, whose lower bounds passed the limit."""
-    spreads = lists.bounds + 4 * LANES
-    store(spreads, slacks(trailer, probe, lists.dropped_spread * query.dropped_length))
-    while lanes:
-        lane = first_set(lanes)
-        lanes &= lanes - 1
-        row, bound = trailer[ROW * LANES + lane], bounds[lane]
-        # The range check also keeps a damaged block from sending us outside the vectors.
-        if not 0 <= row < lists.indexed or not is_eligible(lists.rows, row):
-            continue
-        query.listed_bounds[query.listed] = bound
-        position = _position_in_list(query, row)
-        is_new = position == query.listed
-        query.listed_bounds[position] = min(query.listed_bounds[position], bound)
-        query.listed += is_new
-        if not query.exact:
-            _insert_upper(query.uppers + LANES, lists.k, bound + _INTERVAL * spreads[lane] + (1 - is_new) * FAR)
-            query.limit = query.uppers[LANES + lists.k - 1]
-        if query.listed == lists.capacity:
-            _make_room(lists, query)
+        if 2 * query.listed > lists.capacity:
+            query.may_repeat = True
+            measure(lists, query)

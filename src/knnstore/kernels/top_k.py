@@ -13,6 +13,20 @@ SHORT = -2  # some query has fewer than k neighbours; NO_ROW fills its last plac
 _BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
 
 
+class Request(Struct):
+    """What a search asks for. Every search kernel takes its scratch, one of these, the queries and the results."""
+
+    rows: Rows
+    k: int
+    radius: float
+    exact: bool
+    rho_squared: float  # an exact search may pass over rows that are nearer than its k-th by less than this factor
+    reach: float  # an approximate one reads more buckets the larger this is,
+    deviations: float  # and keeps every row whose estimate is within this many standard deviations of the k-th
+    listed: Longs  # a flat scan reads only these rows, if there are any
+    listed_count: int
+
+
 class Nearest(Struct):
     """The best rows so far: a heap with the worst on top, kept in the caller's result arrays."""
 
@@ -20,6 +34,11 @@ class Nearest(Struct):
     distances: Doubles
     k: int
     may_repeat: bool  # whether a row can be offered twice
+
+
+class Scan(Struct):
+    target: Target
+    nearest: Nearest
 
 
 @inline
@@ -30,10 +49,8 @@ def use_results(nearest: Nearest, found: Longs, distances: Doubles, k: int, quer
 
 @routine
 def clear(nearest: Nearest, radius: float) -> None:
-    place = 0
-    while place < nearest.k:
+    for place in range(nearest.k):
         nearest.rows[place], nearest.distances[place] = NO_ROW, radius
-        place += 1
 
 
 @inline
@@ -66,76 +83,55 @@ def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: 
     """Measure a row, and keep it if it is among the best. Returns its distance."""
     distance = distance_to(rows, target, row, upcoming_row)
     if _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row):
-        place = 0 if nearest.may_repeat else nearest.k
-        while place < nearest.k:
+        for place in range(nearest.k if nearest.may_repeat else 0):
             if nearest.rows[place] == row:
                 return distance
-            place += 1
         _replace_top(rows, nearest, nearest.k, distance, row)
     return distance
 
 
 @routine
-def offer_range(rows: Rows, target: Target, nearest: Nearest, row: int, end: int) -> None:
+def offer_range(rows: Rows, target: Target, nearest: Nearest, start: int, end: int) -> None:
     ahead = rows_ahead(rows)
-    while row < end:
+    for row in range(start, end):
         if is_eligible(rows, row):
             offer(rows, target, nearest, row, row + ahead)
-        row += 1
 
 
 @routine
-def offer_listed(rows: Rows, target: Target, nearest: Nearest, listed: Longs, place: int, end: int) -> None:
+def offer_listed(rows: Rows, target: Target, nearest: Nearest, listed: Longs, start: int, end: int) -> None:
     ahead = rows_ahead(rows)
-    while place < end:
+    for place in range(start, end):
         offer(rows, target, nearest, listed[place], listed[min(place + ahead, end - 1)])
-        place += 1
 
 
 @routine
 def sort(rows: Rows, nearest: Nearest) -> bool:
     """Turn the heap into a list, nearest first. Returns whether it is full."""
-    is_full, last = nearest.rows[0] != NO_ROW, nearest.k - 1
-    while last > 0:
+    is_full = nearest.rows[0] != NO_ROW
+    for last in range(nearest.k - 1, 0, -1):
         distance, row = nearest.distances[last], nearest.rows[last]
         nearest.distances[last], nearest.rows[last] = nearest.distances[0], nearest.rows[0]
         _replace_top(rows, nearest, last, distance, row)
-        last -= 1
     return is_full
 
 
 @kernel
-def scan_flat(
-    rows: Rows,
-    target: Target,
-    nearest: Nearest,
-    listed: Longs,
-    listed_count: int,
-    radius: float,
-    k: int,
-    queries: Bytes,
-    query_count: int,
-    found: Longs,
-    distances: Doubles,
-) -> int:
-    """Measure every query against the listed rows, or against all eligible rows if none are listed."""
-    count, block = listed_count or rows.count, _BLOCK_BYTES // rows.row_bytes + 64
-    outcome, start = COMPLETE, 0
-    while True:
-        end, query = min(start + block, count), 0
-        while query < query_count:
+def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles) -> int:
+    rows, target, nearest, outcome = request.rows, scan.target, scan.nearest, COMPLETE
+    row_count, block = request.listed_count or rows.count, _BLOCK_BYTES // rows.row_bytes + 64
+    for start in range(0, row_count, block):
+        end = min(start + block, row_count)
+        for query in range(count):
             if not set_target(rows, target, queries + query * rows.row_bytes):
                 return query
-            use_results(nearest, found, distances, k, query)
+            use_results(nearest, found, distances, request.k, query)
             if start == 0:
-                clear(nearest, radius)
-            if listed_count:
-                offer_listed(rows, target, nearest, listed, start, end)
+                clear(nearest, request.radius)
+            if request.listed_count:
+                offer_listed(rows, target, nearest, request.listed, start, end)
             else:
                 offer_range(rows, target, nearest, start, end)
-            if end == count and not sort(rows, nearest):
+            if end == row_count and not sort(rows, nearest):
                 outcome = SHORT
-            query += 1
-        if end == count:
-            return outcome
-        start = end
+    return outcome

@@ -106,6 +106,7 @@ class CachedView:
 
     def __init__(self, view: View) -> None:
         self.records, self.index_stamp, self.index_problem = view.records, view.index_stamp, view.index_problem
+        self.last_search: tuple[Any, ...] = None, None, None  # the Store's, kept here so that it ends with the view
         self._commit = self._index_commit = view.records.state.commit
         self._next = self._next_in_index = view.snapshot.environment.next_commit_cell(self._commit)
         if view.index.environment is not None and view.index_stamp is not None:

@@ -1,5 +1,6 @@
 """Searches on one view. Each checks its arguments, and gives rows and distances."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,11 @@ def nearest(
         return *_nothing_found(queries, settings, min(k, matches)), is_single
     rows, distances = searcher.planner(view, selection).nearest(queries, k, recall, rho)
     return rows, distances, is_single
+
+
+def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Callable[[Any], Any]:
+    """An unfiltered search that has just succeeded on this view, checked and planned for the next lone vector."""
+    return searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
 
 
 def nearest_others(

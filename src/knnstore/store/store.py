@@ -23,7 +23,7 @@ from knnstore.storage.verification import find_problems
 from knnstore.storage.view import SnapshotNeededError
 from knnstore.store import lookup, maintenance, prediction
 from knnstore.store.info import describe
-from knnstore.store.search import hashable_vectors, nearest, nearest_others, within_radius
+from knnstore.store.search import hashable_vectors, nearest, nearest_others, repeater, within_radius
 from knnstore.store.transaction import Transaction, transaction
 from knnstore.values.arguments import checked_integer, checked_path
 from knnstore.values.ids import as_ids
@@ -200,8 +200,13 @@ class Store:
         names = () if type(include) is tuple and not include else lookup.checked_include(include)
         view: Any = self._folder.cached_view() if where is None and among is None else None
         if view is not None:
+            last_k, last_recall, repeat = view.last_search
+            if repeat and k is last_k and recall is last_recall and rho is None and (found := repeat(Q)):
+                return lookup.neighbors(view.records, found[0], found[1], names)
             try:
                 rows, distances, is_single = nearest(self._searcher, view, Q, k, recall, rho)
+                if is_single and rho is None and rows.size:
+                    view.last_search = k, recall, repeater(self._searcher, view, k, recall)
             except SnapshotNeededError:
                 view = None
         if view is None:
@@ -335,7 +340,7 @@ class Store:
             return view.records.ids(self._searcher.bucket_map(view).bucket(table, code))
 
     def calibrate(self, queries: Any) -> None:
-        """Make `recall` hold for queries like these (n, dim) as well. A sample is kept for later calibrations."""
+        """Check `recall` on queries like these (n, dim) as well. A sample is kept for later calibrations."""
         with self._folder.read() as view:
             queries = lookup.by_name(view, queries)
         maintenance.calibrate(self._folder, self._threads, queries)

@@ -9,16 +9,18 @@ import numpy as np
 
 from knnstore.index.flat import padded
 from knnstore.index.threads import in_parallel
-from knnstore.index.voronoi import tiles
+from knnstore.index.voronoi import blocks
 from knnstore.kernels import router
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy
 from knnstore.kernels.projector import BLOCK
-from knnstore.kernels.sketches import PROBES_TOGETHER, Doubt, Probe
+from knnstore.kernels.sketches import PROBES_TOGETHER, Margins, Probe
 
 GROUP_SIZE = 128
 _GROUPING_ROUNDS = 6
-_LEARNING_ROUNDS = 7
+_LEARNING_ROUNDS = 8
+_SETTLING_ROUNDS = 2  # the last ones, in which no bucket is split
+_CROWDED = 1.7  # times the mean size
 _LEARNING_BREADTH = 512
 
 
@@ -33,10 +35,13 @@ class Assignment(NamedTuple):
 class Codebook:
     """Centres, numbered group by group. A centre's number is its bucket's code."""
 
-    rank: int
     points: np.ndarray
     group_points: np.ndarray
     group_starts: np.ndarray
+
+    @property
+    def rank(self) -> int:
+        return int(self.points.shape[1])
 
     def __len__(self) -> int:
         return len(self.points)
@@ -46,9 +51,7 @@ class Codebook:
             np.vstack([self.points, other.points]),
             np.vstack([self.group_points, other.group_points]),
         )
-        return Codebook(
-            self.rank, points, group_points, np.append(self.group_starts[:-1], other.group_starts + len(self))
-        )
+        return Codebook(points, group_points, np.append(self.group_starts[:-1], other.group_starts + len(self)))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -57,9 +60,7 @@ class Codebook:
     @cached_property
     def _sketches(self) -> tuple[np.ndarray, np.ndarray]:
         nothing_dropped = np.zeros((len(self), 2), np.float32)
-        return tiles.sketch(
-            self.points, nothing_dropped, self.group_points, self.rank, np.arange(len(self)), self.groups
-        )
+        return blocks.sketch(self.points, nothing_dropped, self.group_points, np.arange(len(self)), self.groups)
 
     @property
     def group_offsets(self) -> np.ndarray:
@@ -68,12 +69,11 @@ class Codebook:
 
     @cached_property
     def centres(self) -> router.Centres:
-        packed, starts = tiles.pack(self._sketches[0], np.arange(len(self)), np.diff(self.group_starts))
+        packed, starts = blocks.tile(self._sketches[0], np.diff(self.group_starts))
         columns = np.full((padded(len(self.group_points)), self.rank), np.inf, np.float32)
-        columns[: len(self.group_points)] = self.group_points[:, : self.rank]
+        columns[: len(self.group_points)] = self.group_points
         return router.Centres(
             rank=self.rank,
-            width=self.points.shape[1],
             count=len(self),
             breadth=max(1024, 12 * math.isqrt(len(self))),
             points=aligned_copy(self.points),
@@ -99,10 +99,10 @@ class Codebook:
         return router.Router(
             centres=centres,
             routes=routes,
-            probes=Probe.array(PROBES_TOGETHER, code=aligned((PROBES_TOGETHER, centres.width), np.uint8)),
+            probes=Probe.array(PROBES_TOGETHER, code=aligned((PROBES_TOGETHER, self.rank), np.uint8)),
             waiting=np.empty((groups, BLOCK), np.int32),
             waiting_counts=np.zeros(groups, np.int32),
-            likely=Doubt(),
+            margins=Margins(),
         )
 
     def assign(self, points: np.ndarray, runners_up: int = 0, breadth: int = 0) -> Assignment:
@@ -112,15 +112,31 @@ class Codebook:
         return result
 
 
-def learn_codebook(
-    points: np.ndarray, rank: int, count: int, random: np.random.Generator, threads: int | None
-) -> Codebook:
-    """Lloyd's algorithm from random points, which makes buckets of about equal size. Empty ones are dropped."""
+def learn_codebook(points: np.ndarray, count: int, random: np.random.Generator, threads: int | None) -> Codebook:
+    """Lloyd's algorithm from random points, evened out as it goes. Centres that keep no point are dropped."""
     centres = points[random.choice(len(points), min(count, len(points)), replace=False)]
-    for _ in range(_LEARNING_ROUNDS):
-        codebook = _grouped(centres, rank, random)
-        centres = _means(points, _homes(codebook, points, threads), len(codebook))
-    return _grouped(centres, rank, random)
+    for rounds_left in reversed(range(_LEARNING_ROUNDS)):
+        codebook = _grouped(centres, random)
+        homes = _homes(codebook, points, threads)
+        centres = _means(points, homes, len(codebook))
+        if rounds_left >= _SETTLING_ROUNDS:
+            centres = _evened(centres, points, homes, count, random)
+    return _grouped(centres, random)
+
+
+def _evened(
+    centres: np.ndarray, points: np.ndarray, homes: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Split crowded buckets, at the expense of the emptiest. Queries favour crowded ones, and so would read more."""
+    _, homes, sizes = np.unique(homes, return_inverse=True, return_counts=True)
+    crowded = np.flatnonzero(sizes > _CROWDED * len(points) / count)
+    crowded = crowded[np.argsort(-sizes[crowded], kind="stable")][: count // 4]
+    members = np.argsort(homes, kind="stable")[np.cumsum(sizes)[crowded] - 1 - random.integers(sizes[crowded])]
+    # Two centres close together cut the bucket through its middle. One on a member would keep only that member.
+    nudges = (points[members] - centres[crowded]) / 64
+    centres[crowded] -= nudges
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: count - len(crowded)])
+    return np.vstack([centres[kept], centres[crowded] + 2 * nudges])
 
 
 def _homes(codebook: Codebook, points: np.ndarray, threads: int | None) -> np.ndarray:
@@ -138,13 +154,13 @@ def _means(points: np.ndarray, homes: np.ndarray, count: int) -> np.ndarray:
     return (sums[sizes > 0] / sizes[sizes > 0, None]).astype(np.float32)
 
 
-def _grouped(centres: np.ndarray, rank: int, random: np.random.Generator) -> Codebook:
+def _grouped(centres: np.ndarray, random: np.random.Generator) -> Codebook:
     """Group the centres by k-means of their own, under a codebook with a single group."""
     middle = centres.mean(0, keepdims=True)
     leaders = centres[random.choice(len(centres), -(-len(centres) // GROUP_SIZE), replace=False)]
     for _ in range(_GROUPING_ROUNDS):
-        homes = Codebook(rank, leaders, middle, np.array([0, len(leaders)])).assign(centres).homes
+        homes = Codebook(leaders, middle, np.array([0, len(leaders)])).assign(centres).homes
         leaders = _means(centres, homes, len(leaders))
     sizes = np.bincount(homes)
     starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])])
-    return Codebook(rank, centres[np.argsort(homes, kind="stable")], leaders, starts)
+    return Codebook(centres[np.argsort(homes, kind="stable")], leaders, starts)

@@ -1,29 +1,32 @@
 """Searches a voronoi family's blocks where they lie in LMDB's map, approximately or by hard bounds."""
 
-import math
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.index.family import Contents, Effort, locate, measuring_cost
+from knnstore.index import costs
+from knnstore.index.family import Contents, Effort, locate
 from knnstore.index.flat import padded
-from knnstore.index.threads import spans
-from knnstore.index.voronoi import tiles
-from knnstore.index.voronoi.model import BLOCK_HEADER, Voronoi
-from knnstore.kernels import bucket_scan
-from knnstore.kernels.distances import Rows
+from knnstore.index.scratch import ScratchPool
+from knnstore.index.voronoi import blocks
+from knnstore.index.voronoi.model import Voronoi
+from knnstore.kernels.exact_scan import FIRST_ENTRIES, MOST_PROBES, ExactScan
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy
 from knnstore.kernels.shortlist import Query, Shortlists
-from knnstore.kernels.sketches import Doubt, Probe
-from knnstore.kernels.top_k import Nearest
-from knnstore.kernels.voronoi_search import EXACT, TRAITS, Search, search_buckets
+from knnstore.kernels.sign_scan import PIECE, Piece, SignScan
+from knnstore.kernels.signs import SignProbe
+from knnstore.kernels.sketches import Margins, Probe
+from knnstore.kernels.top_k import Nearest, Request
+from knnstore.kernels.visits import Block, Buckets, Visits
+from knnstore.kernels.voronoi_search import Rule, Search, search_buckets
 from knnstore.storage import View
 
-EXACTLY = Effort(0.0, EXACT, math.inf)
-NEAREST_BUCKET = Effort(-1.0, 1.0, math.inf)
 LARGEST_APPROXIMATE_K = 1000
+
+# Fitted by `python -m tools.bench.rule`. They decide how quick a search is at its target, but not whether it meets it.
+RULE = Rule(pull=0.35, most_pull=0.55, steepest=4.0, crowding=0.2)
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
@@ -34,155 +37,113 @@ def _list_capacity(k: int) -> int:
 
 
 class VoronoiEngine:
-    """`familiar_gaps` are the kernel's `small_gap`, `large_gap` and `greatest_gap`."""
+    least_effort = Effort(0.03, 0.25)
+    indulgence = 1.0
 
-    def __init__(
-        self, view: View, family: Voronoi, contents: Contents, indexed: int, familiar_gaps: Sequence[float]
-    ) -> None:
+    def __init__(self, view: View, family: Voronoi, contents: Contents, indexed: int) -> None:
         summary, recent = contents
-        self.family, self._indexed, self._familiar_gaps = family, indexed, familiar_gaps
-        self._dim, codebook = view.records.vectors.shape[1], family.codebook
+        codebook, self.rank = family.codebook, family.projection.rank
         order, logged = family.grouped(recent)
-        self._recent_tiles, starts = tiles.pack(recent[:, : family.words], order, logged["sizes"])
-        directory = np.zeros((len(codebook), bucket_scan.BLOCKS_PER_BUCKET, bucket_scan.BLOCK_COLUMNS), np.int64)
-        tile_bytes = 4 * LANES * family.words
-        directory[:, 0, bucket_scan.ADDRESS] = _addresses(view, family, summary["sizes"], tile_bytes)
-        directory[:, 1, bucket_scan.ADDRESS] = self._recent_tiles.ctypes.data + starts[:-1] * tile_bytes
-        for part, counts in enumerate((summary, logged)):
-            directory[:, part, bucket_scan.OWN], directory[:, part, bucket_scan.ENTRIES] = (
-                counts["own"],
-                counts["sizes"],
-            )
+        self._recent, starts = blocks.pack(recent, self.rank, order, logged["sizes"])
         radii = np.maximum(summary["radii"], logged["radii"])
-        self._buckets = bucket_scan.Buckets(
+        # Recent rows are left out: far-flung ones would make the very buckets that hold them look distant.
+        spreads = summary["energies"] / np.maximum(summary["own"], 1)
+        directory = Block.from_columns(
+            start=np.column_stack([_addresses(view, family, summary["sizes"]), self._recent.ctypes.data + starts[:-1]]),
+            own=np.column_stack([summary["own"], logged["own"]]),
+            entries=np.column_stack([summary["sizes"], logged["sizes"]]),
+        )
+        buckets = Buckets(
             centres=codebook.centres,
-            directory=directory,
+            blocks=directory,
             radii=aligned_copy(radii),
+            spreads=aligned_copy(spreads.astype(np.float32)),
             group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
-        self._spare: list[tuple[int, int, Search]] = []
+        self._pool = ScratchPool(partial(_new_search, family, buckets, indexed))
 
     def batch_size(self, k: int) -> int:
-        return _SCRATCH_BYTES // (4 * self._buckets.centres.width + 9 * _list_capacity(k) + 256)
+        return _SCRATCH_BYTES // (4 * self.rank + 9 * _list_capacity(k) + 256)
 
-    def search(
-        self,
-        rows: Rows,
-        effort: Effort,
-        queries: np.ndarray,
-        found: np.ndarray,
-        distances: np.ndarray,
-        rho_squared: float = 1.0,
-        radius: float = math.inf,
-    ) -> int:
+    def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         count, k = found.shape
-        scratch = self._scratch(count, k)
-        outcome = search_buckets(scratch[2], rows, *effort, rho_squared, radius, k, queries, count, found, distances)
-        self._spare.append(scratch)
+        lent = self._pool.take(count, k)
+        outcome = search_buckets(lent[0], request, queries, count, found, distances)
+        self._pool.give_back(lent)
         return outcome
 
-    def trial(self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
-        return self._traced(rows, effort, queries, found, distances)[0]
-
-    def traits(self, rows: Rows, queries: np.ndarray, k: int) -> np.ndarray:
-        """Shape (n, 2): the squared distance to the nearest centre, and the hardness."""
-        traits = []
-        for span in spans(len(queries), self.batch_size(k)):
-            shape = span.stop - span.start, k
-            traits.append(
-                self._traced(rows, NEAREST_BUCKET, queries[span], np.empty(shape, np.int64), np.empty(shape))[1]
-            )
-        return np.concatenate(traits)
-
-    def hardness(self, rows: Rows, queries: np.ndarray, k: int, true_kth: np.ndarray) -> np.ndarray:
-        return self.traits(rows, queries, k)[:, 1]
-
-    def effort(self, k: int, level: float, missed: float, hardness: np.ndarray) -> Effort:
-        least = 0.45 if self.family.projection.space.truncated else 0.7  # wide rows cost more to measure
-        least += 0.8 / k**2  # a limit that rests on one estimate is itself unsure
-        # Hard queries miss a multiple of the usual share, so they need more help the larger that is.
-        usual = float(np.quantile(hardness, max(0.99 - 7 * missed**2, 0.7)))
-        return Effort(0.13 * level + 0.1, least - 0.45 * math.log10(missed), usual, min(0.1 + 14 * missed**2, 0.3))
-
-    def _traced(
-        self, rows: Rows, effort: Effort, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        (count, k), rank = found.shape, self._buckets.centres.rank
-        _, _, search = scratch = self._scratch(count, k)
-        search_buckets(search, rows, *effort, 1.0, math.inf, k, queries, count, found, distances)
-        scanned, visited = search.scan.current("scanned"), search.scan.current("visited")
-        cost = count * (2000 + 20 * rank) + visited * (40 + 0.2 * rank) + self.scanning_cost(scanned)
-        cost += search.scan.lists.current("measured") * 3 * measuring_cost(rows)
-        traits = search.traits[:count].copy()
-        self._spare.append(scratch)
-        return cost, traits
-
-    def scanning_cost(self, entries: float) -> float:
-        return entries * (self._buckets.centres.rank + 32) * 0.008
-
-    def _scratch(self, count: int, k: int) -> tuple[int, int, Search]:
-        try:
-            scratch = self._spare.pop()
-            if scratch[0] >= count and scratch[1] // LANES == k // LANES:
-                return scratch
-        except IndexError:
-            pass
-        return count, k, self._new_search(count, k)
-
-    def _new_search(self, count: int, k: int) -> Search:
-        projection, centres, capacity = self.family.projection, self._buckets.centres, _list_capacity(k)
-        projector = projection.new_projector(count)
-        visits = min(count * centres.count, _MOST_VISITS) + centres.count + 1
-        lists = Shortlists(
-            target=projector.target,
-            nearest=Nearest(),
-            capacity=capacity,
-            bounds=aligned((bucket_scan.PROBES_TOGETHER + 1) * LANES, np.float32),
-            indexed=self._indexed,
+    def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
+        search, *_ = lent = self._pool.take(*found.shape)
+        search_buckets(search, request, queries, len(queries), found, distances)
+        visits, entries, sketches = map(search.visits.current, ("made", "entries", "sketches"))
+        cost = costs.routing(len(queries), visits, self.rank)
+        cost += (
+            costs.exact_scan(sketches, self.rank) if request.exact else costs.sign_scan(entries, sketches, self.rank)
         )
-        queries = Query.array(
-            count,
-            point=aligned((count, centres.width), np.float32),
-            listed_rows=aligned((count, capacity), np.int32),
-            listed_bounds=aligned((count, capacity), np.float32),
-            uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K) + 1)), np.float32),
-        )
-        scan = bucket_scan.Scan(
-            buckets=self._buckets,
-            lists=lists,
-            queries=queries,
-            probes=Probe.array(
-                bucket_scan.MOST_PROBES, code=aligned((bucket_scan.MOST_PROBES, centres.width), np.uint8)
-            ),
-            blind_bounds=aligned(bucket_scan.BLIND_ENTRIES, np.float32),
-            visitors=np.empty(bucket_scan.MOST_PROBES, np.int32),
-            visits=np.empty((visits, 2), np.int32),
-            sorted_visits=np.empty((visits, 2), np.int32),
-            visit_capacity=visits,
-            bucket_starts=np.empty(centres.count + 1, np.int32),
-        )
-        return Search(
-            dropped_agreement=projection.dropped_agreement,
-            dropped_deviation=projection.dropped_deviation,
-            small_gap=self._familiar_gaps[0],
-            large_gap=self._familiar_gaps[1],
-            greatest_gap=self._familiar_gaps[2],
-            projector=projector,
-            router=self.family.codebook.new_router(count),
-            scan=scan,
-            certain=Doubt(),
-            confident=Doubt(),
-            lead_visit=np.empty(2, np.int32),
-            traits=np.zeros((count, TRAITS), np.float32),
-        )
+        cost += costs.reranking(search.lists.current("measured"), request.rows.dim)
+        self._pool.give_back(lent)
+        return cost
 
 
-def _addresses(view: View, family: Voronoi, sizes: np.ndarray, tile_bytes: int) -> np.ndarray:
-    """Where each bucket's tiles start. Kernels trust these, so they must agree with the checksummed sizes."""
+def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: int) -> Search:
+    projection, rank, bucket_count = family.projection, family.projection.rank, len(family.codebook)
+    projector, capacity = projection.new_projector(count), _list_capacity(k)
+    most_visits = min(count * bucket_count, _MOST_VISITS) + bucket_count + 1
+    queries = Query.array(
+        count,
+        point=aligned((count, rank), np.float32),
+        listed_rows=aligned((count, capacity), np.int32),
+        listed_bounds=aligned((count, capacity), np.float32),
+        uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K) + 1)), np.float32),
+    )
+    visits = Visits(
+        queries=queries,
+        pairs=np.empty((most_visits, 2), np.int32),
+        sorted_pairs=np.empty((most_visits, 2), np.int32),
+        capacity=most_visits,
+        bucket_starts=np.empty(bucket_count + 1, np.int32),
+    )
+    lists = Shortlists(
+        margins=Margins(), target=projector.target, nearest=Nearest(), capacity=capacity, indexed=indexed
+    )
+    shared = {"buckets": buckets, "lists": lists, "visits": visits}
+    exact_scan = ExactScan(
+        **shared,
+        probes=Probe.array(MOST_PROBES, code=aligned((MOST_PROBES, rank), np.uint8)),
+        visitors=np.empty(MOST_PROBES, np.int32),
+        tile=aligned((family.words, LANES), np.int32),
+        bounds=aligned(FIRST_ENTRIES + LANES, np.float32),
+    )
+    signs = [SignProbe(probe=Probe(code=aligned(rank, np.uint8)), tables=aligned(rank, np.int32)) for _ in range(2)]
+    pieces = [
+        Piece(bounds=aligned(PIECE + 4 * LANES, np.float32), survivors=aligned(PIECE + 4, np.int32)) for _ in signs
+    ]
+    return Search(
+        **shared,
+        rule=RULE,
+        dropped_agreement=projection.dropped_agreement,
+        dropped_deviation=projection.dropped_deviation,
+        projector=projector,
+        router=family.codebook.new_router(count),
+        exact_scan=exact_scan,
+        sign_scan=SignScan(
+            **shared,
+            refined=aligned(PIECE, np.float32),
+            signs=signs[0],
+            earlier_signs=signs[1],
+            piece=pieces[0],
+            earlier_piece=pieces[1],
+        ),
+        lead_visit=np.empty(2, np.int32),
+    )
+
+
+def _addresses(view: View, family: Voronoi, sizes: np.ndarray) -> np.ndarray:
+    """Where each bucket's block starts. Kernels trust these, so they must agree with the checksummed sizes."""
     located, filled = locate(view, family.name), np.flatnonzero(sizes)
-    lengths = BLOCK_HEADER.size + -(-sizes[filled] // LANES) * tile_bytes
+    lengths = blocks.HEADER.size + blocks.byte_lengths(sizes[filled], family.projection.rank)
     if not (np.array_equal(located.codes, filled) and np.array_equal(located.lengths, lengths)):
         raise DamagedError("the index's voronoi buckets are not those that it lists")
     addresses = np.zeros(len(sizes), np.int64)
-    addresses[filled] = located.addresses + BLOCK_HEADER.size
+    addresses[filled] = located.addresses + blocks.HEADER.size
     return addresses

@@ -1,7 +1,6 @@
 """The voronoi family: a point's code is the number of its nearest centre, and a bucket holds sketches."""
 
 import math
-import struct
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -10,32 +9,32 @@ import numpy as np
 
 from knnstore.index import codec
 from knnstore.index.threads import in_parallel
-from knnstore.index.voronoi import tiles
+from knnstore.index.voronoi import blocks
 from knnstore.index.voronoi.centres import Assignment, Codebook, learn_codebook
 from knnstore.index.voronoi.projection import Projection, learn_projection
 from knnstore.kernels.distances import Rows
-from knnstore.kernels.sketches import ROW
+from knnstore.kernels.sketches import BIAS, ROW
 
-# A block starts with its counts. LMDB puts large values 16 bytes into a page, so tiles start on a cache line.
-BLOCK_HEADER = struct.Struct("<II40x")
-
-# An encoded record is an entry, then these two words.
+# An encoded record is a sketch, then these two words.
 _KEY = -2  # twice the bucket, plus one in a second bucket
 _RESIDUAL = -1  # float32
 
 _RUNNERS_UP = 6
 _HELD_OUT = 16
+_MOST_ENERGY = 2.0  # an outlier counts for no more in its bucket's spread; the whole store's is about 1
 _ENTRIES_PER_PIECE = 1 << 16
 _BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the square root of the store
 _SAMPLE_PER_CENTRE = 64
 _SAMPLE_BYTES = 640 << 20
-_RECORD_BYTES = 60  # what storage keeps for a row beside its vector
+_DISK_SHARE = 1.6  # times the vectors in float32
+_PAGE_WASTE = 1.16  # blocks take whole tiles and whole pages
+_RECORD_BYTES = 40  # what storage keeps for a row beside its vector
 
 
 def _doubled_share(dim: int, rank: int) -> float:
-    """How many points get a second bucket: most, as far as the store stays within 1.5 times its float32 vectors."""
-    entries_afforded = (0.47 * 4 * dim - _RECORD_BYTES) / (1.08 * 4 * tiles.entry_words(rank))
-    return min(max(entries_afforded - 1, 0.5), 0.95)
+    """How many points get a second bucket: most, as far as the store stays within its share of the disk."""
+    entries_afforded = ((_DISK_SHARE - 1) * 4 * dim - _RECORD_BYTES) / (_PAGE_WASTE * blocks.entry_bytes(rank))
+    return min(max(entries_afforded - 1, 0.3), 0.95)
 
 
 def is_held_out(serials: np.ndarray) -> np.ndarray:
@@ -46,16 +45,16 @@ def is_held_out(serials: np.ndarray) -> np.ndarray:
 def _learn_centres(
     rows: Rows, listed: np.ndarray, projection: Projection, count: int, random: np.random.Generator, threads: int | None
 ) -> Codebook:
-    held_out, width = is_held_out(rows.serials[listed]), projection.space.width
+    held_out, rank = is_held_out(rows.serials[listed]), projection.rank
     trainable = listed if held_out.all() else listed[~held_out]
-    size = min(len(trainable), count * _SAMPLE_PER_CENTRE, max(_SAMPLE_BYTES // (4 * width), 8 * count))
-    sample, points = np.sort(random.choice(trainable, size, replace=False)), np.empty((size, width), np.float32)
+    size = min(len(trainable), count * _SAMPLE_PER_CENTRE, max(_SAMPLE_BYTES // (4 * rank), 8 * count))
+    sample, points = np.sort(random.choice(trainable, size, replace=False)), np.empty((size, rank), np.float32)
 
     def project(span: slice) -> None:
         points[span] = projection.project(rows, sample[span])[0]
 
     in_parallel(project, size, threads, 1024, 8192)
-    return learn_codebook(points, projection.rank, count, random, threads)
+    return learn_codebook(points, count, random, threads)
 
 
 def _trial(rows: Rows, listed: np.ndarray, projection: Projection, codebook: Codebook) -> Assignment:
@@ -77,7 +76,7 @@ class Voronoi:
     record_dtype = np.dtype(np.int32)
 
     def __post_init__(self) -> None:
-        self.words = tiles.entry_words(self.projection.rank)
+        self.words = blocks.sketch_words(self.projection.rank)
         self.record_width = self.words + 2
 
     @classmethod
@@ -118,14 +117,13 @@ class Voronoi:
         homes, _, seconds, costs = self.codebook.assign(points, _RUNNERS_UP if self.second_cost else 0)
         doubled = np.flatnonzero(costs < self.second_cost)
         sources, buckets = np.concatenate([np.arange(len(listed)), doubled]), np.concatenate([homes, seconds[doubled]])
-        entries, lengths = tiles.sketch(points, dropped, self.codebook.points, self.codebook.rank, sources, buckets)
-        entries[:, tiles.trailer_word(ROW)] = listed[sources]
+        entries, lengths = blocks.sketch(points, dropped, self.codebook.points, sources, buckets)
+        entries[:, blocks.trailer_word(ROW)] = listed[sources]
         return self._records(entries, buckets, len(listed), lengths)
 
     def decode(self, bucket: int, block: bytes, radius: float) -> np.ndarray:
         """A block as `encode` would give it, but for each residual being the bucket's radius."""
-        own, count = BLOCK_HEADER.unpack_from(block)
-        entries = tiles.unpack(memoryview(block)[BLOCK_HEADER.size :], self.words, count)
+        entries, own = blocks.unpack(block, self.projection.rank)
         return self._records(entries, bucket, own, np.float32(radius))
 
     def _records(self, entries: np.ndarray, buckets: Any, own: int, lengths: Any) -> np.ndarray:
@@ -135,29 +133,36 @@ class Voronoi:
         return records
 
     def encoded_rows(self, encoded: np.ndarray) -> np.ndarray:
-        return encoded[:, self.words + tiles.trailer_word(ROW)]
+        return encoded[:, self.words + blocks.trailer_word(ROW)]
 
     def block_rows(self, block: bytes) -> np.ndarray:
-        return self.encoded_rows(self.decode(0, block, 0.0))[: BLOCK_HEADER.unpack_from(block)[0]]
+        entries, own = blocks.unpack(block, self.projection.rank)
+        return self.encoded_rows(entries[:own])
 
     def logged_codes(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = encoded[:, _KEY] % 2 == 0
         return self.encoded_rows(encoded)[own], (encoded[own, _KEY] // 2).astype(np.uint64)[:, None]
 
     def grouped(self, encoded: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """The order that sorts records into blocks, and each bucket's `own` and total `sizes`, and its radius."""
+        """The order that sorts records into blocks, and each bucket's counts, radius and summed squared residuals."""
         count = len(self.codebook)
         keys = encoded[:, _KEY].astype(np.min_scalar_type(2 * count))
         sizes = np.bincount(keys, minlength=2 * count).reshape(count, 2)
         # Non-negative floats order as their bits do.
         radii = np.zeros(2 * count, np.int32)
         np.maximum.at(radii, keys, encoded[:, _RESIDUAL])
-        summary = {"own": sizes[:, 0], "sizes": sizes.sum(1), "radii": radii[::2].copy().view(np.float32)}
+        energies = np.fmin(encoded[:, self.words + blocks.trailer_word(BIAS)].view(np.float32), _MOST_ENERGY)
+        summary = {
+            "own": sizes[:, 0],
+            "sizes": sizes.sum(1),
+            "radii": radii[::2].copy().view(np.float32),
+            "energies": np.bincount(keys, energies, 2 * count)[::2],
+        }
         return np.argsort(keys, kind="stable"), summary
 
     def blocks(self, encoded: np.ndarray) -> tuple[Iterator[tuple[bytes, bytes]], dict[str, Any]]:
         order, summary = self.grouped(encoded)
-        return self._packed(encoded[:, : self.words], order, summary["own"], summary["sizes"]), summary
+        return self._packed(encoded, order, summary["own"], summary["sizes"]), summary
 
     def _packed(
         self, entries: np.ndarray, order: np.ndarray, own: np.ndarray, sizes: np.ndarray
@@ -166,9 +171,9 @@ class Voronoi:
         for piece in np.split(buckets, np.flatnonzero(np.diff(starts[buckets] // _ENTRIES_PER_PIECE)) + 1):
             if len(piece):
                 members = order[starts[piece[0]] : starts[piece[-1]] + sizes[piece[-1]]]
-                packed, bounds = tiles.pack(entries, members, sizes[piece])
+                packed, bounds = blocks.pack(entries, self.projection.rank, members, sizes[piece])
                 for bucket, start, end in zip(piece.tolist(), bounds[:-1].tolist(), bounds[1:].tolist(), strict=True):
-                    header = BLOCK_HEADER.pack(own[bucket], sizes[bucket])
+                    header = blocks.HEADER.pack(own[bucket], sizes[bucket])
                     yield codec.bucket_key(0, bucket), header + packed[start:end].tobytes()
 
     def has_drifted(self, recent: np.ndarray, own_sizes: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ from knnstore.kernels.projector import (
     centre_rows,
     project_rows,
 )
-from knnstore.kernels.sketches import COORDINATES_PER_WORD
+from knnstore.kernels.sketches import RANK_STEP
 from knnstore.values.metrics import DOT
 
 _SAMPLE = 6144
@@ -52,15 +52,15 @@ class Projection:
 
     @cached_property
     def space(self) -> Space:
-        inputs, width, stride = len(self.mean), padded(self.rank), padded(len(self.mean))
+        inputs, stride = len(self.mean), padded(len(self.mean))
         mean, dim = aligned(stride + 1, np.float64), inputs - bool(self.sphere)
         mean[:dim], mean[-1] = self.mean[:dim], self.mean[dim:].sum()
-        basis = np.pad(self.basis, ((0, stride - inputs), (0, width - self.rank)))
+        basis = np.pad(self.basis, ((0, stride - inputs), (0, 0)))
         parts = 2 if inputs <= _ALWAYS_KEPT else 1  # the second part is cheap here
         last_step = 1 / PART_LENGTH / (SECOND_PART_GAIN if parts == 2 else 1)
         return Space(
             stride=stride,
-            width=width,
+            rank=self.rank,
             parts=parts,
             mean=mean,
             unit=self.unit,
@@ -80,13 +80,13 @@ class Projection:
             target=new_target(space.stride),
             centred=aligned(space.stride, np.float64),
             parts=aligned((parts, space.stride), np.int16),
-            sums=aligned((parts, space.width), np.int32),
+            sums=aligned((parts, space.rank), np.int32),
             lengths=np.empty(BLOCK),
         )
 
     def project(self, rows: Rows, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Points (n, width), and for each the two bounds on its dropped part."""
-        points, dropped = np.empty((len(listed), self.space.width), np.float32), np.empty((len(listed), 2), np.float32)
+        """Points (n, rank), and for each the two bounds on its dropped part."""
+        points, dropped = np.empty((len(listed), self.rank), np.float32), np.empty((len(listed), 2), np.float32)
         project_rows(rows, self.new_projector(), listed, len(listed), points, dropped)
         return points, dropped
 
@@ -120,14 +120,14 @@ def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) 
     mean, unit, centred = _centred(_uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
-        rank = -(-inputs // COORDINATES_PER_WORD) * COORDINATES_PER_WORD
+        rank = -(-inputs // RANK_STEP) * RANK_STEP
         return Projection(mean, unit, sphere, *_in_16_bits(_rotation(rank, random)[:inputs]))
     # Axes look better than they are on the points that they were fitted to.
     fitted, unseen = np.split(centred, [2 * len(centred) // 3])
     axes, (first, second) = _principal_axes(fitted), _neighbour_pairs(unseen)
     rank = _rank_needed(np.square((first - second) @ axes).mean(0, dtype=np.float64), inputs)
     if axes.shape[1] < inputs:
-        rank = min(rank, axes.shape[1] // COORDINATES_PER_WORD * COORDINATES_PER_WORD)
+        rank = min(rank, max(axes.shape[1] // RANK_STEP, 1) * RANK_STEP)
     basis = axes[:, :rank] @ _rotation(rank, random)[: axes.shape[1]]
     first, second = (side - side @ basis @ basis.T for side in (first, second))
     cosines = (first * second).sum(1) / (np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1) + 1e-30)
@@ -181,7 +181,7 @@ def _rank_needed(energies: np.ndarray, inputs: int) -> int:
     """From the energy of neighbours' differences along each axis. An axis adds its square to a distance's variance."""
     kept = np.cumsum(energies**2)
     rank = max(int(np.searchsorted(kept, (1 - _DROPPED_NOISE) * kept[-1])), _ALWAYS_KEPT)
-    rank = -(-rank // (2 * LANES)) * 2 * LANES
+    rank = -(-rank // RANK_STEP) * RANK_STEP
     if rank > 0.85 * inputs:
-        rank = -(-inputs // COORDINATES_PER_WORD) * COORDINATES_PER_WORD
+        rank = -(-inputs // RANK_STEP) * RANK_STEP
     return min(rank, _MOST_KEPT)

@@ -17,7 +17,7 @@ TESTED_RELEASES = {(0, minor) for minor in range(62, 69)}  # of Numba, for `shor
 
 def _instruction_path() -> str:
     """Numba's target decides, not the host, so that NUMBA_CPU_NAME is honoured."""
-    cpu, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    cpu, features = (vars(numba.config)[name] for name in ("CPU_NAME", "CPU_FEATURES"))
     if features is None:
         features = get_host_cpu_features()
     enabled = set(features.split(","))
@@ -66,6 +66,7 @@ def kernel(function: Function) -> Function:
     Calls skip Numba's dispatch, so arrays must already be contiguous and of the annotated element type.
     """
     dispatcher = dispatcher_for(function, nogil=True)
+    run: Callable[..., Any]
 
     def compile_and_run(*args: Any) -> Any:
         nonlocal run
@@ -74,7 +75,7 @@ def kernel(function: Function) -> Function:
         run = dispatcher.compile(argument_types(function))
         return run(*args)
 
-    run: Callable[..., Any] = compile_and_run
+    run = compile_and_run
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:

@@ -41,12 +41,10 @@ Float = Annotated[float, types.float32]
 
 @unbox(Pointer)
 def _pointer_into_array(pointer: Pointer, array: Any, c: Any) -> NativeValue:
-    view = c.pyapi.alloca_buffer()
-    failed = cgutils.is_not_null(c.builder, c.pyapi.get_buffer(array, view))
-    start = c.builder.load(c.builder.bitcast(view, _BYTE_POINTER.as_pointer()))  # the first field of a Py_buffer
-    with c.builder.if_then(c.builder.not_(failed)):
-        c.pyapi.release_buffer(view)
-    return NativeValue(c.builder.bitcast(start, c.context.get_value_type(pointer)), is_error=failed)
+    """Only NumPy arrays are passed, whose first field after the object's header is the address of their data."""
+    field = c.builder.gep(c.builder.bitcast(array, _BYTE_POINTER), [cgutils.intp_t(object.__basicsize__)])
+    start = c.builder.load(c.builder.bitcast(field, _BYTE_POINTER.as_pointer()))
+    return NativeValue(c.builder.bitcast(start, c.context.get_value_type(pointer)))
 
 
 def _reinterpret_as(annotation: Any) -> Any:
@@ -122,6 +120,14 @@ class Struct:
         for name, rows in columns.items():
             slots[name] = rows.ctypes.data + np.arange(count) * rows.strides[0]
         return StructArray(slots.ctypes.data, (slots, columns))
+
+    @classmethod
+    def from_columns(cls, **columns: np.ndarray) -> "StructArray":
+        """One struct for each element of these arrays, which hold its numbers and addresses."""
+        slots = np.zeros(next(iter(columns.values())).shape, cls._layout)
+        for name, values in columns.items():
+            slots[name] = values
+        return StructArray(slots.ctypes.data, slots)
 
 
 class StructArray(NamedTuple):
@@ -214,16 +220,20 @@ def prefetch(typing: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def float_with_bits(typing: Any, bits: Any) -> Any:
+    """The float32 whose bits are an integer's low 32."""
+    return types.float32(types.int32), lambda context, builder, signature, args: builder.bitcast(*args, ir.FloatType())
+
+
+@intrinsic
 def same_address(typing: Any, first: Any, second: Any) -> Any:
     return types.boolean(first, second), lambda context, builder, signature, args: builder.icmp_unsigned("==", *args)
 
 
 @inline
 def prefetch_span(start: Bytes, size: int) -> None:
-    offset = 0
-    while offset < size:
+    for offset in range(0, size, CACHE_LINE):
         prefetch(start + offset)
-        offset += CACHE_LINE
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -1,0 +1,45 @@
+"""Modelled nanoseconds. Plans rest on these rather than on clocks, so that the same data always gets the same plan."""
+
+THREAD_WORTH = 150_000  # work that pays for waking another thread
+PIECE = 500_000_000  # Ctrl-C waits for one piece of a batch
+
+_FLAT_QUERY = 200
+_ROW, _ROW_VALUE = 8, 0.1  # a true distance in a flat scan
+_LISTED = 1.3  # times that, for rows picked by a filter
+_SCATTERED = 3  # and for rows picked by an index
+
+_ROUTING, _ROUTING_VALUE = 2000, 20
+_VISIT, _VISIT_VALUE = 60, 0.7
+_SIGNS_VALUE, _TILED_VALUE, _SKETCH_VALUE = 0.006, 0.008, 0.15
+_TRAILER_VALUES = 32  # an entry's bounds cost as much as so many coordinates
+
+_SIGNATURE = 4  # ranking one row of a hyperplane bucket
+
+
+def flat_scan(rows: float, dim: int, is_listed: bool = False) -> float:
+    return _FLAT_QUERY + rows * (_ROW + _ROW_VALUE * dim) * (_LISTED if is_listed else 1)
+
+
+def reranking(rows: float, dim: int) -> float:
+    return rows * (_ROW + _ROW_VALUE * dim) * _SCATTERED
+
+
+def routing(queries: int, visits: float, rank: int) -> float:
+    return queries * (_ROUTING + _ROUTING_VALUE * rank) + visits * (_VISIT + _VISIT_VALUE * rank)
+
+
+def exact_scan(sketches: float, rank: int) -> float:
+    return sketches * _TILED_VALUE * (rank + _TRAILER_VALUES)
+
+
+def sign_scan(entries: float, sketches: float, rank: int) -> float:
+    return (entries * _SIGNS_VALUE + sketches * _SKETCH_VALUE) * (rank + _TRAILER_VALUES)
+
+
+def signature_ranking(rows: float) -> float:
+    return rows * _SIGNATURE
+
+
+def under_filter(cost: float, rows_per_match: float) -> float:
+    """The k-th match is as far away as a later neighbour among all rows, and a search grows with the root of that."""
+    return cost * rows_per_match**0.5

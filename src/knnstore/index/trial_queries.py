@@ -1,0 +1,82 @@
+"""The queries that calibration tries: the store's own rows, and several kinds unlike them that are made from them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from knnstore.index import codec
+from knnstore.index.flat import kernel_rows
+from knnstore.index.voronoi.model import Voronoi, is_held_out
+from knnstore.kernels.distances import Rows
+from knnstore.storage import Records, View
+from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
+
+_ROWS_IN_A_MEAN = 64
+_HOLES = 16
+_LARGEST_HOLE = 1 / 16  # of the buckets
+
+
+class Kind(NamedTuple):
+    queries: np.ndarray
+    rows: Rows  # those that the queries search
+    is_made_up: bool
+
+
+def trial_kinds(view: View, records: Records, voronoi: Voronoi, drifted_from: int, count: int) -> Iterator[Kind]:
+    """Up to `count` queries of each kind. The store's own rows come first."""
+    random, mask = np.random.default_rng(records.settings.seed), records.live_mask()
+    # Rows that trained a centre lie nearer to it than any query will.
+    spare = random.permutation(np.flatnonzero(mask & is_held_out(records.serials)))
+    own, recent = spare[:count], spare[spare >= drifted_from][: count if drifted_from else 0]
+    mask[own] = mask[recent] = False
+    others, vectors = _rows(records, mask), records.vectors[own].astype(np.float64)
+
+    stored = np.flatnonzero(mask)
+
+    def means_of(size: int) -> np.ndarray:
+        return np.asarray(
+            sum(records.vectors[random.choice(stored, count)].astype(np.float64) for _ in range(size)) / size
+        )
+
+    scale = _scale(records)
+    spread = np.sqrt(np.mean(vectors.var(0) * scale**2)) / np.where(scale > 0, scale, np.inf)
+    for real in own, recent:
+        yield Kind(records.vectors[real], others, False)
+    for made in means_of(2), means_of(_ROWS_IN_A_MEAN), random.normal(vectors, spread):
+        yield Kind(_searchable(made, records), others, True)
+    yield _from_holes(view, records, voronoi, count, random)
+    if (given := view.calibration_queries()) is not None:
+        yield Kind(random.permutation(given), kernel_rows(records), False)
+
+
+def _from_holes(view: View, records: Records, voronoi: Voronoi, count: int, random: np.random.Generator) -> Kind:
+    """Rows whose surroundings are gone, as under a filter or after a delete. Holes range from 2 buckets to many."""
+    centres, mask, inside = voronoi.codebook.points, records.live_mask(), []
+    for size in np.geomspace(2, max(_LARGEST_HOLE * len(centres), 2), _HOLES).astype(int):
+        nearest = np.square(centres - random.choice(centres)).sum(1).argsort()[:size]
+        blocks = (view.index_get(voronoi.name, codec.bucket_key(0, bucket)) for bucket in nearest.tolist())
+        rows = np.concatenate([np.zeros(0, int), *map(voronoi.block_rows, filter(None, blocks))])
+        if len(rows) < mask.sum() / 2:  # copies of one point can fill a bucket with most of the store
+            mask[rows] = False
+            inside.append(random.permutation(rows)[: count // _HOLES])
+    queries = records.vectors[random.permutation(np.concatenate([np.zeros(0, int), *inside]))]
+    return Kind(queries, _rows(records, mask), True)
+
+
+def _searchable(queries: np.ndarray, records: Records) -> np.ndarray:
+    """Those of the queries that a search takes: means can cancel, and noise can overflow."""
+    with np.errstate(over="ignore"):
+        queries = queries.astype(records.vectors.dtype)
+        lengths = np.linalg.norm(queries * _scale(records), axis=1)
+    return queries[
+        (lengths >= SMALLEST_COSINE_NORM * (records.settings.metric == "cosine")) & (lengths < LARGEST_VALUE)
+    ]
+
+
+def _rows(records: Records, mask: np.ndarray) -> Rows:
+    return kernel_rows(records, mask, int(mask.sum()))
+
+
+def _scale(records: Records) -> np.ndarray:
+    return np.ones(records.vectors.shape[1]) if records.settings.scale is None else records.settings.scale

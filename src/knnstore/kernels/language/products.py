@@ -1,0 +1,139 @@
+"""Integer dot products and table look-ups: the only code that differs by processor. All paths give the same integers.
+
+The final sums of `dot4` must fit in 16 bits. AVX2 then needs no widening inside a loop, because sums that wrap on the
+way still end right.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+
+from knnstore.kernels.language.compiler import PATH
+from knnstore.kernels.language.lanes import INTS, LANES, join, operation, pick, read, spread, write
+from knnstore.kernels.language.memory import call_llvm
+
+_I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
+_BYTES, _HALF_WORDS = ir.VectorType(_I8, 4 * LANES), ir.VectorType(_I16, LANES)
+_WORDS = ir.VectorType(_I16, 2 * LANES)
+_VNNI_OPERAND = INTS.llvm if binding.llvm_version_info < (22,) else _BYTES
+
+
+def _pair_sums(builder: Any, left: Any, right: Any, result: Any, avx2_name: str, left_is_signed: bool) -> Any:
+    """Multiply neighbouring half-width integers, and add each pair into one element of `result`."""
+    count, bits = result.count, result.element.width // 2
+    if PATH == "portable":
+        left, right, shift = builder.bitcast(left, result), builder.bitcast(right, result), result([bits] * count)
+        lower_left = builder.ashr if left_is_signed else builder.lshr
+        low = builder.mul(lower_left(builder.shl(left, shift), shift), builder.ashr(builder.shl(right, shift), shift))
+        return builder.add(low, builder.mul(lower_left(left, shift), builder.ashr(right, shift)))
+    sides = [builder.bitcast(side, ir.VectorType(ir.IntType(bits), 2 * count)) for side in (left, right)]
+    halves = []
+    for start in 0, count:
+        operands = (pick(builder, side, side, range(start, start + count)) for side in sides)
+        halves.append(call_llvm(builder, avx2_name, ir.VectorType(result.element, count // 2), *operands))
+    return pick(builder, halves[0], halves[1], range(count))
+
+
+@operation(INTS)
+def dot2(builder: Any, lanes: Any, sums: Any, left: Any, right: Any) -> Any:
+    """To each lane's running sum, add its two signed 16-bit halves of `left` times those of `right`."""
+    return builder.add(sums, _pair_sums(builder, left, right, lanes.llvm, "llvm.x86.avx2.pmadd.wd", True))
+
+
+@operation(INTS)
+def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
+    """To each lane's running sum, add its four bytes of `nibbles` (0 to 15) times its four signed bytes."""
+    if PATH == "avx512":
+        operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (nibbles, signed))
+        return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, *operands)
+    pair_sums = _pair_sums(builder, nibbles, signed, _WORDS, "llvm.x86.avx2.pmadd.ub.sw", False)
+    return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), pair_sums), lanes.llvm)
+
+
+@operation(INTS)
+def dot4_total(builder: Any, lanes: Any, sums: Any, offset: Any) -> Any:
+    """The value of running sums that started at zero, plus `offset`."""
+    if PATH == "avx512":
+        return builder.add(sums, offset)
+    sixteen = spread(builder, _I32(16))
+    return builder.ashr(builder.add(sums, builder.shl(builder.add(sums, offset), sixteen)), sixteen)
+
+
+@operation(INTS)
+def dot4_merge(builder: Any, lanes: Any, sums: Any, more_sums: Any) -> Any:
+    if PATH == "avx512":
+        return builder.add(sums, more_sums)
+    return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), builder.bitcast(more_sums, _WORDS)), lanes.llvm)
+
+
+# Signs times levels, by table. One table serves four coordinates: its entry n is the sum of their four levels
+# (0 to 15), each taken as it is where n has that bit set, and from 15 where it has not.
+
+
+@operation(types.none)
+def make_tables(builder: Any, lanes: Any, tables: Any, code: Any) -> None:
+    """Write the four tables of sixteen signed bytes of `code`, whose levels are `code / 8 + 8`."""
+    kind = ir.VectorType(_I8, LANES)
+    levels = builder.add(builder.ashr(read(builder, code, kind), kind([3] * LANES)), kind([8] * LANES))
+    for name, bound in ("smax", 0), ("smin", 15):
+        levels = call_llvm(builder, f"llvm.{name}.v16i8", kind, levels, kind([bound] * LANES))
+    # First the four sums of each pair of coordinates. A pair stands in the half of the vector that its table will.
+    pairs = [(2 * table + side, signs) for table in (0, 2, 1, 3) for side in (0, 1) for signs in range(4)]
+    half = ir.VectorType(_I8, 2 * LANES)
+    terms = (
+        builder.xor(
+            pick(builder, levels, levels, (2 * pair + bit for pair, _ in pairs)),
+            half([0 if signs >> bit & 1 else 15 for _, signs in pairs]),
+        )
+        for bit in (0, 1)
+    )
+    sums = builder.add(*terms)
+    entries = [(table, signs) for table in range(4) for signs in range(LANES)]
+    sides = (
+        pick(builder, sums, sums, (pairs.index((2 * table + side, signs >> 2 * side & 3)) for table, signs in entries))
+        for side in (0, 1)
+    )
+    write(builder, tables, builder.add(*sides))
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    return [pick(builder, vector, vector, range(start, start + half)) for start in (0, half)]
+
+
+def _look_up(builder: Any, tables: Any, nibbles: Any) -> Any:
+    """32 bytes, each from the table of its own sixteen."""
+    if PATH != "portable":
+        return call_llvm(builder, "llvm.x86.avx2.pshuf.b", tables.type, tables, nibbles)
+    parts = []
+    for table, places in zip(_halves(builder, tables), _halves(builder, nibbles), strict=True):
+        part = table
+        for lane in map(_I32, range(LANES)):
+            entry = builder.extract_element(table, builder.extract_element(places, lane))
+            part = builder.insert_element(part, entry, lane)
+        parts.append(part)
+    return join(builder, parts)
+
+
+@operation(INTS)
+def add_look_ups(builder: Any, lanes: Any, sums: Any, low: Any, low_tables: Any, high: Any, high_tables: Any) -> Any:
+    """To the running sums of sixteen entries, add what the nibbles in `low` and `high` select from eight tables.
+
+    Each quarter of the nibbles goes with one table. In it, entry e has byte `2 * (e % 8) + e // 8`.
+    """
+    low, low_tables, high, high_tables = (
+        _halves(builder, builder.bitcast(side, _BYTES)) for side in (low, low_tables, high, high_tables)
+    )
+    found = [_look_up(builder, *pair) for pair in zip(low_tables + high_tables, low + high, strict=True)]
+    words = builder.bitcast(builder.add(builder.add(*found[:2]), builder.add(*found[2:])), _HALF_WORDS)
+    # Whole words and their high bytes are summed apart, from which the low bytes' sums follow at the end.
+    widened = join(builder, [words, builder.lshr(words, _HALF_WORDS([8] * LANES))])
+    return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), widened), lanes.llvm)
+
+
+@operation(INTS)
+def look_ups_total(builder: Any, lanes: Any, sums: Any) -> Any:
+    whole, high = (builder.add(*_halves(builder, part)) for part in _halves(builder, builder.bitcast(sums, _WORDS)))
+    low = builder.sub(whole, builder.shl(high, high.type([8] * high.type.count)))
+    return builder.zext(join(builder, [low, high]), lanes.llvm)

@@ -1,0 +1,228 @@
+"""Scans buckets by their signs, and refines the few survivors by their sketches.
+
+Survivors are refined one visit later, by when their sketches have loaded. A survivor counts only if it also passes the
+limit that its query has then, so a query gets the same answer whichever other queries come between its visits.
+"""
+
+import math
+
+from knnstore.kernels.distances import is_eligible
+from knnstore.kernels.language.compiler import inline, routine
+from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum, store
+from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.router import FAR
+from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit, probe_for
+from knnstore.kernels.signs import SignProbe, rows_section, set_sign_probe, sign_bounds, sign_tile_words, sketch_section
+from knnstore.kernels.sketches import ROW, Probe, sketch_bound, sketch_slack, sketch_words
+from knnstore.kernels.visits import BLOCKS_PER_BUCKET, Block, Buckets, Visits, block_of, centre_of, prefetch_visitors
+
+PIECE = 1024  # entries
+_USUAL_RANK = 128  # it gets a copy of the code in which the short loops are unrolled
+
+
+class Piece(Struct):
+    """Part of one block, as one query sees it."""
+
+    query: Query
+    probe: Probe
+    rows: Ints
+    sketches: Ints
+    size: int
+    bounds: Floats  # by signs; room for PIECE, and four vectors more
+    survivors: Ints
+    survivor_count: int
+
+
+class SignScan(Struct):
+    buckets: Buckets
+    lists: Shortlists
+    visits: Visits
+    signs: SignProbe
+    earlier_signs: SignProbe
+    piece: Piece
+    earlier_piece: Piece  # its survivors wait to be refined
+    refined: Floats  # room for PIECE
+    ahead: Bytes  # the next line to load, of the bucket that comes next
+    lines_ahead: int
+    pace: int  # lines to load for each tile scanned
+
+
+@inline
+def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) -> None:
+    """Make `piece` the block's entries from `first` on."""
+    piece, signs, size = scan.piece, scan.signs, min(block.entries - first, PIECE)
+    piece.query, piece.probe, piece.size = query, signs.probe, size
+    piece.rows = rows_section(block.start, rank, block.entries) + first
+    piece.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
+    tile, bounds, pace = block.start + (first >> 4) * sign_tile_words(rank), piece.bounds, scan.pace
+    ahead, lines = scan.ahead, scan.lines_ahead
+    for _ in range(0, size, LANES):
+        if lines > 0:
+            prefetch_span(ahead, pace * CACHE_LINE)
+            ahead, lines = ahead + pace * CACHE_LINE, lines - pace
+        store(bounds, sign_bounds(tile, rank, signs))
+        tile, bounds = tile + sign_tile_words(rank), bounds + LANES
+    for start in range(0, 3 * LANES, LANES):
+        store(bounds + start, float_lanes(math.inf))
+    scan.ahead, scan.lines_ahead = ahead, lines
+    scan.visits.entries += size
+
+
+@inline
+def _sift(scan: SignScan, rank: int, limit: float) -> None:
+    """List the piece's eligible entries that pass the limit, and start loading their sketches."""
+    piece, rows, words, count = scan.piece, scan.lists.request.rows, sketch_words(rank), 0
+    limits, survivors, sketches = float_lanes(limit), piece.survivors, piece.sketches
+    for start in range(0, piece.size, 4 * LANES):
+        bounds = piece.bounds + start
+        lanes = at_most(load(bounds), limits) | at_most(load(bounds + LANES), limits) << LANES
+        lanes |= at_most(load(bounds + 2 * LANES), limits) << 2 * LANES
+        lanes |= at_most(load(bounds + 3 * LANES), limits) << 3 * LANES
+        place, count = count, count + bits_set(lanes)
+        while True:  # four at a time, needed or not, so that few branches depend on the data
+            for step in range(4):
+                survivors[place + step], lanes = start + first_set(lanes), lanes & lanes - 1
+            if not lanes:
+                break
+            place += 4
+    if rows.mask_length:
+        kept = 0
+        for place in range(count):
+            survivors[kept] = slot = survivors[place]
+            kept += is_eligible(rows, max(piece.rows[slot], 0))
+        count = kept
+    for place in range(count):
+        prefetch_span(as_bytes(sketches + survivors[place] * words), 4 * words + CACHE_LINE - 16)
+    piece.survivor_count = count
+
+
+@inline
+def _refine(scan: SignScan, rank: int, piece: Piece) -> None:
+    count, piece.survivor_count = piece.survivor_count, 0
+    if count == 0:
+        return
+    lists, query, probe = scan.lists, piece.query, piece.probe
+    sign_limit = query.limit
+    survivors, sketches, sign_bounds, bounds, kept = piece.survivors, piece.sketches, piece.bounds, scan.refined, 0
+    for place in range(count):
+        survivors[kept] = slot = survivors[place]
+        bounds[kept] = bound = sketch_bound(sketches + slot * sketch_words(rank), rank, probe)
+        kept += max(bound, sign_bounds[slot]) <= sign_limit
+        sign_bounds[slot] = math.inf
+    for place in range(kept):
+        sketch, bound = sketches + survivors[place] * sketch_words(rank), bounds[place]
+        if bound <= query.limit:
+            row = sketch[(rank >> 3) + ROW]
+            # This also keeps a damaged block from sending us outside the vectors, or to a row that is not eligible.
+            if 0 <= row < lists.indexed and is_eligible(lists.request.rows, row):
+                slack = sketch_slack(sketch, rank, probe, lists.dropped_spread * query.dropped_length)
+                admit_likely(lists, query, row, bound, slack)
+    scan.visits.sketches += count
+
+
+@inline
+def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
+    scan.signs, scan.earlier_signs = scan.earlier_signs, scan.signs
+    probe_for(scan.lists, query, scan.signs.probe, centre_of(scan.buckets, bucket), rank)
+    set_sign_probe(scan.signs, rank, scan.lists.request.deviations, query.reach_squared)
+    scan.visits.made += 1
+
+
+@inline
+def _load_next(scan: SignScan, rank: int, bucket: int) -> None:
+    """Scanning will load this bucket's signs as it goes, and its rows if a filter needs them."""
+    block = block_of(scan.buckets, bucket, 0)
+    words = sign_tile_words(rank) + LANES * (scan.lists.request.rows.mask_length > 0)
+    scan.ahead, scan.lines_ahead = as_bytes(block.start), (block.entries + LANES - 1 >> 4) * words >> 4
+    prefetch_span(as_bytes(centre_of(scan.buckets, bucket)), 4 * rank)
+    recent = block_of(scan.buckets, bucket, 1)
+    if recent.entries:
+        prefetch_span(as_bytes(recent.start), 4 * words)
+
+
+@routine
+def _hide_ineligible(scan: SignScan) -> int:
+    """Returns how many of the piece's entries are eligible."""
+    piece, rows, count = scan.piece, scan.lists.request.rows, 0
+    if rows.mask_length == 0:
+        return piece.size
+    for slot in range(piece.size):
+        passes = is_eligible(rows, max(piece.rows[slot], 0))
+        piece.bounds[slot], count = piece.bounds[slot] if passes else math.inf, count + passes
+    return count
+
+
+@inline
+def _scan_lead(scan: SignScan, rank: int, query: Query, bucket: int) -> int:
+    _load_next(scan, rank, bucket)
+    prefetch_span(scan.ahead, scan.lines_ahead * CACHE_LINE)
+    _begin_visit(scan, rank, query, bucket)
+    piece, eligible, is_guess, scan.lines_ahead = scan.piece, 0, False, 0
+    for part in range(BLOCKS_PER_BUCKET):
+        block = block_of(scan.buckets, bucket, part)
+        for first in range(0, block.entries, PIECE):
+            _bound(scan, rank, query, block, first)
+            eligible += _hide_ineligible(scan)
+            while True:
+                limit, is_guess = query.limit, query.limit >= FAR and not is_guess
+                if is_guess:
+                    lows = float_lanes(FAR)
+                    for start in range(0, piece.size, LANES):
+                        lows = minimum(load(piece.bounds + start), lows)
+                    limit = guess_limit(lows, scan.lists.request.k, scan.refined)
+                _sift(scan, rank, limit)
+                _refine(scan, rank, piece)
+                if not is_guess:
+                    break
+    return eligible
+
+
+@inline
+def _visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
+    if block_of(scan.buckets, bucket, 0).entries + block_of(scan.buckets, bucket, 1).entries == 0:
+        return
+    _begin_visit(scan, rank, query, bucket)
+    for part in range(BLOCKS_PER_BUCKET):
+        block = block_of(scan.buckets, bucket, part)
+        for first in range(0, block.entries, PIECE):
+            _bound(scan, rank, query, block, first)
+            _sift(scan, rank, query.limit)
+            _refine(scan, rank, scan.earlier_piece)
+            scan.piece, scan.earlier_piece = scan.earlier_piece, scan.piece
+
+
+@inline
+def _sift_visits(scan: SignScan, rank: int, pairs: Ints, count: int) -> None:
+    buckets, start = scan.buckets, 0
+    if count:
+        _load_next(scan, rank, pairs[0])
+        prefetch_span(scan.ahead, scan.lines_ahead * CACHE_LINE)
+    while start < count:
+        bucket, end = pairs[2 * start], start + 1
+        while end < count and pairs[2 * end] == bucket:
+            end += 1
+        scan.lines_ahead = 0
+        if end < count:
+            prefetch(as_bytes(block_of(buckets, pairs[2 * min(end + 1, count - 1)], 0)))
+            _load_next(scan, rank, pairs[2 * end])
+        tiles = ((block_of(buckets, bucket, 0).entries >> 4) + 1) * (end - start)
+        scan.pace = int(scan.lines_ahead / tiles) + 1
+        for place in range(start, end):
+            prefetch_visitors(scan.visits, pairs + 2 * place, count - place, rank)
+            _visit(scan, rank, scan.visits.queries + pairs[2 * place + 1], bucket)
+        start = end
+    _refine(scan, rank, scan.earlier_piece)
+
+
+@routine
+def scan_lead(scan: SignScan, query: Query, bucket: int) -> int:
+    """Scan one of a query's first buckets, its best entries first. Returns how many eligible entries it has."""
+    return _scan_lead(scan, scan.buckets.centres.rank, query, bucket)
+
+
+@routine
+def sift_visits(scan: SignScan, pairs: Ints, count: int) -> None:
+    if scan.buckets.centres.rank == _USUAL_RANK:
+        _sift_visits(scan, _USUAL_RANK, pairs, count)
+    else:
+        _sift_visits(scan, scan.buckets.centres.rank, pairs, count)
