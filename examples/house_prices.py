@@ -32,7 +32,9 @@ def main():
 
 def draw(arguments, path):
     columns = {"features": arguments.area, "target": arguments.price}
-    added = add_table(path, arguments.sales, **columns, task="regress", standardize=False, skip_unlabelled=True)
+    added = add_table(
+        path, arguments.sales, **columns, task="regress", standardize=False, tune=False, skip_unlabelled=True
+    )
     for note in added.notes:
         print(note)
     with knnstore.open(path) as store:

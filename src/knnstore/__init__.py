@@ -14,7 +14,9 @@ from knnstore.errors import (
     StoreNotFoundError,
 )
 from knnstore.predict.choice import KChoice
-from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
+from knnstore.predict.quality import Quality
+from knnstore.predict.tuning import Tuning
+from knnstore.results import Buckets, ClassProbabilities, Explanation, Neighbors, Points, Report
 from knnstore.store.constructors import create, open, temporary
 from knnstore.store.store import Store
 from knnstore.store.transaction import Transaction
@@ -28,6 +30,7 @@ __all__ = [
     "ClassProbabilities",
     "DamagedError",
     "Error",
+    "Explanation",
     "IndexWarning",
     "InputError",
     "KChoice",
@@ -38,6 +41,7 @@ __all__ = [
     "Neighbors",
     "OpenOptions",
     "Points",
+    "Quality",
     "Report",
     "SearchOptions",
     "StateError",
@@ -46,6 +50,7 @@ __all__ = [
     "StoreExistsError",
     "StoreNotFoundError",
     "Transaction",
+    "Tuning",
     "create",
     "open",
     "temporary",

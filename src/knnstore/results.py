@@ -36,6 +36,22 @@ class ClassProbabilities(NamedTuple):
     probabilities: np.ndarray
 
 
+class Explanation(NamedTuple):
+    """A prediction and the neighbours that it rests on, nearest first, with `weights` that sum to 1.
+
+    `adjusted` are the targets as a tuned regression moves them to the query, and otherwise the targets themselves.
+    `columns` has each column's share in making these points nearer than others are, largest first.
+    """
+
+    prediction: Any
+    ids: np.ndarray
+    distances: np.ndarray
+    weights: np.ndarray
+    targets: np.ndarray
+    adjusted: np.ndarray
+    columns: dict[str, float]
+
+
 class Buckets(NamedTuple):
     """The table, code and number of live points of each bucket that has any."""
 

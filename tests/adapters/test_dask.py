@@ -136,6 +136,12 @@ def test_predictions_equal_a_single_store(client, tmp_path, verb, targets, optio
             np.testing.assert_array_equal(getattr(sharded, verb)(queries, **options), expected, strict=True)
 
 
+def test_points_that_tie_share_their_weight_across_shards(empty):
+    empty.add(np.zeros((600, 2)), targets=(np.arange(600) >= 200).astype(int))
+    assert empty.classify([0, 0], k=3) == 1
+    assert empty.regress([[0, 0], [1, 1]], k=3) == pytest.approx([2 / 3, 2 / 3])
+
+
 def test_an_empty_store_finds_nothing_and_predicts_nothing(empty):
     assert empty.add(X[:0]) == range(0)
     assert empty.search(Q).ids.shape == (len(Q), 0)

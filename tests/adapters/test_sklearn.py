@@ -47,7 +47,7 @@ def test_scikit_learns_own_checks_pass(name):
     check_dataframe_column_names_consistency(name, getattr(ours, name)())
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", [name for name in ours.__all__ if not name.startswith("Tuned")])
 def test_the_parameters_are_scikit_learns_and_two_more(name):
     assert getattr(ours, name)().get_params() == getattr(theirs, name)().get_params() | {"recall": None, "path": None}
 
@@ -202,3 +202,17 @@ def test_bfloat16_is_fitted_as_its_values():
     X = POINTS.astype(bfloat16)
     model = ours.KNeighborsRegressor(1).fit(X, X[:, 0])
     np.testing.assert_array_equal(model.predict(X), X[:, 0].astype(float))
+
+
+@pytest.mark.parametrize("path", [None, "tuned.knn"])
+def test_tuned_estimators_find_the_features_that_matter_and_tune_again_when_doubled(path, tmp_path):
+    X = np.random.default_rng(0).normal(size=(600, 5)) * [1, 1, 1000, 1000, 1000]
+    y = X[:, 0] * X[:, 1]
+    model = ours.TunedRegressor(path=path and tmp_path / path).fit(X[:200], y[:200])
+    assert model.partial_fit(X[200:300], y[200:300]).tuning_.points == 200
+    assert model.partial_fit(X[300:400], y[300:400]).tuning_.points == 400
+    assert model.score(X[400:], y[400:]) > 0.85
+    low, high = model.predict_intervals(X[400:])
+    assert 0.8 < np.mean((low <= y[400:]) & (y[400:] <= high)) < 0.98
+    labels = np.where(y > 0, "same", "other")
+    assert ours.TunedClassifier().fit(X[:400], labels[:400]).score(X[400:], labels[400:]) > 0.9

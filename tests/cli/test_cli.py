@@ -22,6 +22,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import knnstore
 from knnstore.cli import cli, main
+from knnstore.tables import add_table
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-m", "knnstore"]
@@ -40,8 +41,15 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
+@pytest.fixture(scope="module")
+def homes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cli") / "homes.knn"
+    add_table(path, ROOT / "examples" / "homes.csv", target="price")
+    return path
+
+
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, homes):
     """Runs a command line in a folder that has the examples and a store made from them."""
 
     def run(line, code=0):
@@ -55,7 +63,7 @@ def run(tmp_path, monkeypatch, capsys):
     Path("examples").mkdir()
     for table in (ROOT / "examples").glob("*homes.csv"):
         shutil.copy(table, "examples")
-    run("add homes.knn examples/homes.csv --target price")
+    shutil.copytree(homes, "homes.knn")
     return run
 
 
@@ -93,7 +101,7 @@ def test_predict_and_evaluate_agree_with_scikit_learn(run):
     np.save("test.npy", np.c_[X, digits][200:])
     run("add digits.knn train.npy --target 4")
     oracle = KNeighborsClassifier(5).fit(X[:200], digits[:200])
-    predicted = run("predict digits.knn test.npy --probabilities --json").json()
+    predicted = run("predict digits.knn test.npy -k 5 --probabilities --json").json()
     assert [row["prediction"] for row in predicted] == oracle.predict(X[200:]).tolist()
     np.testing.assert_allclose([[row["p(0)"], row["p(7)"]] for row in predicted], oracle.predict_proba(X[200:]))
     scores = run("evaluate digits.knn test.npy -k 5 --json").json()["scores"]
@@ -105,6 +113,40 @@ def test_predict_and_evaluate_agree_with_scikit_learn(run):
     errors = KNeighborsRegressor(3).fit(X[:200], amounts[:200]).predict(X[200:]) - amounts[200:]
     score = run("evaluate amounts.knn q.npy --targets-from truth.npy -k 3,9 --json").json()["scores"][0]
     assert score == pytest.approx({"k": 3, "mae": np.abs(errors).mean(), "rmse": np.sqrt(np.mean(errors**2))})
+
+
+def test_predict_gives_intervals_outlier_scores_and_reasons(run):
+    Path("odd.csv").write_text(
+        "area_m2,rooms,year_built,district,garden\n90,3,1990,Harbour,no\n90,30,1990,Harbour,no\n"
+    )
+    usual, odd = run("predict homes.knn odd.csv --intervals --outlier-scores --explain --json").json()
+    assert usual["low"] < usual["prediction"] < usual["high"]
+    assert usual["outlier_score"] < 2 < 10 < odd["outlier_score"]
+    assert sum(neighbor["weight"] for neighbor in usual["neighbors"]) == pytest.approx(1)
+    narrow = run("predict homes.knn odd.csv --coverage 0.5 --explain").rows()[0]
+    assert usual["low"] < float(narrow["low"]) and narrow["near_by"].startswith(next(iter(usual["near_by"])))
+    assert "without -k" in run("predict homes.knn odd.csv --intervals -k 3", code=2).err
+
+
+def test_evaluate_shows_a_baseline_and_each_class(run):
+    rows = [f"{x},{'a' if x < 70 else 'b'}" for x in np.arange(100) + 0.5]
+    Path("train.csv").write_text("\n".join(["x,label", *rows]))
+    Path("test.csv").write_text("x,label\n1.5,a\n2.5,a\n3.5,a\n4.5,b\n99.5,b\n")
+    run("add labels.knn train.csv --target label")
+    tuned = run("evaluate labels.knn test.csv --json").json()["tuned"]
+    assert (tuned["scores"], tuned["baseline"]) == ({"accuracy": 0.8}, {"accuracy": 0.6})
+    assert tuned["confusion"] == [["a", "a", 3], ["b", "a", 1], ["b", "b", 1]]
+    assert re.search(r"^b +2 +0.5 +1 +1$", run("evaluate labels.knn test.csv").out, re.MULTILINE)
+    assert run("evaluate labels.knn test.csv -k 3 --json").json()["tuned"] is None
+    assert "R squared" in run("evaluate homes.knn").out
+
+
+def test_info_and_the_report_lead_to_what_matters_for_prediction(run):
+    assert re.search(r"share of the distance\narea_m2", run("info homes.knn").out)
+    headings = re.findall("<h2>(.*)</h2>", run("report homes.knn").out)
+    assert headings == ["Prediction quality", "Health", "Contents", "Map of the data"]
+    run("rebuild homes.knn --tables 2 --bits 4")
+    assert "Bucket balance" in run("report homes.knn").out
 
 
 def test_search_a_store_made_in_python_with_csv_and_filters(run):
@@ -268,12 +310,13 @@ def test_progress_is_shown_only_on_a_terminal(run, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = run("add new.knn a.jsonl").err
     assert "Adding" in shown and "Indexing ..." in shown
+    assert "Tuning" in run("tune homes.knn").err
 
 
-def test_the_report_of_an_empty_store_says_what_is_missing(run):
+def test_the_report_of_an_empty_store_leaves_out_the_charts(run):
     knnstore.open("empty.knn", "x").close()
     page = run("report empty.knn").out
-    assert "No damage found" in page and page.count("Not available") == 3
+    assert "No damage found" in page and "<svg" not in page
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["info", "homes.knn"]])

@@ -12,6 +12,11 @@ from knnstore.predict.votes import class_shares, running_votes, vote
 from knnstore.predict.weights import neighbor_weights
 
 
+def ranks(labels):
+    """As distances, none of which tie."""
+    return np.broadcast_to(np.arange(1.0, labels.shape[1] + 1), labels.shape)
+
+
 def tally(labels, weights):
     totals = Counter()
     for label, weight in zip(labels, weights, strict=True):
@@ -28,7 +33,7 @@ def test_votes_and_shares_equal_a_tally(k, weighted):
     tallies = [tally(*row) for row in zip(labels, weights, strict=True)]
     given = weights if weighted else None
     # A Counter ranks equal counts in the order it met them, which is nearest first.
-    assert vote(labels, given).tolist() == [totals.most_common(1)[0][0] for totals in tallies]
+    assert vote(labels, given, ranks(labels)).tolist() == [totals.most_common(1)[0][0] for totals in tallies]
     expected = [[totals[label] / totals.total() for label in range(5)] for totals in tallies]
     np.testing.assert_allclose(class_shares(labels, given, 5), expected)
 
@@ -37,14 +42,15 @@ def test_votes_and_shares_equal_a_tally(k, weighted):
 def test_running_votes_equal_one_vote_for_each_k(weighted):
     rng = np.random.default_rng(0)
     labels, weights = rng.integers(4, size=(2, 500, 20))
-    expected = [vote(labels[:, :k], weights[:, :k] if weighted else None) for k in range(1, 21)]
+    expected = [vote(labels[:, :k], weights[:, :k] if weighted else None, ranks(labels[:, :k])) for k in range(1, 21)]
     np.testing.assert_array_equal(list(running_votes(labels, weights if weighted else None)), expected)
 
 
 def test_voting_among_very_many_classes_takes_little_memory():
     labels = np.random.default_rng(0).integers(2**62, size=(5000, 5))
+    distances = ranks(labels)
     tracemalloc.start()
-    winners = vote(labels, None)
+    winners = vote(labels, None, distances)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_array_equal(winners, labels[:, 0])
@@ -102,5 +108,5 @@ def test_unusable_weights_are_refused(weighting, message):
 def test_no_queries_give_no_predictions():
     labels = np.empty((0, 3), dtype=int)
     weights = neighbor_weights(np.empty((0, 3)), "distance")
-    assert vote(labels, weights).shape == average(labels, weights, "median").shape == (0,)
+    assert vote(labels, weights, ranks(labels)).shape == average(labels, weights, "median").shape == (0,)
     assert class_shares(labels, weights, 2).shape == (0, 2)

@@ -37,7 +37,7 @@ print(time.perf_counter() - start)
 """
 MEASURED_ADD = """
 import sys, knnstore.tables
-from tools import measure
+from tools.bench import measure
 with measure.private_peak() as peak:
     def progress(stage, rows, total):
         if stage == "Indexing":
@@ -89,27 +89,31 @@ def memory(scratch: Path, options: argparse.Namespace) -> str:
 
 
 def ames(scratch: Path, options: argparse.Namespace) -> str:
-    """Mean absolute error on 500 held-out sales, with no option but --target, for ten random splits."""
+    """Mean absolute error on 500 held-out sales, added with no option but --target, for ten random splits."""
     header, *sales = Path(options.file).read_text().splitlines(keepends=True)
     columns = make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
         (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
     )
-    errors: dict[str, list[float]] = {"knnstore": [], "scikit-learn": []}
+    errors: dict[str, list[float]] = {"knnstore": [], "scikit-learn, k = 5": []}
+    covered = []
     for seed in range(10):
         shuffled = random.Random(seed).sample(sales, len(sales))
         (scratch / "test.txt").write_text("".join([header, *shuffled[:500]]))
         (scratch / "train.txt").write_text("".join([header, *shuffled[500:]]))
         command("add", scratch / f"store{seed}", scratch / "train.txt", "--target", "SalePrice")
-        ours = pd.read_csv(io.StringIO(command("predict", scratch / f"store{seed}", scratch / "test.txt"))).prediction
+        printed = command("predict", scratch / f"store{seed}", scratch / "test.txt", "--intervals")
+        ours = pd.read_csv(io.StringIO(printed))
         frame = pd.read_csv(io.StringIO("".join([header, *shuffled])), sep="\t").drop(columns=["Order", "PID"])
         train, test = frame[500:].copy(), frame[:500].copy()
         prices, truth = train.pop("SalePrice"), test.pop("SalePrice")
         theirs = make_pipeline(columns, KNeighborsRegressor(5)).fit(train, prices).predict(test)
-        for name, predicted in zip(errors, (ours, theirs), strict=True):
+        covered.append(np.mean((ours.low <= truth) & (truth <= ours.high)))
+        for name, predicted in zip(errors, (ours.prediction, theirs), strict=True):
             errors[name].append(float(np.abs(predicted - truth).mean()))
     rows = [[name, *(f"{of(each):,.0f}" for of in (np.mean, min, max))] for name, each in errors.items()]
-    return measure.markdown_table(["k = 5", "mean error, $", "best split", "worst split"], rows)
+    table = measure.markdown_table(["", "mean error, $", "best split", "worst split"], rows)
+    return f"{table}\nThe 90% intervals hold {np.mean(covered):.1%} of the prices."
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from knnstore.cli.commands import maintenance, pictures, points, queries, status
+from knnstore.cli.commands import maintenance, pictures, points, predictions, search, status
 from knnstore.cli.output import note, safe_stdout
 from knnstore.errors import Error, StoreNotFoundError
 
@@ -34,9 +34,10 @@ class _Verbs(click.Group):
     cls=_Verbs,
     commands=[
         points.add,
-        queries.search,
-        queries.predict,
-        queries.evaluate,
+        search.search,
+        predictions.predict,
+        predictions.evaluate,
+        predictions.tune,
         points.get,
         points.delete,
         points.export,

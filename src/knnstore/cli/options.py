@@ -14,6 +14,8 @@ from knnstore.tables import READ_FORMATS, Reading, infer_task
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
+# Queries go to the store in groups with about this many neighbours, or classes, in all.
+RESULTS_AT_ONCE = 200_000
 
 
 def combined(*decorators: Decorator) -> Decorator:
@@ -56,9 +58,9 @@ search_options = combined(
     click.option("--rho", type=float, help="Instead: each distance is at most RHO times the true one."),
 )
 weights_option = click.option(
-    "--weights", type=click.Choice(["uniform", "distance"]), default="uniform", show_default=True
+    "--weights", type=click.Choice(["uniform", "distance"]), help="How much a neighbour counts."
 )
-average_option = click.option("--average", type=click.Choice(["mean", "median"]), default="mean", show_default=True)
+average_option = click.option("--average", type=click.Choice(["mean", "median"]), help="Of the neighbours' quantities.")
 index_options = combined(
     click.option("--hash", type=click.Choice(["voronoi", "hyperplane"]), help="The hash family."),
     click.option("--tables", type=int, help="The number of hyperplane tables."),
@@ -76,6 +78,9 @@ _reading_options = combined(
     click.option("--skip-footer", type=click.IntRange(min=0), metavar="ROWS", help="Rows to leave out at the end."),
     click.option("--missing", multiple=True, metavar="TEXT", help="Another way that the file writes an empty cell."),
     click.option("--dash", type=click.Choice(["zero", "missing"]), help="What a lone - among numbers means."),
+    click.option(
+        "--dates", type=click.Choice(["dmy", "mdy"]), help="Whether 03/04/2024 has the day or the month first."
+    ),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--dataset", help="The data set of an HDF5 file."),
 )

@@ -109,6 +109,11 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer.writerows(map(csv_cell, row) for row in chain([header], first, rows))
 
 
+def unlike(name: str, taken: Sequence[str]) -> str:
+    """A name for a column that none of the others has."""
+    return unlike(f"{name}_", taken) if name in taken else name
+
+
 def print_json_array(items: Iterable[Any]) -> None:
     """One item on each line, as they come."""
     opening = "["
@@ -134,7 +139,7 @@ def progress_bar() -> Iterator[Progress]:
 
             cleanup.close()
             shown.clear()
-            layout = None if rows else "{desc} ..."
+            layout = None if rows else "{desc} ..." if total is None else "{l_bar}{bar}| [{elapsed}]"
             bar = tqdm(desc=stage, total=total, unit=" rows", bar_format=layout, leave=False)
             shown[stage] = cleanup.enter_context(bar)
         shown[stage].update(rows)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 import knnstore
-from knnstore.cli import surveys
+from knnstore.cli import quality, surveys
 from knnstore.cli.output import for_people, printable
-from knnstore.errors import Error, InputError, StateError
+from knnstore.errors import Error, InputError
+from knnstore.predict.plain import USUAL_K
 from knnstore.tables import infer_task
 from knnstore.values.messages import counted
 
@@ -35,13 +36,14 @@ def report_page(store: knnstore.Store) -> str:
     )
     templates.filters["grouped"] = "{:,.0f}".format
     makers = {
+        "prediction": _prediction,
         "health": lambda store: {"problems": store.verify().problems},
         "contents": surveys.summary,
-        "balance": surveys.bucket_balance,
-        "recall": lambda store: surveys.measured_recall(store, None, 300, 10, surveys.USUAL_RECALLS),
+        "balance": _balance,
+        "recall": _recall,
         "data_map": _map,
     }
-    parts: dict[str, Any] = {"name": Path(store.path).name, "surveys": surveys, "counted": counted}
+    parts: dict[str, Any] = {"name": Path(store.path).name, "surveys": surveys, "quality": quality, "counted": counted}
     for name, make in makers.items():
         try:
             parts[name] = make(store)
@@ -51,9 +53,30 @@ def report_page(store: knnstore.Store) -> str:
     return templates.get_template("report.html.jinja").render(parts).lstrip()
 
 
-def _map(store: knnstore.Store) -> dict[str, Any]:
-    if not len(store):
-        raise StateError("the store has no points")
+def _prediction(store: knnstore.Store) -> dict[str, Any] | None:
+    """Like the other parts, None if it would say nothing."""
+    if not store.info()["targets"] or len(store) < 2:
+        return None
+    task, tuning, k = infer_task(store)[0], store.tuning, min(USUAL_K, len(store) - 1)
+    qualities = ({"as tuned": tuning.quality} if tuning else {}) | {f"k = {k}": store.quality(k, task)}
+    return {"tuning": tuning, "qualities": qualities, "first": next(iter(qualities.values()))}
+
+
+def _balance(store: knnstore.Store) -> dict[str, Any] | None:
+    balance = surveys.bucket_balance(store) if len(store) else None
+    return balance if balance and balance["buckets"] > 1 else None
+
+
+def _recall(store: knnstore.Store) -> dict[str, Any] | None:
+    index = store.info()["index"]
+    if index["state"] != "ready" or not index["calibrated"]:  # every search is exact
+        return None
+    return surveys.measured_recall(store, None, 300, 10, surveys.USUAL_RECALLS)
+
+
+def _map(store: knnstore.Store) -> dict[str, Any] | None:
+    if len(store) < 3 or store.dim == 1:
+        return None
     points = store.get(surveys.sampled_ids(store, min(_MAP_POINTS, _MAP_CELLS // (store.dim or 1))))
     places, share = _projected(store, points.vectors)
     spans = np.ptp(places, axis=0)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 import knnstore
+from knnstore.cli import quality
 from knnstore.cli.output import byte_size, for_people
 from knnstore.errors import StateError
 from knnstore.tables import schema_of
 from knnstore.values.messages import counted, listed
+from knnstore.values.table_layout import TUNING_ATTRIBUTE
 
 USUAL_RECALLS = (0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES_LISTED = 100
@@ -34,6 +36,7 @@ _INDEX_STATES = {
 def summary(store: knnstore.Store) -> dict[str, Any]:
     """`Store.info`, with the distinct targets and the remembered columns."""
     info, schema = store.info(), schema_of(store)
+    info["attributes"].pop(TUNING_ATTRIBUTE, None)  # "tuning" has what people can read of it
     info["columns"] = schema and schema.as_attribute()
     info["distinct_targets"] = info["classes"] = None
     if info["targets"] in ("str", "bool", "int"):
@@ -67,6 +70,7 @@ def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
         ("IDs", (info["ids"] or "none yet") + source("id")),
         ("Targets", targets + source("target")),
         ("Classes", listed(info["classes"] or [], 20)),
+        ("Tuned", quality.method(knnstore.Tuning.from_dict(info["tuning"])) if info["tuning"] else ""),
         ("Metadata", listed(list(columns.get("metadata", ())))),
         ("Index", family),
         ("Index state", _INDEX_STATES.get(index["state"], index["state"])),
@@ -87,6 +91,8 @@ def feature_rules(info: dict[str, Any]) -> list[list[str]]:
             rule = f"empty cells become the mean, {for_people(feature['fill'])}"
         elif feature["kind"] == "category":
             rule = f"one-hot of {feature['width']}: " + ", ".join(name or "(empty)" for name in feature["categories"])
+        elif feature["kind"] == "date":
+            rule = ", ".join(feature["parts"])
         else:
             rule = counted(feature["width"], "number")
         rules.append([feature["name"], feature["kind"], rule])

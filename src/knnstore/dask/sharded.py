@@ -17,11 +17,13 @@ from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Paths, array_pieces, as_names, parquet_pieces
 from knnstore.dask.worker import NeighborArrays
 from knnstore.errors import InputError, StateError, StoreExistsError
-from knnstore.predict import averages, votes
+from knnstore.predict import averages, plain
 from knnstore.predict.tasks import check_targets
-from knnstore.predict.weights import Weighting, neighbor_weights
+from knnstore.predict.ties import Piece, gathered, with_ties
+from knnstore.predict.weights import Weighting
 from knnstore.values.arguments import checked_integer, checked_k, checked_path, checked_timeout
 from knnstore.values.column_names import column_names, in_order
+from knnstore.values.limits import MAX_K
 from knnstore.values.metrics import DEFAULT_METRIC
 from knnstore.values.options import Include, SearchOptions, StoreSettings
 from knnstore.values.vectors import as_queries
@@ -135,9 +137,7 @@ class ShardedStore:
 
     def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]) -> Any:
         """As `Store.classify`: the label that the k nearest of all shards vote for. One label, or shape (n,)."""
-        labels, shares, was_vector = self._voters("classify", Q, k, weights, options)
-        winners = votes.vote(labels, shares)
-        return winners[0] if was_vector else winners
+        return self._predictions("classify", Q, k, weights, "mean", options)
 
     def regress(
         self,
@@ -149,24 +149,28 @@ class ShardedStore:
         **options: Unpack[SearchOptions],
     ) -> Any:
         """As `Store.regress`: the mean or median target of the k nearest of all shards, shape (n,) or (n, width)."""
-        targets, shares, was_vector = self._voters("regress", Q, k, weights, options)
-        values = averages.average(targets, shares, average)
-        return values[0] if was_vector else values
+        return self._predictions("regress", Q, k, weights, averages.checked_average(average), options)
 
-    def _voters(
-        self, task: str, Q: Any, k: int, weights: Weighting, options: SearchOptions
-    ) -> tuple[np.ndarray, np.ndarray | None, bool]:
-        manifest = Manifest.read(self.path)
+    def _predictions(self, task: str, Q: Any, k: int, weights: Weighting, average: str, options: SearchOptions) -> Any:
+        manifest, k = Manifest.read(self.path), checked_k(k)
         metric = manifest.settings.get("metric", DEFAULT_METRIC)
         check_targets(task, weights, metric, manifest.count, manifest.targets)
-        fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": "targets"})
-        if not fields["ids"].shape[1]:
-            raise StateError(f"cannot {task}: no point matches the filter")
-        return fields["targets"], neighbor_weights(fields["distances"], weights), was_vector
+        queries, was_vector = _as_queries(manifest, Q)
+
+        def search(some: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+            fields = self._nearest(manifest, some, min(wanted, MAX_K), {**options, "include": "targets"})[0]
+            if not fields["ids"].shape[1]:
+                raise StateError(f"cannot {task}: no point matches the filter")
+            return fields["targets"], fields["distances"]
+
+        def answer(piece: Piece) -> np.ndarray:
+            return plain.predictions(plain.Voters(piece.found, piece.distances), k, task, weights, average, np.asarray)
+
+        answers = gathered(((piece, answer(piece)) for piece in with_ties(search, queries, k)), len(queries))
+        return answers[0] if was_vector else answers
 
     def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[NeighborArrays, bool]:
-        Q = in_order(Q, lambda: manifest.columns)
-        queries, was_vector = as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
+        queries, was_vector = _as_queries(manifest, Q)
         k, shards = checked_k(k), manifest.filled_shards
         self._placement.locate(shards)
         batches = []
@@ -183,6 +187,11 @@ class ShardedStore:
     def _appending(self) -> Iterator[Manifest]:
         with writer_lock(self.path, self._timeout):
             yield Manifest.read(self.path)
+
+
+def _as_queries(manifest: Manifest, Q: Any) -> tuple[np.ndarray, bool]:
+    Q = in_order(Q, lambda: manifest.columns)
+    return as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
 
 
 def _or_current(client: Client | None) -> Client:

@@ -1,1 +1,1 @@
-"""From neighbours to predictions, in plain NumPy. Arrays have one row per query, nearest neighbour first."""
+"""From neighbours to predictions, and their tuning. Arrays have one row per query, nearest neighbour first."""

@@ -1,18 +1,37 @@
 """Classification: the neighbours vote."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from knnstore.predict.ties import TOLERANCE, are_tied
 
-def vote(labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """The winning label (n,) among labels (n, k). A tie goes to the tied class with the nearest member."""
-    # argmax takes the first of equal values, which is the nearest neighbour.
-    return labels[np.arange(len(labels)), class_support(labels, weights).argmax(axis=1)]
+# From labels, as they are stored, to their names.
+Naming = Callable[[np.ndarray], np.ndarray]
+
+
+def vote(
+    labels: np.ndarray, weights: np.ndarray | None, distances: np.ndarray, named: Naming = np.asarray
+) -> np.ndarray:
+    """The winning label (n,) among labels (n, k).
+
+    A tie goes to the tied class with the nearest member, and then to the one whose name sorts first.
+    """
+    support, queries = class_support(labels, weights), np.arange(len(labels))
+    leads = support >= support.max(axis=1, keepdims=True, initial=0) * (1 - TOLERANCE)
+    nearest = leads.argmax(axis=1)
+    winners = labels[queries, nearest]
+    leads &= are_tied(distances[queries, nearest, None], distances)
+    if len(undecided := np.flatnonzero((leads & (labels != winners[:, None])).any(axis=1))):
+        rivals, places = np.unique(labels[undecided], return_inverse=True)
+        by_name = np.argsort(named(rivals))
+        ranks = np.argsort(by_name)[places].reshape(len(undecided), -1)
+        winners[undecided] = rivals[by_name[np.where(leads[undecided], ranks, len(rivals)).min(axis=1)]]
+    return winners
 
 
 def running_votes(labels: np.ndarray, weights: np.ndarray | None) -> Iterator[np.ndarray]:
-    """`vote` among the nearest 1, 2, ... k neighbours, for about the cost of one vote."""
+    """`vote` among the nearest 1, 2, ... k neighbours, for about the cost of one vote, if no distances tie."""
     count, k = labels.shape
     totals, nearest_ranks = np.zeros(count * k), np.full(count * k, k)
     leading_totals, leading_ranks = np.zeros(count), np.zeros(count, dtype=np.intp)

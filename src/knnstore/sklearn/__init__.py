@@ -1,4 +1,4 @@
-"""scikit-learn's four nearest-neighbour estimators, on a store: they learn incrementally and can live on disk."""
+"""scikit-learn's four nearest-neighbour estimators, and two tuned ones. All learn incrementally, and can be on disk."""
 
 from knnstore.errors import MissingExtraError
 
@@ -8,10 +8,18 @@ except ImportError as error:
     raise MissingExtraError("knnstore.sklearn", "sklearn") from error
 
 from knnstore.sklearn.supervised import KNeighborsClassifier, KNeighborsRegressor
+from knnstore.sklearn.tuned import TunedClassifier, TunedRegressor
 from knnstore.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
 
-__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer", "NearestNeighbors"]
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "TunedClassifier",
+    "TunedRegressor",
+]
 
 # Libraries such as imbalanced-learn choose what to do with an estimator by `isinstance`.
-for _name in __all__:
+for _name in set(__all__) & set(neighbors.__all__):
     getattr(neighbors, _name).register(globals()[_name])

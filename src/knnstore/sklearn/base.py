@@ -1,4 +1,4 @@
-"""What the four estimators share: learning into a store, and asking it for neighbours."""
+"""What the estimators share: learning into a store, and asking it for neighbours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,15 +28,9 @@ StorePath = str | PathLike[str]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class StoreEstimator(BaseEstimator):
+class StoreLearner(BaseEstimator):
     """The fields are the parameters that scikit-learn finds in `__init__`. Subclasses say how they treat targets."""
 
-    n_neighbors: int | None = 5
-    algorithm: Literal["auto", "brute"] = "auto"
-    leaf_size: int = 30
-    metric: parameters.MetricName = "minkowski"
-    p: float = 2
-    metric_params: dict | None = None
     n_jobs: int | None = None
     recall: float | None = None
     path: StorePath | None = None
@@ -73,18 +67,6 @@ class StoreEstimator(BaseEstimator):
             self._backing.extend(self._lesson(X, y, reset=self.store_.dim is None))
         return self
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Distances and indices, each (n, n_neighbors). Without X, each stored point's neighbours but itself."""
-        found = self._nearest(X, n_neighbors)
-        return (found.distances, found.ids) if return_distance else found.ids
-
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity") -> Any:
-        """A CSR matrix (n, n_samples_fit_) with a 1, or the distance, for each neighbour."""
-        parameters.graph_mode(mode)
-        found = self._nearest(X, n_neighbors)
-        count, k = found.ids.shape
-        return self._graph(found.ids.ravel(), found.distances.ravel(), np.full(count, k), mode)
-
     @property
     def store_(self) -> Store:
         """The store that holds what was learned."""
@@ -94,15 +76,6 @@ class StoreEstimator(BaseEstimator):
     @property
     def n_samples_fit_(self) -> int:
         return len(self.store_)
-
-    @property
-    def effective_metric_(self) -> str:
-        return self.store_.metric
-
-    @property
-    def effective_metric_params_(self) -> dict[str, Any]:
-        check_is_fitted(self)
-        return {}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_backing")
@@ -122,8 +95,6 @@ class StoreEstimator(BaseEstimator):
         """Learn what is needed about the targets of a store that was filled elsewhere."""
 
     def _check_parameters(self) -> None:
-        if self.n_neighbors is not None:  # each query then gives its own
-            parameters.neighbor_count(self.n_neighbors)
         self._recall()
 
     def _start(self, X: Any, y: Any) -> None:
@@ -140,8 +111,8 @@ class StoreEstimator(BaseEstimator):
         if folder is None:
             raise InputError("from_store needs a path")
         self._backing = FolderBacking(folder, parameters.store_threads(self.n_jobs))
-        if adopt_metric and self._metric() != self.store_.metric:
-            self.metric = self.store_.metric
+        if adopt_metric and self._metric() not in (None, self.store_.metric):
+            self.set_params(metric=self.store_.metric)
         self._check_parameters()
         self._check_metric()
         self.n_features_in_ = self.store_.dim
@@ -153,6 +124,88 @@ class StoreEstimator(BaseEstimator):
     def _lesson(self, X: Any, y: Any, reset: bool) -> Lesson:
         vectors, targets = self._checked_data(X, y, reset)
         return Lesson(vectors, targets, self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None)
+
+    def _queries(self, X: Any) -> np.ndarray:
+        # scikit-learn's validation takes longer than a search, and has nothing to do for a plain matrix that fits.
+        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
+        return X if is_plain and not hasattr(self, "feature_names_in_") else self._validated(X, reset=False)
+
+    def _validated(self, *data: Any, **options: Any) -> Any:
+        if any(map(sparse.issparse, data)):
+            raise InputError("sparse input is not supported; make it dense with .toarray()")
+        if not options["reset"] and not hasattr(self, "feature_names_in_"):  # the store may know names all the same
+            data = in_order(data[0], self._stored_columns), *data[1:]
+        with as_input_error():
+            # The store refuses NaN and infinity itself, and names the row.
+            return validate_data(self, *map(in_numpy, data), ensure_all_finite=False, **options)
+
+    def _stored_columns(self) -> list[str] | None:
+        return self.store_.info()["columns"] or coordinate_names(self.store_.attributes)
+
+    def _metric(self) -> Metric | None:
+        """None leaves it to the store."""
+        raise NotImplementedError
+
+    def _check_metric(self) -> None:
+        if self._metric() not in (None, self.store_.metric):
+            raise InputError(f"the estimator's metric is {self._metric()}, but the store's is {self.store_.metric}")
+
+    def _recall(self) -> float:
+        return parameters.search_recall("auto", self.recall)
+
+    def _folder(self) -> Path | None:
+        if self.path is None:
+            return None
+        if not isinstance(self.path, str | PathLike):
+            raise InputError(f"path must be None or the path of a folder, not {self.path!r}")
+        return Path(self.path).resolve()
+
+    @contextmanager
+    def _unchanged_on_error(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class StoreEstimator(StoreLearner):
+    """With the parameters and methods of scikit-learn's own nearest-neighbour estimators."""
+
+    n_neighbors: int | None = 5
+    algorithm: Literal["auto", "brute"] = "auto"
+    leaf_size: int = 30
+    metric: parameters.MetricName = "minkowski"
+    p: float = 2
+    metric_params: dict | None = None
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Distances and indices, each (n, n_neighbors). Without X, each stored point's neighbours but itself."""
+        found = self._nearest(X, n_neighbors)
+        return (found.distances, found.ids) if return_distance else found.ids
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity") -> Any:
+        """A CSR matrix (n, n_samples_fit_) with a 1, or the distance, for each neighbour."""
+        parameters.graph_mode(mode)
+        found = self._nearest(X, n_neighbors)
+        count, k = found.ids.shape
+        return self._graph(found.ids.ravel(), found.distances.ravel(), np.full(count, k), mode)
+
+    @property
+    def effective_metric_(self) -> str:
+        return self.store_.metric
+
+    @property
+    def effective_metric_params_(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return {}
+
+    def _check_parameters(self) -> None:
+        if self.n_neighbors is not None:  # each query then gives its own
+            parameters.neighbor_count(self.n_neighbors)
+        super()._check_parameters()
 
     def _nearest(self, X: Any, n_neighbors: int | None = None, include: Include = ()) -> Neighbors:
         store = self.store_
@@ -177,48 +230,11 @@ class StoreEstimator(BaseEstimator):
         graph = sparse.csr_matrix((values, ids, row_starts), shape=(len(row_lengths), width))
         return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
 
-    def _queries(self, X: Any) -> np.ndarray:
-        # scikit-learn's validation takes longer than a search, and has nothing to do for a plain matrix that fits.
-        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
-        return X if is_plain and not hasattr(self, "feature_names_in_") else self._validated(X, reset=False)
-
-    def _validated(self, *data: Any, **options: Any) -> Any:
-        if any(map(sparse.issparse, data)):
-            raise InputError("sparse input is not supported; make it dense with .toarray()")
-        if not options["reset"] and not hasattr(self, "feature_names_in_"):  # the store may know names all the same
-            data = in_order(data[0], self._stored_columns), *data[1:]
-        with as_input_error():
-            # The store refuses NaN and infinity itself, and names the row.
-            return validate_data(self, *map(in_numpy, data), ensure_all_finite=False, **options)
-
-    def _stored_columns(self) -> list[str] | None:
-        return self.store_.info()["columns"] or coordinate_names(self.store_.attributes)
-
     def _metric(self) -> Metric:
         return parameters.store_metric(self.metric, self.p, self.metric_params)
 
-    def _check_metric(self) -> None:
-        if self._metric() != self.store_.metric:
-            raise InputError(f"the estimator's metric is {self._metric()}, but the store's is {self.store_.metric}")
-
     def _recall(self) -> float:
         return parameters.search_recall(self.algorithm, self.recall)
-
-    def _folder(self) -> Path | None:
-        if self.path is None:
-            return None
-        if not isinstance(self.path, str | PathLike):
-            raise InputError(f"path must be None or the path of a folder, not {self.path!r}")
-        return Path(self.path).resolve()
-
-    @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import tempfile
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import knnstore
 from knnstore.errors import StateError, StoreExistsError, StoreNotFoundError
 from knnstore.files import disk
+from knnstore.predict.tasks import Task
 
 _FIT_ID = "sklearn.fit_id"
 _FEATURE_NAMES = "sklearn.feature_names"
@@ -30,13 +32,16 @@ class TemporaryBacking:
 
     path = None
 
-    def __init__(self, lesson: Lesson, metric: knnstore.Metric, threads: int | None) -> None:
+    def __init__(self, lesson: Lesson, metric: knnstore.Metric | None, threads: int | None) -> None:
         self.threads = threads
         self.store = knnstore.temporary(metric=metric, threads=threads)
         self.extend(lesson)
 
     def extend(self, lesson: Lesson) -> None:
         self.store.add(lesson.vectors, targets=lesson.targets)
+
+    def tune(self, task: Task) -> None:
+        self.store.tune(task)
 
     def __getstate__(self) -> tuple[dict[str, bytes], int | None]:
         # The files rather than the points: an index built anew could find other approximate neighbours.
@@ -66,7 +71,7 @@ class FolderBacking:
 
     @classmethod
     def fit(
-        cls, path: Path, lesson: Lesson, metric: knnstore.Metric, threads: int | None, previous: object
+        cls, path: Path, lesson: Lesson, metric: knnstore.Metric | None, threads: int | None, previous: object
     ) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
         replace = isinstance(previous, cls) and previous.path == path and previous._is_replaceable()
@@ -85,9 +90,18 @@ class FolderBacking:
         return self.store.attributes.get(_FEATURE_NAMES)
 
     def extend(self, lesson: Lesson) -> None:
+        with self._writable() as store:
+            store.add(lesson.vectors, targets=lesson.targets)
+
+    def tune(self, task: Task) -> None:
+        with self._writable() as store:
+            store.tune(task)
+
+    @contextmanager
+    def _writable(self) -> Iterator[knnstore.Store]:
         with knnstore.open(self.path, "r+", threads=self.threads) as store:
             _require_same_fit(store, self._fit_id)
-            store.add(lesson.vectors, targets=lesson.targets)
+            yield store
 
     def _is_replaceable(self) -> bool:
         with suppress(StoreNotFoundError), knnstore.open(self.path) as store:

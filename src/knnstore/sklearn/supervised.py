@@ -14,37 +14,19 @@ from knnstore.errors import InputError, StateError
 from knnstore.predict.averages import average
 from knnstore.predict.votes import class_shares, class_support
 from knnstore.predict.weights import Weighting, check_weighting, neighbor_weights
-from knnstore.sklearn.base import StoreEstimator, as_input_error
+from knnstore.sklearn.base import StoreEstimator, StoreLearner, as_input_error
 from knnstore.values.limits import EXACT_IN_FLOAT
 from knnstore.values.sequences import in_numpy
 
 
-@dataclass(repr=False, eq=False)
-class _Predictor(MultiOutputMixin, StoreEstimator):
-    n_neighbors: int | None = 5
-    _: KW_ONLY
-    weights: Weighting = "uniform"
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_weighting(self.weights)
-
+class _Supervised(MultiOutputMixin, StoreLearner):
     def _adopt_targets(self) -> None:
         if len(self.store_) and self.store_.info()["targets"] is None:
             raise StateError(f"the store at {self.store_.path} has no targets to predict from")
 
-    def _neighbor_targets(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """The targets (n, k[, outputs]) of each query's neighbours, and their weights."""
-        found = self._nearest(X, include=("targets",))
-        return found.targets, neighbor_weights(found.distances, self.weights)
 
-
-class KNeighborsRegressor(RegressorMixin, _Predictor):
-    """scikit-learn's KNeighborsRegressor with `partial_fit`, a `recall` target and an optional `path` on disk."""
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The neighbours' mean target: (n,), or (n, outputs). With X=None, leave-one-out for the stored points."""
-        return average(*self._neighbor_targets(X), "mean")
+class Regressor(RegressorMixin, _Supervised):
+    """How a regressor takes its targets."""
 
     def _checked_data(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         X, y = self._validated(X, y, reset=reset, multi_output=True, y_numeric=True)
@@ -57,8 +39,8 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
             raise StateError(f"the store at {self.store_.path} has text labels, which cannot be averaged")
 
 
-class KNeighborsClassifier(ClassifierMixin, _Predictor):
-    """scikit-learn's KNeighborsClassifier with `partial_fit`, a `recall` target and an optional `path` on disk."""
+class Classifier(ClassifierMixin, _Supervised):
+    """How a classifier takes its labels."""
 
     classes_: Any  # Sorted labels, or a list of them with one array for each output.
 
@@ -74,23 +56,6 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
         super().partial_fit(X, y)
         self._set_classes(_united(self._classes(), reserved))
         return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The winning label: (n,), or (n, outputs). As in scikit-learn, a tie goes to the class that sorts first."""
-        numbers_by_output, weights = self._neighbor_classes(X)
-        winners = []
-        for classes, numbers in zip(self._classes(), numbers_by_output, strict=True):
-            support = class_support(numbers, weights)
-            is_leading = support == support.max(axis=1, keepdims=True)
-            winners.append(classes[np.where(is_leading, numbers, len(classes)).min(axis=1)])
-        return np.column_stack(winners) if self.outputs_2d_ else winners[0]
-
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, (n, classes) in the order of `classes_`; a list of these for many outputs."""
-        numbers_by_output, weights = self._neighbor_classes(X)
-        pairs = zip(self._classes(), numbers_by_output, strict=True)
-        shares = [class_shares(numbers, weights, len(classes)) for classes, numbers in pairs]
-        return shares if self.outputs_2d_ else shares[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -130,15 +95,9 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
             raise StateError(f"the store at {self.store_.path} has continuous targets, which are not classes")
         return [labels.astype(np.int64) for labels in classes] if kind == "vector" else classes
 
-    def _neighbor_classes(self, X: Any) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """For each output, the neighbours' positions (n, k) in its classes; and their weights."""
-        labels, weights = self._neighbor_targets(X)
-        outputs = list(np.moveaxis(np.atleast_3d(labels), 2, 0))
-        if (numbers := _positions(self._classes(), outputs)) is None:
-            # Another writer has added a class to the store.
-            self._set_classes(_united(self._classes(), self._stored_classes()))
-            numbers = [np.searchsorted(*pair) for pair in zip(self._classes(), outputs, strict=True)]
-        return numbers, weights
+    def _adopt_new_classes(self) -> None:
+        """Those that another writer has added to the store."""
+        self._set_classes(_united(self._classes(), self._stored_classes()))
 
     def _classes(self) -> list[np.ndarray]:
         return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
@@ -146,6 +105,60 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
     def _set_classes(self, classes: list[np.ndarray]) -> None:
         self.outputs_2d_ = len(classes) > 1
         self.classes_ = classes[0] if len(classes) == 1 else classes
+
+
+@dataclass(repr=False, eq=False)
+class _Predictor(StoreEstimator):
+    n_neighbors: int | None = 5
+    _: KW_ONLY
+    weights: Weighting = "uniform"
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_weighting(self.weights)
+
+    def _neighbor_targets(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The targets (n, k[, outputs]) of each query's neighbours, and their weights."""
+        found = self._nearest(X, include=("targets",))
+        return found.targets, neighbor_weights(found.distances, self.weights)
+
+
+class KNeighborsRegressor(Regressor, _Predictor):
+    """scikit-learn's KNeighborsRegressor with `partial_fit`, a `recall` target and an optional `path` on disk."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The neighbours' mean target: (n,), or (n, outputs). With X=None, leave-one-out for the stored points."""
+        return average(*self._neighbor_targets(X), "mean")
+
+
+class KNeighborsClassifier(Classifier, _Predictor):
+    """scikit-learn's KNeighborsClassifier with `partial_fit`, a `recall` target and an optional `path` on disk."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The winning label: (n,), or (n, outputs). As in scikit-learn, a tie goes to the class that sorts first."""
+        numbers_by_output, weights = self._neighbor_classes(X)
+        winners = []
+        for classes, numbers in zip(self._classes(), numbers_by_output, strict=True):
+            support = class_support(numbers, weights)
+            is_leading = support == support.max(axis=1, keepdims=True)
+            winners.append(classes[np.where(is_leading, numbers, len(classes)).min(axis=1)])
+        return np.column_stack(winners) if self.outputs_2d_ else winners[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, (n, classes) in the order of `classes_`; a list of these for many outputs."""
+        numbers_by_output, weights = self._neighbor_classes(X)
+        pairs = zip(self._classes(), numbers_by_output, strict=True)
+        shares = [class_shares(numbers, weights, len(classes)) for classes, numbers in pairs]
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _neighbor_classes(self, X: Any) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """For each output, the neighbours' positions (n, k) in its classes; and their weights."""
+        labels, weights = self._neighbor_targets(X)
+        outputs = list(np.moveaxis(np.atleast_3d(labels), 2, 0))
+        if (numbers := _positions(self._classes(), outputs)) is None:
+            self._adopt_new_classes()
+            numbers = [np.searchsorted(*pair) for pair in zip(self._classes(), outputs, strict=True)]
+        return numbers, weights
 
 
 def _outputs(y: np.ndarray) -> list[np.ndarray]:

@@ -198,7 +198,9 @@ class IndexDraft:
         def switch(change: Change, state: State) -> None:
             state.index = self._index.number
             if settings is not None:
-                change_settings(change, state, settings, ("hash", "tables", "bits", "seed", "scale", "standardize"))
+                change_settings(
+                    change, state, settings, ("hash", "tables", "bits", "seed", "scale", "standardize", "given")
+                )
             if planes is not None:
                 change.put(PLANES_KEY, bytes(planes))
 

@@ -7,12 +7,14 @@ from knnstore import index
 from knnstore.files.disk import folder_bytes
 from knnstore.storage import View
 from knnstore.storage.index_file import index_path
+from knnstore.store import tuning
 
 
 def describe(path: str, view: View) -> dict[str, Any]:
     records, state, settings = view.records, view.records.state, view.records.settings
     vector_bytes = os.fstat(records.files.vectors.descriptor).st_size
     index_bytes = folder_bytes(index_path(view.snapshot.environment.path, state.index))
+    tuned = tuning.report(view)
     total_bytes = folder_bytes(path)
     return {
         "path": path,
@@ -28,6 +30,8 @@ def describe(path: str, view: View) -> dict[str, Any]:
         "ids": state.ids,
         "targets": state.targets,
         "target_width": state.target_width if state.targets == "vector" else None,
+        "given": list(settings.given or ()),
+        "tuning": tuned and tuned.as_dict(),
         "attributes": view.attributes(),
         "bytes": {
             "vectors": vector_bytes,

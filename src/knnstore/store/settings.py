@@ -17,7 +17,7 @@ from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
 from knnstore.values.options import DTypeName, StoreSettings
 from knnstore.values.sequences import in_numpy
-from knnstore.values.table_layout import one_hot_coordinates
+from knnstore.values.table_layout import unscaled_coordinates
 from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
 DTYPES = get_args(DTypeName)
@@ -44,8 +44,11 @@ def requested_settings(given: StoreSettings) -> Settings:
     elif standardize:
         scale = None  # until the first batch
     family, tables, bits, seed = index.checked_settings(*map(given.get, ("hash", "tables", "bits", "seed")))
+    metric = None if metric is None else checked_metric(metric)
+    # Tuning leaves these alone, and could not otherwise tell them from the defaults.
+    chosen = {"metric": metric == DEFAULT_METRIC, "standardize": standardize is not None and not standardize}
     return Settings(
-        metric=DEFAULT_METRIC if metric is None else checked_metric(metric),
+        metric=metric or DEFAULT_METRIC,
         dim=dim,
         dtype=np.dtype(np.float32) if dtype is None else _checked_dtype(dtype),
         scale=scale,
@@ -56,6 +59,7 @@ def requested_settings(given: StoreSettings) -> Settings:
         dtype_is_fixed=dtype is not None,
         standardize=bool(standardize),
         feature_weights=weights,
+        given=[name for name, is_given in chosen.items() if is_given] or None,
     )
 
 
@@ -107,10 +111,14 @@ def restandardized(records: Records, standardize: Any, attributes: dict[str, Any
     elif standardize:
         deviations = _deviations((records.vectors_in_order[rows] for rows in chunks), records.live, "the store")
         # Scaling these would let a rare category outweigh everything else.
-        deviations[one_hot_coordinates(attributes)] = 1
+        deviations[unscaled_coordinates(attributes)] = 1
         settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     else:
         settings = replace(settings, standardize=False, scale=weights)
+    given = [name for name in settings.given or () if name != "standardize"] + ["standardize"] * (
+        not settings.standardize
+    )
+    settings = replace(settings, given=given or None)
     for rows in chunks:
         checked_rows(records.vectors_in_order[rows], settings.dtype, settings.metric, settings.scale, rows[0])
     return settings

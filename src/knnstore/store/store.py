@@ -12,23 +12,29 @@ from numpy.typing import ArrayLike
 
 from knnstore import index
 from knnstore.errors import InputError
-from knnstore.predict import averages, votes
 from knnstore.predict.averages import Average
 from knnstore.predict.choice import KChoice
-from knnstore.predict.tasks import Task
+from knnstore.predict.quality import Quality
+from knnstore.predict.tasks import Task, checked_task
+from knnstore.predict.tuning import Tuning
 from knnstore.predict.weights import Weighting
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
 from knnstore.storage import Folder, Records, Settings
+from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.verification import find_problems
 from knnstore.storage.view import SnapshotNeededError
-from knnstore.store import lookup, maintenance, prediction
+from knnstore.store import lookup, maintenance, prediction, reasons, tuning
+from knnstore.store.classes import classes
 from knnstore.store.info import describe
+from knnstore.store.neighborhoods import Neighborhoods
+from knnstore.store.prediction import Predictor
 from knnstore.store.search import hashable_vectors, nearest, nearest_others, repeater, within_radius
 from knnstore.store.transaction import Transaction, transaction
 from knnstore.values.arguments import checked_integer, checked_path
 from knnstore.values.ids import as_ids
 from knnstore.values.metrics import Metric
-from knnstore.values.options import Hash, Include, SearchOptions, Where
+from knnstore.values.options import Hash, Include, Progress, SearchOptions, Where
+from knnstore.values.table_layout import TUNING_ATTRIBUTE
 
 CHOICE_SAMPLE = 5000
 
@@ -242,45 +248,94 @@ class Store:
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(view.records, rows, distances, names)
 
-    def classify(self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]) -> Any:
-        """The label that the k nearest vote for: one label, or shape (n,). A tie goes to the nearest member.
+    def classify(
+        self, Q: Any, k: int | None = None, *, weights: Weighting = None, **options: Unpack[SearchOptions]
+    ) -> Any:
+        """The label that the nearest points vote for: one label, or shape (n,). Options are those of `search`.
 
-        weights: "uniform", "distance", or a function from distances (n, k) to weights. Options are those of `search`.
+        With neither `k` nor `weights`, a store that was tuned votes as `tune` chose. Otherwise the k nearest vote, 5
+        by default, and points that tie with the k-th share its vote.
+
+        weights: "uniform" (the default), "distance", or a function from distances (n, k) to weights.
 
         >>> store.classify([[1, 1], [8, 8]], k=1)
         array([10, 30])
         """
-        records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
-        winners = records.named(votes.vote(labels, shares))
-        return winners[0] if is_single else winners
+        with self._points(options) as points:
+            return Predictor(points, "classify", k, weights).predictions(Q)
 
     def class_probabilities(
-        self, Q: Any, k: int = 5, *, weights: Weighting = "uniform", **options: Unpack[SearchOptions]
+        self, Q: Any, k: int | None = None, *, weights: Weighting = None, **options: Unpack[SearchOptions]
     ) -> ClassProbabilities:
         """Each class's share of the vote in `classify`, shape (classes,) or (n, classes)."""
-        records, labels, shares, is_single = self._voters("classify", Q, k, weights, options)
-        known = prediction.classes(records)
-        probabilities = votes.class_shares(prediction.class_positions(records, labels), shares, len(known))
-        return ClassProbabilities(known, probabilities[0] if is_single else probabilities)
+        with self._points(options) as points:
+            return Predictor(points, "classify", k, weights).probabilities(Q)
 
     def regress(
         self,
         Q: Any,
-        k: int = 5,
+        k: int | None = None,
         *,
-        weights: Weighting = "uniform",
-        average: Average = "mean",
+        weights: Weighting = None,
+        average: Average | None = None,
         **options: Unpack[SearchOptions],
     ) -> Any:
-        """The "mean" or "median" target of the k nearest, shape (n,) or (n, width). The rest is as in `classify`.
+        """The "mean" (the default) or "median" target of the nearest points, shape (n,) or (n, width).
+
+        The rest is as in `classify`. Giving `average` also sets tuning aside.
 
         >>> store.regress([[1, 1]], k=2)
         array([15.])
         """
-        averages.checked_average(average)
-        _, targets, shares, is_single = self._voters("regress", Q, k, weights, options)
-        values = averages.average(targets, shares, average)
-        return values[0] if is_single else values
+        with self._points(options) as points:
+            return Predictor(points, "regress", k, weights, average).predictions(Q)
+
+    def intervals(self, Q: Any, coverage: float = 0.9, **options: Unpack[SearchOptions]) -> tuple[Any, Any]:
+        """Low and high ends around `regress(Q)`, between which about `coverage` of the true targets lie."""
+        with self._points(options) as points:
+            return Predictor(points, "regress", None, None).intervals(Q, coverage)
+
+    def explain(
+        self,
+        Q: Any,
+        k: int | None = None,
+        *,
+        task: Task | None = None,
+        weights: Weighting = None,
+        average: Average | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> Any:  # the rank of Q decides, which types do not show
+        """Why `classify` or `regress` answers as it does: an `Explanation` for a vector, a list of them for a matrix.
+
+        >>> store.explain([1, 1], k=2, task="regress").weights
+        array([0.5, 0.5])
+        """
+        with self._points(options) as points:
+            task = tuning.usual_task(points.view) if task is None else checked_task(task)
+            return reasons.explain(Predictor(points, task, k, weights, average), Q)
+
+    def outlier_scores(self, Q: Any, **options: Unpack[SearchOptions]) -> Any:
+        """How far each query is from its 10 nearest points, as a multiple of what is usual for a stored point."""
+        with self._points(options) as points:
+            return reasons.outlier_scores(points, Q)
+
+    def tune(self, task: Task | None = None, *, progress: Progress = lambda stage, steps, total: None) -> Tuning:
+        """Learn how to predict best from these points, and remember it. Searches and settings stay as they are.
+
+        task: "classify" or "regress"; by default that of the last tuning, or the one that the targets point to.
+        """
+        self._folder.lock(WRITER_LOCK).release()  # refuses now what could not be written later
+        with self._points({}) as points:
+            result, attribute = tuning.tune(points, task, progress)
+        with self.transaction() as opened:
+            opened.set_attribute(TUNING_ATTRIBUTE, attribute)
+        return result
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """What the last `tune` chose, or None."""
+        with self._folder.read() as view:
+            return tuning.report(view)
 
     def classes(self) -> np.ndarray:
         """The distinct labels of the points, sorted."""
@@ -288,7 +343,7 @@ class Store:
         if not records.live:
             return np.empty(0, object if records.state.targets == "str" else np.int64)
         prediction.check_task(records, "classify", None)
-        return prediction.classes(records)
+        return classes(records)
 
     def choose_k(
         self,
@@ -304,8 +359,22 @@ class Store:
 
         task: "classify" or "regress". sample: the most points to predict. With a filter, only its matches take part.
         """
-        with self._folder.read() as view:
-            return prediction.choose_k(self._searcher, view, ks, task, weights, average, sample, options)
+        with self._points(options) as points:
+            return prediction.leave_one_out(points, ks, task, weights, average, sample).choice()
+
+    def quality(
+        self,
+        k: int,
+        task: Task = "classify",
+        *,
+        weights: Weighting = "uniform",
+        average: Average = "mean",
+        sample: int = CHOICE_SAMPLE,
+        **options: Unpack[SearchOptions],
+    ) -> Quality:
+        """As `choose_k`, but for one k and in full: with a baseline, and the confusion of the classes."""
+        with self._points(options) as points:
+            return prediction.leave_one_out(points, [k], task, weights, average, sample).qualities()[k]
 
     def codes(self, X: Any) -> np.ndarray:
         """The bucket code in each table, uint64 of shape (tables,) or (n, tables)."""
@@ -384,9 +453,10 @@ class Store:
         with self._folder.read() as view:
             return view.records
 
-    def _voters(self, task: Task, Q: Any, k: Any, weights: Weighting, options: SearchOptions) -> prediction.Voters:
+    @contextmanager
+    def _points(self, options: SearchOptions) -> Iterator[Neighborhoods]:
         with self._folder.read() as view:
-            return prediction.voters(self._searcher, view, task, Q, k, weights, options)
+            yield Neighborhoods(self._searcher, self._threads, view, options)
 
 
 def _reopen(path: str, writable: bool, timeout: float | None, threads: int | None) -> Store:

@@ -1,7 +1,7 @@
 """Users' files and DataFrames, into a store and out of it."""
 
-from knnstore.tables.add import Added, Progress, add_table
-from knnstore.tables.evaluation import Evaluation, evaluate_table
+from knnstore.tables.add import Added, add_table
+from knnstore.tables.evaluation import Assessment, Evaluation, assess_table, evaluate_table
 from knnstore.tables.exports import EXPORT_FORMATS, export, point_records
 from knnstore.tables.places import StoredColumns
 from knnstore.tables.query import Queries, encode_table, open_queries, parse_ids, predict_table
@@ -9,12 +9,15 @@ from knnstore.tables.readers import READ_FORMATS
 from knnstore.tables.schema.columns import Feature, Schema, schema_of
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading
+from knnstore.tables.tuning import tuning_notes
 from knnstore.tables.where import parse_where
+from knnstore.values.options import Progress
 
 __all__ = [
     "EXPORT_FORMATS",
     "READ_FORMATS",
     "Added",
+    "Assessment",
     "Evaluation",
     "Feature",
     "Progress",
@@ -23,6 +26,7 @@ __all__ = [
     "Schema",
     "StoredColumns",
     "add_table",
+    "assess_table",
     "encode_table",
     "evaluate_table",
     "export",
@@ -33,4 +37,5 @@ __all__ = [
     "point_records",
     "predict_table",
     "schema_of",
+    "tuning_notes",
 ]

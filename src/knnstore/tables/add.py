@@ -1,7 +1,7 @@
 """Adding a table to a store, new or not, as one transaction."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -20,13 +20,11 @@ from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.table import VECTOR, Reading, Table
+from knnstore.tables.tuning import tune_if_due
 from knnstore.values.messages import RowError, listed
-from knnstore.values.metrics import METRICS
-from knnstore.values.options import BaseSettings, HandleOptions
+from knnstore.values.metrics import DEFAULT_METRIC, METRICS
+from knnstore.values.options import BaseSettings, HandleOptions, Progress
 from knnstore.values.table_layout import TABLE_ATTRIBUTE
-
-# Called with the name of a stage, the rows just done, and the rows in all if that is known.
-Progress = Callable[[str, int, int | None], None]
 
 
 class Added(NamedTuple):
@@ -64,6 +62,7 @@ def add_table(
     ids_from: Source = None,
     task: Task | None = None,
     standardize: bool | None = None,
+    tune: bool | None = None,
     upsert: bool = False,
     skip_unlabelled: bool = False,
     reading: Reading | None = None,
@@ -73,10 +72,11 @@ def add_table(
     """Add every row of a file or a DataFrame to the store at `path`, which is made if need be; or add none.
 
     Columns go by name, or by number from 1. The options are those of `knnstore add`, and `settings` go to
-    `knnstore.open`. The first table fixes how columns become vectors; later ones are matched to it.
+    `knnstore.open`. The first table fixes how columns become vectors; later ones are matched to it. A store with
+    targets is tuned when it is made and whenever it has doubled; `tune` says always or not now.
     """
     roles = map(as_columns, (target, id, features, metadata, categorical, ignore))
-    choices = Choices(*roles, task=task and checked_task(task), targets_from=targets_from, ids_from=ids_from)
+    choices = Choices(*roles, task=task and checked_task(task), targets_from=targets_from, ids_from=ids_from, tune=tune)
     with ExitStack() as cleanup:
         store = None
         with suppress(knnstore.StoreNotFoundError):
@@ -112,7 +112,9 @@ class _Job:
         table = self.table
         if manifest := self._manifest():
             table.notes = ["Restored the settings of the exported store."]
-            return _Plan(restored_batches(table, self.source, manifest), manifest["settings"], manifest["attributes"])
+            return _Plan(
+                restored_batches(table, self.source, manifest), _restored_settings(manifest), manifest["attributes"]
+            )
         if has_exported_columns(table):
             table.notes.append("This looks like an export, but was read without its settings, such as the metric.")
         learner = Learner(table, self.choices, lambda rows: self.progress("Reading", rows, table.row_count))
@@ -120,6 +122,8 @@ class _Job:
         settings: dict[str, Any] = {"metric": metric, "dtype": learner.dtype}
         if (deviations := learner.deviations(self.standardize, metric, can_scale)) is not None:
             settings["standardize"] = deviations
+        elif self.standardize is False:
+            settings["standardize"] = False
         batches = self._batches(match, None, learner.target_kind)
         return _Plan(batches, settings, {TABLE_ATTRIBUTE: learner.schema.as_attribute()})
 
@@ -203,10 +207,21 @@ class _Job:
         keys = {folded(label) for label in labels - known}
         if twins := twin_texts(label for label in labels | known if folded(label) in keys):
             self.table.notes.append(f"These are separate classes, although they look alike: {listed(twins)}.")
+        self.table.notes += tune_if_due(store, self.choices.tune, self.progress)
         return Added(rows, len(store), self.table.notes)
+
+
+def _restored_settings(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A default is passed on only if the user had given it, since tuning then leaves it alone."""
+    settings, given = dict(manifest["settings"]), manifest.get("given", ())
+    if settings.get("metric") == DEFAULT_METRIC and "metric" not in given:
+        settings["metric"] = None
+    return settings | ({"standardize": False} if "standardize" in given else {})
 
 
 def _coordinates(attribute: dict[str, Any]) -> list[Any]:
     return [
-        (feature["name"], feature["categories"]) for feature in attribute["features"] if feature["kind"] != "vector"
+        (feature["name"], feature["categories"], feature.get("parts", []))
+        for feature in attribute["features"]
+        if feature["kind"] != "vector"
     ]

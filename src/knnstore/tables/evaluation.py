@@ -10,7 +10,9 @@ from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.predict.averages import Average
 from knnstore.predict.choice import Scoreboard
+from knnstore.predict.quality import Quality, Tally
 from knnstore.predict.tasks import Task
+from knnstore.predict.ties import with_ties
 from knnstore.predict.weights import Weighting
 from knnstore.tables.cells import folded
 from knnstore.tables.query import matched_table
@@ -20,6 +22,7 @@ from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, as_colu
 from knnstore.tables.schema.point_parts import labelled
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading, name_key
+from knnstore.values.limits import MAX_K
 from knnstore.values.messages import counted, listed
 
 
@@ -32,11 +35,25 @@ class Evaluation(NamedTuple):
     notes: list[str]
 
 
-def evaluate_table(
+class Assessment(NamedTuple):
+    """An `Evaluation`, and the full quality of its best k and of the tuned method, where that applies."""
+
+    evaluation: Evaluation
+    best: Quality
+    tuned: Quality | None
+
+
+def evaluate_table(store: Store, source: Source | None, ks: Iterable[int], **options: Any) -> Evaluation:
+    """Score each k on the rows of `source`, or by leave-one-out if that is None. Options are as in `assess_table`."""
+    return assess_table(store, source, ks, tuned=False, **options).evaluation
+
+
+def assess_table(
     store: Store,
     source: Source | None,
     ks: Iterable[int],
     *,
+    tuned: bool = True,
     task: Task | None = None,
     weights: Weighting = "uniform",
     average: Average = "mean",
@@ -46,36 +63,53 @@ def evaluate_table(
     skip_unlabelled: bool = False,
     reading: Reading | None = None,
     **options: Any,
-) -> Evaluation:
-    """Score each k on the rows of `source`, or by leave-one-out if that is None. `options` go to `search`."""
+) -> Assessment:
+    """As `evaluate_table`, in full, and with the `tuned` method if the store has one. `options` go to `search`.
+
+    Without a source, the tuned method's quality is the one that tuning measured, so a filter leaves it out.
+    """
     task = task or infer_task(store)[0]
+    tuning = store.tuning if tuned else None
+    tuning = tuning if tuning and tuning.task == task else None
     if source is None:
         own_target = schema.target if (schema := schema_of(store)) else None
         if targets_from is not None or features or (target and name_key(str(target)) != name_key(own_target or "")):
             raise InputError("--target and --features describe a test FILE; a store keeps those of its add")
         choice = store.choose_k(ks, task, weights=weights, average=average, **options)
-        return Evaluation(choice.best, {k: {choice.measure: s} for k, s in choice.scores.items()}, choice.sample, [])
-    board, kind = Scoreboard(ks, task, weights, average), store.info()["targets"]
-    labels: Counter[Any] = Counter()
+        scores = {k: {choice.measure: score} for k, score in choice.scores.items()}
+        is_filtered = bool(options.get("where")) or options.get("among") is not None
+        return Assessment(
+            Evaluation(choice.best, scores, choice.sample, []),
+            store.quality(choice.best, task, weights=weights, average=average, **options),
+            tuning.quality if tuning and not is_filtered else None,
+        )
+    board, tally, kind = Scoreboard(ks, task, weights, average), Tally(task), store.info()["targets"]
+    predict = store.classify if task == "classify" else store.regress
+
+    def search(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        found = store.search(queries, min(k, MAX_K), include=("targets",), **options)
+        return found.targets, found.distances
+
     choices = Choices(target=as_columns(target), features=as_columns(features), targets_from=targets_from)
     with matched_table(store, source, choices, reading) as (table, match):
         if match.target is None:
             raise InputError(f"{table.label} lacks the store's target column; name it with --target")
         for chunk, targets in labelled(table, match.positions, match.target, kind, skip_unlabelled):
             queries, truth = match.encoder.vectors(chunk), np.asarray(targets)
-            if task == "classify" and truth.ndim == 1:
-                labels.update(truth.tolist())
             # The store refuses here whatever does not suit the task, as it would in a prediction.
-            first = (store.classify if task == "classify" else store.regress)(queries[:1], weights=weights, **options)
-            if truth.shape[1:] != first.shape[1:]:
+            if truth.shape[1:] != predict(queries[:1], weights=weights, **options).shape[1:]:
                 raise InputError(f"the targets in {table.label} are not as long as the store's")
-            found = store.search(queries, board.ks[-1], include=("targets",), **options)
-            board.include(truth, np.asarray(found.targets), found.distances)
-    if not board.rows:
+            for piece in with_ties(search, queries, board.ks[-1]):
+                board.include(truth, piece)
+            if tuning:
+                tally.include(truth, predict(queries, **options))
+    if not (qualities := board.qualities()):
         raise InputError(f"{table.label} has no rows with a target")
-    return Evaluation(
-        board.best(), board.scores(), board.rows, table.notes + _unknown_labels(store, table.label, labels)
-    )
+    best = board.choice().best
+    scores = {k: {name: s for name, s in each.scores.items() if name != "r2"} for k, each in qualities.items()}
+    notes = table.notes + _unknown_labels(store, table.label, qualities[best].class_sizes)
+    evaluation = Evaluation(best, scores, qualities[best].rows, notes)
+    return Assessment(evaluation, qualities[best], tally.quality() if tuning else None)
 
 
 def _unknown_labels(store: Store, source_name: str, labels: Counter[Any]) -> list[str]:

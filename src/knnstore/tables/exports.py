@@ -94,7 +94,7 @@ def _manifest(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     if info["standardize"] and store.scale is not None:
         weights = np.broadcast_to(1.0 if info["feature_weights"] is None else info["feature_weights"], info["dim"])
         settings["standardize"] = np.divide(weights, store.scale, out=np.ones(info["dim"]), where=store.scale != 0)
-    kept = {name: info[name] for name in ("ids", "targets", "columns", "attributes")}
+    kept = {name: info[name] for name in ("ids", "targets", "columns", "given", "attributes")}
     return spelled({"version": MANIFEST_VERSION, "settings": settings, **kept})
 
 

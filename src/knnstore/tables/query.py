@@ -91,7 +91,7 @@ def _encoded(store: Store, source: Source, features: ColumnKeys, reading: Readin
 def predict_table(
     store: Store,
     source: Source,
-    k: int = 5,
+    k: int | None = None,
     *,
     task: Task | None = None,
     reading: Reading | None = None,

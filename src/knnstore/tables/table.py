@@ -17,6 +17,8 @@ from knnstore.values.messages import listed
 Cells = Any
 # What a lone dash among numbers stands for.
 Dash = Literal["zero", "missing"]
+# Which comes first in a date such as 03/04/2024.
+DateOrder = Literal["dmy", "mdy"]
 
 CHUNK_BYTES = 1 << 24
 MAX_COLUMNS = 100_000
@@ -41,6 +43,7 @@ class Reading:
     dataset: str | None = None
     missing: Sequence[str] = ()
     dash: Dash | None = None
+    dates: DateOrder | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Table(ABC):
     decimal: str | None = "."
     missing: Sequence[str] = ()
     dash: Dash | None = None
+    dates: DateOrder | None = None
     # Whether dates, decimals and long integers are stored as such. The store's schema decides.
     keeps_types = True
     row_count: int | None = None

@@ -43,6 +43,12 @@ def checked_accuracy(recall: Any, rho: Any, metric: str) -> tuple[float, float]:
     return 1.0, rho
 
 
+def checked_coverage(coverage: Any) -> float:
+    if not 0 < (share := _real_number(coverage, "coverage")) < 1:
+        raise InputError(f"coverage must be above 0 and below 1, such as 0.9, not {shown(coverage)}")
+    return share
+
+
 def checked_radius(radius: Any, metric: str | None = None) -> float:
     """The radius as a float. Only dot has negative distances, so other metrics refuse a negative radius."""
     radius = _real_number(radius, "radius")

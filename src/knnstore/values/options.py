@@ -1,6 +1,6 @@
 """The names and keywords that public calls take, as an editor or a type checker sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -15,6 +15,8 @@ DType = DTypeName | type[float] | type[np.floating] | np.dtype[Any]
 IncludeName = Literal["targets", "metadata", "vectors"]
 Include = IncludeName | Iterable[IncludeName] | None
 Where = dict[str, Any] | None
+# Called with the name of a stage, the rows or steps just done, and their number in all if that is known.
+Progress = Callable[[str, int, int | None], None]
 
 
 class BaseSettings(TypedDict, total=False):

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 TABLE_ATTRIBUTE = "table"
+TUNING_ATTRIBUTE = "knnstore.tuning"
 
 
 class Place(NamedTuple):
@@ -38,17 +39,40 @@ def coordinate_names(attributes: dict[str, Any]) -> list[str] | None:
     table = _table(attributes)
     if not table or not table["has_header"] or any(feature["kind"] == "vector" for feature in table["features"]):
         return None
+    return [name for feature in table["features"] for name in feature_coordinates(feature)]
+
+
+def feature_coordinates(feature: dict[str, Any]) -> list[str]:
+    name = feature["name"]
+    if feature["kind"] == "category":
+        return [f"{name}={category or '(empty)'}" for category in feature["categories"]]
     return [
-        feature["name"] + (f"={feature['categories'][at] or '(empty)'}" if feature["kind"] == "category" else "")
-        for feature in table["features"]
-        for at in range(feature["width"])
+        column if kind in ("number", "time") else f"{column}[{at}]"
+        for column, kind, width in _columns(feature)
+        for at in range(width)
     ]
 
 
-def one_hot_coordinates(attributes: dict[str, Any]) -> list[int]:
-    features = table["features"] if (table := _table(attributes)) else []
-    kinds = [feature["kind"] for feature in features for _ in range(feature["width"])]
-    return [coordinate for coordinate, kind in enumerate(kinds) if kind == "category"]
+def feature_columns(attributes: dict[str, Any]) -> list[tuple[str, Any, int]]:
+    """The name, kind and width of each column, with a date taken apart into its time and cycles."""
+    return [column for feature in (_table(attributes) or {}).get("features", ()) for column in _columns(feature)]
+
+
+def unscaled_coordinates(attributes: dict[str, Any]) -> list[int]:
+    """Those of categories and cycles."""
+    kinds = [kind for _, kind, width in feature_columns(attributes) for _ in range(width)]
+    return [coordinate for coordinate, kind in enumerate(kinds) if kind in ("category", "cycle")]
+
+
+def table_task(attributes: dict[str, Any]) -> Any:
+    return (_table(attributes) or {}).get("task")
+
+
+def _columns(feature: dict[str, Any]) -> list[tuple[str, str, int]]:
+    if feature["kind"] != "date":
+        return [(feature["name"], feature["kind"], feature["width"])]
+    shapes = [("time", 1) if part == "trend" else ("cycle", 2) for part in feature["parts"]]
+    return [(f"{feature['name']} ({part})", *shape) for part, shape in zip(feature["parts"], shapes, strict=True)]
 
 
 def _table(attributes: dict[str, Any]) -> dict[str, Any] | None:

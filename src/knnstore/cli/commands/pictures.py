@@ -59,7 +59,7 @@ def plot(
         if kind in (None, "scores"):
             task = options.chosen_task(store, task)
             kind = kind or {("classify", 2): "regions", ("regress", 1): "curves"}.get((task, store.dim or 0), "scores")
-        settings = {"weights": weights, **({"ks": ks} if ks else {})}
+        settings: dict[str, Any] = {"weights": weights or "uniform", **({"ks": ks} if ks else {})}
         if kind == "regions":
             figure = plots.decision_regions(store, feature_names=names, **settings)
         elif kind == "curves":
@@ -81,7 +81,7 @@ def plot(
 @options.store_argument
 @click.argument("file", default="-")
 def report(path: str, file: str) -> None:
-    """Write one HTML page: health, buckets, recall and a data map.
+    """Write one HTML page on prediction quality, health and the index.
 
     The page needs no other file and no network. Without FILE, it is printed.
 

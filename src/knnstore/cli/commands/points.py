@@ -29,6 +29,7 @@ _MOST_UNCONFIRMED = 100
 @columns_option("--ignore", "Columns to leave out.")
 @options.task_option
 @click.option("--standardize/--no-standardize", default=None, help="Scale each column.  [default: if needed]")
+@click.option("--tune/--no-tune", default=None, help="Learn how to predict.  [default: when new or doubled]")
 @click.option("--upsert", is_flag=True, help="Replace points whose ID is already in the store.")
 @click.option("--metric", type=click.Choice(METRICS), help="[default: euclidean]")
 @click.option("--dtype", type=click.Choice(["float16", "float32", "float64"]), help="How vectors are stored.")

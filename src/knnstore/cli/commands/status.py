@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 import knnstore
-from knnstore.cli import options, output, surveys
+from knnstore.cli import options, output, quality, surveys
 from knnstore.cli.options import POSITIVE, NumberList
 from knnstore.errors import DamagedError, InputError
 from knnstore.tables import Reading, open_queries
@@ -20,18 +20,21 @@ _BAR_WIDTH = 40
 @options.store_argument
 @options.json_option
 def info(path: str, as_json: bool) -> None:
-    """Show a store's settings, counts, classes, sizes and index.
+    """Show a store's settings, sizes and index, and the columns that matter.
 
     \b
     Example:
       knnstore info homes.knn
     """
     with knnstore.open(path) as store:
-        summary = surveys.summary(store)
+        summary, tuning = surveys.summary(store), store.tuning
     if as_json:
         output.print_json(summary)
         return
     output.print_facts(surveys.facts(summary))
+    if tuning and len(tuning.columns) > 1:
+        print()
+        output.print_table(*quality.column_table(tuning))
     if rules := surveys.feature_rules(summary):
         print()
         output.print_table(["feature", "kind", "rule"], rules)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from knnstore import Store
 from knnstore.errors import StateError
 from knnstore.predict.tasks import Task
-from knnstore.tables.table import Dash
-from knnstore.values.table_layout import TABLE_ATTRIBUTE
+from knnstore.tables.table import Dash, DateOrder
+from knnstore.values.table_layout import TABLE_ATTRIBUTE, feature_coordinates
 
 _VERSION = 2
 # What each version meant by the fields that it lacks, where that is not their default.
@@ -19,9 +19,9 @@ class Feature:
     """A column and the coordinates that it becomes."""
 
     name: str
-    kind: Literal["number", "category", "vector"]
+    kind: Literal["number", "category", "date", "vector"]
     width: int = 1
-    # What an empty cell of a number column becomes.
+    # What an empty cell of a number column, or of a date's trend, becomes.
     fill: float | None = None
     # One coordinate each; "" stands for an empty cell.
     categories: list[str] = field(default_factory=list)
@@ -29,11 +29,13 @@ class Feature:
     apart: list[str] = field(default_factory=list)
     # The least and the greatest number that tables have added.
     bounds: list[float] | None = None
+    # Of a date: any of "trend" (one coordinate), "season", "weekday" and "hour" (two each).
+    parts: list[str] = field(default_factory=list)
+    # None if no date of the first table needed one, so that a later one which does is refused.
+    order: DateOrder | None = None
 
     def coordinate_names(self) -> list[str]:
-        if self.kind == "category":
-            return [f"{self.name}={category or '(empty)'}" for category in self.categories]
-        return [self.name] if self.kind == "number" else [f"{self.name}[{index}]" for index in range(self.width)]
+        return feature_coordinates(vars(self))
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Schema:
     keeps_types: bool = True
     # Whether every point says which of its cells were filled.
     marks_filled: bool = False
+    # Whether an add tunes the store if it never was tuned.
+    tunes: bool = False
 
     @property
     def dim(self) -> int:

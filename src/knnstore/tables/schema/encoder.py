@@ -12,6 +12,7 @@ from knnstore.tables.cells import (
     is_dash,
     is_numeric_array,
 )
+from knnstore.tables.dates import coordinates, moments
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.table import Chunk, Table
 from knnstore.tables.vector_cells import vector_block
@@ -52,6 +53,8 @@ class VectorEncoder:
             return vector_block(self._table, chunk, position, feature.width)
         if feature.kind == "category":
             return self._one_hot(chunk, feature, position)
+        if feature.kind == "date":
+            return self._dates(chunk, feature, position)
         cells = chunk.columns[position]
         values = self._reader.numbers(cells)
         if not np.isfinite(values).all():
@@ -69,6 +72,22 @@ class VectorEncoder:
         if feature.bounds:
             self._check_range(feature.name, values, *feature.bounds)
         return values[:, None]
+
+    def _dates(self, chunk: Chunk, feature: Feature, position: int) -> np.ndarray:
+        cells = chunk.columns[position]
+        found = moments(cells, self._reader, self._table.dates or feature.order)
+        is_blank = np.isnan(found).all(axis=1)
+        # A time of day alone says nothing of the date.
+        wrong = np.isinf(found[:, 0]) | (np.isnan(found[:, 0]) & ~is_blank & ("trend" in feature.parts))
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise InputError(
+                f"{self._table.place(chunk, row, position)}: {quoted(cells[row])} is no date that the store can read; "
+                "write it as in 2024-05-31, or see --dates and --missing"
+            )
+        if is_blank.any():
+            self._filled[feature.name] += int(is_blank.sum())
+        return coordinates(found, feature.parts, feature.fill or 0.0)
 
     def _check_range(self, name: str, values: np.ndarray, low: float, high: float) -> None:
         """Another unit, or a percentage without its sign, puts values far from those stored."""

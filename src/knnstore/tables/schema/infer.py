@@ -30,6 +30,7 @@ _SWAMPING_RATIO = 5
 _MOST_UNLIKE_COLUMNS = 50
 _ROLE_NOTES = {
     "number": "Took as measurements (--metadata overrides): {}.",
+    "date": "Took as dates or times, by trend, season, weekday and hour (--metadata overrides): {}.",
     "identifier": "Kept as metadata, since they look like IDs or row numbers (--features overrides): {}.",
     "free text": "Kept as metadata, since their values seldom repeat (--categorical overrides): {}.",
     "empty": "Not features, since they are empty: {}.",
@@ -50,6 +51,7 @@ class Choices:
     task: Task | None = None
     targets_from: Any = None
     ids_from: Any = None
+    tune: bool | None = None
 
     def names(self) -> list[str]:
         groups = self.target, self.id, self.features, self.metadata, self.categorical, self.ignore
@@ -103,6 +105,7 @@ class Learner:
             missing=list(table.missing),
             dash=table.dash,
             marks_filled=True,
+            tunes=choices.tune is not False,
         )
         self.target_kind = self._target_kind()
 
@@ -150,7 +153,9 @@ class Learner:
                 continue
             profile = self._profiles[position]
             is_categorical = position in self._categorical
-            role = role_of(table, position, profile, is_chosen=bool(self._chosen), is_categorical=is_categorical)
+            role = self._date_role(position) or role_of(
+                table, position, profile, is_chosen=bool(self._chosen), is_categorical=is_categorical
+            )
             is_sole_predictor = len(candidates) == 1 and self._target is not None
             if role == "identifier" and is_sole_predictor and profile.numbers.count == profile.rows:
                 table.notes.append(f"{name!r} looks like IDs or row numbers, but is the only column to predict from.")
@@ -160,6 +165,10 @@ class Learner:
                 self._features[position] = Feature(
                     name, "number", fill=float(profile.numbers.mean), bounds=[profile.lowest, profile.highest]
                 )
+            elif role == "date":
+                dates = profile.dates
+                width, fill = 2 * len(dates.parts) - ("trend" in dates.parts), float(dates.trends.mean)
+                self._features[position] = Feature(name, "date", width, fill, parts=dates.parts, order=dates.order)
             elif role == "category":
                 categories, apart = profile.categories or [], profile.apart
                 self._features[position] = Feature(name, "category", len(categories), None, categories, apart)
@@ -178,6 +187,17 @@ class Learner:
             width = sum(self._features[at].width for at in by_role["category"])
             table.notes.append(f"One-hot encoded {counted(len(encoded), 'column')} into {width:,}: {listed(encoded)}.")
         return [at for role, positions in by_role.items() if role != "number" for at in positions]
+
+    def _date_role(self, position: int) -> Role | None:
+        """Without a target, nothing could tell how much a date should count, so it must be asked for."""
+        dates, name = self._profiles[position].dates, self._table.names[position]
+        if position in self._categorical or (self._target is None and not self._chosen):
+            return None
+        if dates.doubt:
+            raise InputError(
+                f"{self._table.label}, column {name!r}: {dates.doubt}, or keep the column out with --metadata"
+            )
+        return "date" if dates.parts else None
 
     def _metadata_kind(self, position: int) -> Literal["text", "typed"]:
         profile = self._profiles.get(position)
@@ -198,7 +218,10 @@ class Learner:
         if profile.is_boolean:
             return "bool"
         first = as_list(self._table.head.columns[self._target][:1])[0]
+        # Text that spells fractions, as JSON may quote them, is no label.
+        are_fractions = not (profile.texts or profile.is_whole) and self._choices.task != "classify"
         is_stored_as_text = isinstance(first, str) and not self._table.is_text and self._choices.task != "regress"
+        is_stored_as_text &= not (are_fractions and profile.categories is None)
         is_code = profile.is_zero_padded and profile.is_whole and self._choices.task != "regress"
         is_mixed_labels = profile.texts and self._choices.task == "classify"
         if self._choices.task == "regress" and profile.first_text:
@@ -222,6 +245,8 @@ class Learner:
     def _feature_dtype(self, position: int, feature: Feature) -> np.dtype:
         if feature.kind == "vector":
             return vector_block(self._table, self._table.head, position, feature.width).dtype
+        if feature.kind == "date":
+            return np.dtype(np.float64)
         return self._profiles[position].dtype if feature.kind == "number" else np.dtype(np.float32)
 
     def deviations(self, standardize: bool | None, metric: str | None, can_scale: bool) -> np.ndarray | None:
@@ -231,8 +256,10 @@ class Learner:
         notes = self._table.notes
         numbers = {at: self._profiles[at] for at, feature in self._features.items() if feature.kind == "number"}
         spreads = {at: float(profile.numbers.deviation(profile.rows)) for at, profile in numbers.items()}
+        dated = {at: self._profiles[at] for at, feature in self._features.items() if "trend" in feature.parts}
+        spreads |= {at: float(profile.dates.trends.deviation(profile.rows)) for at, profile in dated.items()}
         if standardize is None:
-            reason = self._need_for_scaling(spreads)
+            reason = "a date counts days" if dated else self._need_for_scaling(spreads)
             if reason and (metric in ("cosine", "dot") or not can_scale):
                 notes.append(f"The columns are not scaled, although {reason}; see --standardize.")
                 return None
@@ -242,7 +269,7 @@ class Learner:
         parts = [
             self._vector_spreads(at, feature.width)
             if feature.kind == "vector" and standardize
-            else np.full(feature.width, spreads.get(at, 1.0))
+            else np.append(spreads.get(at, 1.0), np.ones(feature.width - 1))
             for at, feature in self._features.items()
         ]
         deviations = np.concatenate(parts)

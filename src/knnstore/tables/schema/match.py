@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, one_column
 from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
-from knnstore.tables.table import Reading, Table
+from knnstore.tables.table import DateOrder, Reading, Table
 from knnstore.tables.vector_cells import refuse_cut_vectors, vector_widths
 from knnstore.values.column_names import are_positions
 from knnstore.values.messages import counted, listed
@@ -45,6 +46,9 @@ def chosen_table(
     expected = choices.names() + (schema.columns if schema and schema.has_header else [])
     with ExitStack() as cleanup:
         table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=bool(query_dim)))
+        table.dates = reading.dates if reading else None
+        if table.dates not in (None, *get_args(DateOrder)):
+            raise InputError(f'dates must be "dmy" or "mdy", not {table.dates!r}')
         if schema:
             table.missing, table.dash = [*schema.missing, *table.missing], table.dash or schema.dash
             table.keeps_types = schema.keeps_types

@@ -18,7 +18,8 @@ from knnstore.tables.cells import (
     spelling,
     twin_texts,
 )
-from knnstore.tables.table import Cells, Chunk, Table
+from knnstore.tables.dates import DateColumn
+from knnstore.tables.table import Cells, Chunk, Table, name_words
 from knnstore.values.moments import Moments
 
 MAX_CATEGORIES = 1000
@@ -43,6 +44,7 @@ class Profile:
         self.first_categories: set[str] = set()
         # None once there are too many.
         self._spellings: Counter[Any] | None = Counter()
+        self.dates = DateColumn()
 
     def include(self, table: Table, chunk: Chunk, position: int) -> None:
         cells = chunk.columns[position]
@@ -63,8 +65,14 @@ class Profile:
         self._include_numbers(values[np.isfinite(values)])
         if self.is_whole and self.highest > 2**53 and (rows := np.flatnonzero(values > 2**53)).size:
             self.has_long_integers |= str(cells[rows[0]]).strip().isdecimal()
+        self._include_dates(table, cells, table.names[position])
         if self._spellings is not None and (self._is_categorical or not is_numeric_array(cells)):
             self._include_spellings(cells)
+
+    def _include_dates(self, table: Table, cells: Cells, name: str) -> None:
+        # Only its name tells 20240131 from a measurement.
+        if self.texts or (self.is_whole and self.lowest > 1e7 and {"date", "day"} & set(name_words(name))):
+            self.dates.include(cells, self._reader, table.dates)
 
     def _include_numbers(self, values: np.ndarray) -> None:
         self.numbers.include(values)

@@ -11,7 +11,7 @@ from knnstore.tables.schema.profile import MAX_CATEGORIES, Profile
 from knnstore.tables.table import Table, name_key, name_words
 from knnstore.values.messages import quoted
 
-Role = Literal["number", "category", "identifier", "free text", "empty"]
+Role = Literal["number", "category", "date", "identifier", "free text", "empty"]
 
 # A text column with more values than this becomes a feature only when it is asked for.
 USUAL_CATEGORIES = 100

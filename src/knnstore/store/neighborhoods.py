@@ -1,0 +1,87 @@
+"""The searches behind predictions: on one view, under the store's distance or a tuned one."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from knnstore import index
+from knnstore.predict.sample import drawn, fingerprints
+from knnstore.predict.ties import Piece, with_ties
+from knnstore.storage import Selection, View
+from knnstore.store import lookup
+from knnstore.store.search import checked_options
+from knnstore.values.arguments import checked_accuracy
+from knnstore.values.metrics import Metric
+from knnstore.values.options import SearchOptions
+from knnstore.values.vectors import as_queries
+
+
+@dataclass
+class Neighborhoods:
+    """Among the points that `options` let pass. `distance` is a metric and a scale, if not the store's."""
+
+    searcher: "index.Searcher"
+    threads: int | None
+    view: View
+    options: SearchOptions
+    distance: tuple[Metric, np.ndarray | None] | None = None
+
+    def __post_init__(self) -> None:
+        self.records, options = self.view.records, checked_options(self.options)
+        settings = self.records.settings
+        self.metric, self.scale = self.distance or (settings.metric, settings.scale)
+        self.recall, self._rho = checked_accuracy(options.get("recall"), options.get("rho"), settings.metric)
+
+    @cached_property
+    def _selection(self) -> Selection | None:
+        return lookup.selection(self.view, self.options.get("where"), self.options.get("among"))
+
+    @property
+    def count(self) -> int:
+        return self.records.live if self._selection is None else len(self._selection.rows)
+
+    def queries(self, Q: Any) -> tuple[np.ndarray, bool]:
+        settings = self.records.settings
+        return as_queries(Q if type(Q) is np.ndarray else lookup.by_name(self.view, Q), settings.dim, settings.dtype)
+
+    def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and distances, each (n, k)."""
+        if not len(queries):
+            return np.empty((0, min(k, self.count)), np.int64), np.empty((0, min(k, self.count)))
+        planner, metric = self._planner
+        rows, distances = planner.nearest(queries, k, self.recall, self._rho)
+        return rows, distances if metric == self.metric else np.sqrt(distances)
+
+    def with_ties(self, queries: np.ndarray, k: int) -> Iterator[Piece]:
+        return with_ties(self.nearest, queries, k)
+
+    def rows(self) -> np.ndarray:
+        return self.records.live_rows() if self._selection is None else self._selection.rows
+
+    def sample(self, most: int) -> np.ndarray:
+        """At most so many rows, in an order that depends only on their vectors and targets."""
+        records, rows = self.records, self.rows()
+        vectors = np.concatenate([fingerprints(records.vectors_in_order[some]) for some in records.chunks(rows)])
+        targets = np.zeros(len(rows), np.uint64)
+        if records.state.targets:
+            ranks = np.argsort(np.argsort(records.labels)) if records.state.targets == "str" else None
+            chunks = (records.target_numbers(some).reshape(len(some), -1) for some in records.chunks(rows))
+            targets = np.concatenate([fingerprints(chunk if ranks is None else ranks[chunk]) for chunk in chunks])
+        return rows[drawn(vectors, targets, most, records.settings.seed)]
+
+    @cached_property
+    def _planner(self) -> tuple[Any, Metric]:
+        """The index serves only the store's own distance, or its root. Any other is a scan."""
+        settings = self.records.settings
+        ours, theirs = (1 if scale is None else scale for scale in (self.scale, settings.scale))
+        if settings.metric in (self.metric, f"sq{self.metric}") and (ours is theirs or np.all(ours == theirs)):
+            return self.searcher.planner(self.view, self._selection), settings.metric
+        from knnstore.index.planner import Planner
+
+        records = copy.copy(self.records)
+        records.settings = replace(settings, metric=self.metric, scale=self.scale)
+        return Planner(records, None, self._selection, self.threads), self.metric
