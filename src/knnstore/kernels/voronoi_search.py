@@ -47,10 +47,12 @@ class Rule(Struct):
     distance of its points from that centre: the farther the neighbours, the more they favour tight buckets. The bucket
     with the n-th score is visited if that exceeds the last lead's by less than
 
-        reach * max(sqrt(K * G), K * sqrt(min(K / G, steepest))) * (leads / n) ** crowding
+        reach * max(sqrt(K * G), K * sqrt(min(K / G, steepest))) * (leads / n) ** (crowding * min(2 * K / G - 1, 1))
 
     Neighbours that are close compared with the centres cross borders in proportion to their distance: the first term.
-    Where they are farther than the centres, the centres say ever less about them: the second.
+    Where they are farther than the centres, the centres say ever less about them: the second. A crowd of equally near
+    buckets is thinned out, unless the neighbours are much nearer than any centre: such rows lie where the centres were
+    not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
     """
 
     pull: float
@@ -201,10 +203,11 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     rule, kth, lead_gap = search.rule, query.reach_squared, gap_to(router.centres, route, bucket)
     gap, weight, scored = lead_gap + query.dropped_energy + 1e-30, min(rule.pull * kth, rule.most_pull), 0
     uncrowded = search.lists.request.reach * max(math.sqrt(kth * gap), kth * math.sqrt(min(kth / gap, rule.steepest)))
+    crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
     lead_score = lead_gap + weight * search.buckets.spreads[bucket]
     while True:
         _add_spreads(search.buckets, route, scored, weight)
-        (limit, count), scored = _score_limit(route, lead_score, uncrowded, rule.crowding, leads), route.score_count
+        (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
         if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
             break
         score_opened(router)
