@@ -27,6 +27,7 @@ _STANDARD_ERRORS = 2.0
 # A made-up kind stands for others, which may miss this many times as much, beyond an allowance.
 _KIND_FACTOR, _KIND_ALLOWANCE = 2.0, 0.005
 _REACH_FACTOR, _DEVIATIONS_STEP = 1.3, 0.25  # of one step
+_MOST_DEVIATIONS = 6.0  # misses that need more do not come from the errors that deviations measure
 _MOST_STEPS = 48
 _WORTHWHILE, _OWN_WORTHWHILE = 0.7, 2.0  # times an exact search's cost: over all kinds, and for the store's own rows
 
@@ -111,7 +112,7 @@ class _Ladder:
         unseen = 1 / (QUERIES_FOR_K[self.k] * math.sqrt(self.k))  # what so few queries could miss without showing it
         steps: list[list[float]] = []
         effort, cost = self.engine.least_effort, self._price(self.engine.least_effort)
-        while len(steps) < _MOST_STEPS and cost < most_cost:
+        while effort.deviations <= _MOST_DEVIATIONS and len(steps) < _MOST_STEPS and cost < most_cost:
             # More effort misses no more, so a kind needs another trial only while its last one is the worst.
             while results[worst := int(np.argmax([*map(_Result.bound, results, self.kinds)]))].effort != effort:
                 results[worst] = self._retried(worst, results[worst], effort)

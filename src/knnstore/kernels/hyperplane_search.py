@@ -91,8 +91,8 @@ class Probing(Struct):
     signature: Longs
     nearest: Nearest
     margins: Doubles  # w.q + b for every query and plane
-    most_rows: int  # a query that would have to rank more is left unanswered
-    most_measured: int
+    most_rows: int  # a query that would have to rank more is left unanswered,
+    most_measured: int  # or to measure this many
     own_chances: Doubles  # for each table: that the k-th neighbour is in the query's own bucket,
     escapes: Doubles  # and that it is in none of those probed
     spent: int  # rows' worth of work on the present query,
@@ -194,9 +194,12 @@ def _probe_next(probing: Probing) -> None:
 
 
 @inline
-def _margin_spread(rows: Rows, projector: Projector, vector: Bytes, nearest: Nearest) -> float:
-    """How far the k-th best row's margin to a plane strays from the query's: its length times their angle's tangent."""
-    distance = nearest.distances[0]
+def _margin_spread(rows: Rows, projector: Projector, vector: Bytes, nearest: Nearest) -> tuple[float, float]:
+    """How far the k-th best row's margin to a plane strays from the query's: its length times their angle's tangent.
+
+    Also a factor on a signature's error, which grows as the query lies farther out than the rows it was made for.
+    """
+    distance, blur = nearest.distances[0], 1.0
     length, cosine, squared = math.sqrt(projector.target.norm_squared), 1.0 - distance, 0.0
     if rows.metric != COSINE and distance < math.inf:  # as seen from the rows' mean, near which the planes pass
         set_target(rows, projector.target, vector_of(rows, nearest.rows[0]))
@@ -205,10 +208,11 @@ def _margin_spread(rows: Rows, projector: Projector, vector: Bytes, nearest: Nea
         length = centre(rows, projector, True) + 1e-150
         squared = distance if rows.metric == SQEUCLIDEAN else distance * distance
         cosine = 1.0 - (squared - (length - other) ** 2) / (2.0 * length * other)
+        blur = min(max(length / other, 1.0) ** 2, SIGNATURE_BITS)
     if cosine <= 0.0:
-        return math.inf
+        return math.inf, blur
     # Near the mean, angles say little, because the planes miss it a little. The distance itself is a floor.
-    return math.sqrt(max(length * length * (1.0 / (cosine * cosine) - 1.0), squared))
+    return math.sqrt(max(length * length * (1.0 / (cosine * cosine) - 1.0), squared)), blur
 
 
 @routine
@@ -325,10 +329,12 @@ def _search(probing: Probing, request: Request, vector: Bytes, margins: Doubles)
     while probing.spent < lead_rows and probing.flip_count > 0:
         _probe_next(probing)
     _measure_best(probing, rows, k, _LEAD_DEVIATIONS)
-    spread = _margin_spread(rows, probing.projector, vector, nearest)
+    spread, blur = _margin_spread(rows, probing.projector, vector, nearest)
     _start_probing(probing, margins)
-    if spread < math.inf and _probe_within_reach(probing, spread, request.reach):
-        _measure_best(probing, rows, k, request.deviations)
+    is_served = spread < math.inf and _probe_within_reach(probing, spread, request.reach)
+    if is_served:
+        _measure_best(probing, rows, k, request.deviations * blur)
+    if is_served and probing.listed_count < probing.most_measured:
         offer_range(rows, target, nearest, probing.recent.end_row, rows.count)
     else:
         clear(nearest, math.inf)

@@ -9,7 +9,6 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index import costs
 from knnstore.index.family import Contents, Effort, Located, exact_request, locate
-from knnstore.index.flat import padded
 from knnstore.index.hyperplane.model import ROW, Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
 from knnstore.index.scratch import ScratchPool
@@ -30,7 +29,7 @@ from knnstore.storage import View
 
 Outcome = TypeVar("Outcome")
 
-_MOST_MEASURED_PER_K = 1024
+_ROWS_PER_MEASURED = 16  # measuring a greater share of the rows takes longer than an exact search
 
 
 class HyperplaneEngine:
@@ -119,7 +118,7 @@ def _new_probing(
     family: Hyperplanes, signatures: Signatures, stored: Shelf, recent: Shelf, count: int, k: int
 ) -> Probing:
     tables, bits, most_rows = family.tables, family.bits, recent.end_row  # a query that needs more is answered exactly
-    probes, most_measured = most_rows // PROBE_COST + 2, min(_MOST_MEASURED_PER_K * padded(k + 1), recent.end_row)
+    probes, most_measured = most_rows // PROBE_COST + 2, most_rows // _ROWS_PER_MEASURED + 4 * k
     return Probing(
         tables=tables,
         bits=bits,
