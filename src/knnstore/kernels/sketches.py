@@ -197,6 +197,7 @@ def sketch_slack(sketch: Ints, rank: int, probe: Probe, dropped_slack: float) ->
     """How far `sketch_bound` lies below the estimate."""
     trailer = sketch + (rank >> 3)
     slack = as_floats(trailer)[SCALE] * probe.rounding_slack + float_with_bits(trailer[BOUNDS] << 16) * dropped_slack
+    slack += probe.offset_squared * (1 - _SHADE)  # for a query far from all rows, rounding outweighs the rest
     return slack - float_with_bits(trailer[BOUNDS] & HIGH_HALF) * probe.error_gain
 
 
