@@ -9,6 +9,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
+from knnstore.index.calibration import CALIBRATE_FROM
 from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import FLAT_BATCH, kernel_rows, search_flat
 from knnstore.index.opened import Opened
@@ -138,6 +139,8 @@ class Planner:
     def _approximate(self, k: int, recall: float) -> Method | None:
         opened, rows = self._opened, self._rows
         if recall >= 1 or opened is None or opened.calibration is None or (engine := opened.approximate) is None:
+            return None
+        if self._records.live < CALIBRATE_FROM:  # deletes can leave a calibration behind
             return None
         plan = opened.calibration.plan(k, recall)
         if plan is None or (cost := costs.under_filter(plan.cost, rows.count / rows.eligible)) >= self._flat_cost():

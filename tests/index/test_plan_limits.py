@@ -1,0 +1,36 @@
+"""Where approximate search ends: queries far outside the data, and a store that has become small again."""
+
+import numpy as np
+import pytest
+
+import knnstore
+from knnstore.index.calibration import CALIBRATE_FROM
+from tests.support.oracles import FAMILIES, BruteForce
+from tests.support.paths import exact_plans
+from tools.bench.hard_data import split
+
+
+def embeddings(rng, rows):
+    return rng.normal(size=(rows, 12)) @ rng.normal(size=(12, 33)) + 0.3 * rng.normal(size=(rows, 33))
+
+
+X, Q = split(embeddings, CALIBRATE_FROM + 1000, 100)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_recall_of_queries_far_outside_the_rows(family):
+    with_sentinel = np.where(np.arange(X.shape[1]) == 0, np.float32(-99_999_999), Q)
+    with knnstore.temporary(hash=family) as store, exact_plans() as exact:
+        store.add(X)
+        for queries in 3 * Q, 1000 * Q, 1e7 * Q, with_sentinel:
+            kth = store.search(queries, recall=1).distances[:, -1:]
+            exact.clear()
+            assert (store.search(queries).distances <= kth).mean() >= 0.98 and exact == []
+
+
+def test_a_store_that_deletes_have_made_small_is_searched_exactly():
+    with knnstore.temporary() as store:
+        store.add(X)
+        assert BruteForce(Q, X).recall(store.search(Q, recall=0.5), 10) < 1
+        store.delete(np.arange(1001))
+        BruteForce(Q, X, allowed=np.arange(len(X)) > 1000).check_nearest(store.search(Q, recall=0.5), 10)
