@@ -5,9 +5,11 @@ import pytest
 
 import knnstore
 from knnstore.index.calibration import CALIBRATE_FROM
+from knnstore.index.voronoi.engine import VoronoiEngine
 from tests.support.oracles import FAMILIES, BruteForce
 from tests.support.paths import exact_plans
 from tools.bench.hard_data import split
+from tools.bench.unlike import UNLIKE
 
 
 def embeddings(rng, rows):
@@ -26,6 +28,23 @@ def test_recall_of_queries_far_outside_the_rows(family):
             kth = store.search(queries, recall=1).distances[:, -1:]
             exact.clear()
             assert (store.search(queries).distances <= kth).mean() >= 0.98 and exact == []
+
+
+def test_hyperplanes_answer_most_queries_themselves(monkeypatch):
+    """A query that probing leaves short is answered exactly, which `exact_plans` cannot see."""
+    handed_over, search = [], VoronoiEngine.search
+
+    def watched(engine, request, queries, *results):
+        handed_over.extend(queries)
+        return search(engine, request, queries, *results)
+
+    monkeypatch.setattr(VoronoiEngine, "search", watched)
+    with knnstore.temporary(hash="hyperplane") as store:
+        store.add(X)
+        for queries in Q, *(UNLIKE[kind](np.random.default_rng(1), X, Q) for kind in ("mean of 2", "noisy")):
+            handed_over.clear()
+            assert BruteForce(queries.astype(np.float32), X).recall(store.search(queries, recall=0.9), 10) >= 0.89
+            assert len(handed_over) < len(queries) / 2
 
 
 def test_a_store_that_deletes_have_made_small_is_searched_exactly():
