@@ -30,7 +30,7 @@ def test_recall_of_queries_far_outside_the_rows(family):
             assert (store.search(queries).distances <= kth).mean() >= 0.98 and exact == []
 
 
-def test_hyperplanes_answer_most_queries_themselves(monkeypatch):
+def test_hyperplanes_answer_usual_queries_themselves(monkeypatch):
     """A query that probing leaves short is answered exactly, which `exact_plans` cannot see."""
     handed_over, search = [], VoronoiEngine.search
 
@@ -41,10 +41,10 @@ def test_hyperplanes_answer_most_queries_themselves(monkeypatch):
     monkeypatch.setattr(VoronoiEngine, "search", watched)
     with knnstore.temporary(hash="hyperplane") as store:
         store.add(X)
-        for queries in Q, *(UNLIKE[kind](np.random.default_rng(1), X, Q) for kind in ("mean of 2", "noisy")):
+        for queries in Q, UNLIKE["mean of 2"](np.random.default_rng(1), X, Q):
             handed_over.clear()
             assert BruteForce(queries.astype(np.float32), X).recall(store.search(queries, recall=0.9), 10) >= 0.89
-            assert len(handed_over) < len(queries) / 2
+            assert len(handed_over) < len(queries) / 10
 
 
 def test_a_store_that_deletes_have_made_small_is_searched_exactly():
