@@ -16,6 +16,10 @@ def fingerprints(values: np.ndarray) -> np.ndarray:
     return bits @ factors
 
 
+def point_prints(vector_prints: np.ndarray, target_prints: np.ndarray) -> np.ndarray:
+    return vector_prints * _SCRAMBLE + target_prints
+
+
 def spread_over(count: int, most: int) -> np.ndarray:
     """At most `most` of `count` places, evenly spaced."""
     return np.arange(count) if count <= most else (2 * np.arange(most) + 1) * count // (2 * most)
@@ -23,7 +27,7 @@ def spread_over(count: int, most: int) -> np.ndarray:
 
 def drawn(vector_prints: np.ndarray, target_prints: np.ndarray, most: int, seed: int) -> np.ndarray:
     """The places of at most `most` points, shuffled."""
-    order = np.argsort(vector_prints * _SCRAMBLE + target_prints)
+    order = np.argsort(point_prints(vector_prints, target_prints))
     return np.random.default_rng(seed).permutation(order[spread_over(len(order), most)])
 
 

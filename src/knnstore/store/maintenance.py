@@ -17,6 +17,7 @@ from knnstore.storage.backup import backup as copy_store
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.generation import put_settings
 from knnstore.storage.records.records import file_lengths
+from knnstore.store.retuning import forget_dead_points, retune
 from knnstore.store.settings import awaits_scale, restandardized
 from knnstore.values.vectors import as_queries, checked_rows
 
@@ -37,6 +38,7 @@ def keep_up(folder: Folder, threads: int | None) -> None:
 
 def compact(folder: Folder, threads: int | None) -> None:
     with folder.upkeep() as generation:
+        forget_dead_points(folder, threads)
         compaction.compact(folder, generation, partial(_index_copy, threads))
 
 
@@ -60,6 +62,8 @@ def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict
             index.build_index(generation, threads, settings)
         else:
             generation.commit(lambda change, state: put_settings(change, state, settings))
+    if standardize is not None:
+        retune(folder, threads)
 
 
 def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
@@ -93,6 +97,7 @@ def _compact_if_due(folder: Folder, threads: int | None) -> None:
             dead_share = folder.waste.dead_bytes(records) / sum(file_lengths(records.state, records.settings))
             if shutil.disk_usage(folder.path).free < (1 - dead_share) * folder_bytes(generation.path):
                 raise StorageError(f"the disk has no room for a copy of the live points of {folder.path}")
+            forget_dead_points(folder, threads, patient=False)
             compaction.compact(folder, generation, partial(_index_copy, threads), patient=False)
         except Exception:
             folder.waste.note_failure(records)
