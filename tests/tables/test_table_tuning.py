@@ -47,6 +47,30 @@ def test_an_export_carries_the_tuning_and_what_the_user_gave(path, tmp_path, giv
             np.testing.assert_array_equal(*(tables.predict_table(each, SALES[:9]) for each in (copy, store)))
 
 
+def test_a_store_is_tuned_again_when_as_many_rows_were_replaced(path):
+    sales = SALES.assign(id=range(130))
+    tables.add_table(path, sales, target="price", id="id")
+    swapped = sales.rename(columns={"area": "noise", "noise": "area"})
+    for part in swapped[:65], swapped[65:]:
+        tables.add_table(path, part, upsert=True)
+    with knnstore.open(path) as store:
+        assert next(iter(store.tuning.columns)) == "noise"
+
+
+def test_the_tuning_in_an_export_gives_way_to_the_settings_of_the_new_store(path, tmp_path):
+    def restored(name, **options):
+        tables.add_table(tmp_path / name, tmp_path / "all.jsonl", **options)
+        with knnstore.open(tmp_path / name) as copy:
+            return copy.tuning
+
+    assert tuned_at(path, SALES[:40])
+    with knnstore.open(path) as store:
+        tables.export(store, tmp_path / "all.jsonl")
+    assert restored("cosine", metric="cosine").metric == "cosine"
+    assert restored("weighted", feature_weights=[0, 1]).columns == {}
+    assert restored("plain", metric="cosine", tune=False) is None
+
+
 def test_a_column_that_gives_the_target_away_is_named(path):
     notes = tables.add_table(path, SALES.assign(tax=SALES.price * 0.02), target="price").notes
     assert [note.split()[0] for note in notes if "gives the target away" in note] == ["'tax'"]

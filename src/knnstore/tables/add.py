@@ -8,6 +8,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
+
 import knnstore
 from knnstore.errors import InputError
 from knnstore.predict.tasks import Task, checked_task
@@ -24,7 +26,7 @@ from knnstore.tables.tuning import tune_if_due
 from knnstore.values.messages import RowError, listed
 from knnstore.values.metrics import DEFAULT_METRIC, METRICS
 from knnstore.values.options import BaseSettings, HandleOptions, Progress
-from knnstore.values.table_layout import TABLE_ATTRIBUTE
+from knnstore.values.table_layout import TABLE_ATTRIBUTE, TUNING_ATTRIBUTE
 
 
 class Added(NamedTuple):
@@ -183,8 +185,13 @@ class _Job:
     def write(self, store: knnstore.Store, plan: _Plan) -> Added:
         rows, labels = 0, set()
         known = set(store.classes()) if store.info()["targets"] == "str" else set()
+        attributes, tunes = dict(plan.attributes), self.choices.tune
+        # An export's tuning would override a metric or weights that the user chose for the new store.
+        if TUNING_ATTRIBUTE in attributes and not _has_distance(store, plan.settings):
+            del attributes[TUNING_ATTRIBUTE]
+            tunes = tunes is not False
         with store.transaction() as transaction:
-            for name, value in plan.attributes.items():
+            for name, value in attributes.items():
                 transaction.set_attribute(name, value)
             for batch in plan.batches:
                 if self.upsert and batch.ids is None:
@@ -207,7 +214,7 @@ class _Job:
         keys = {folded(label) for label in labels - known}
         if twins := twin_texts(label for label in labels | known if folded(label) in keys):
             self.table.notes.append(f"These are separate classes, although they look alike: {listed(twins)}.")
-        self.table.notes += tune_if_due(store, self.choices.tune, self.progress)
+        self.table.notes += tune_if_due(store, tunes, self.progress)
         return Added(rows, len(store), self.table.notes)
 
 
@@ -217,6 +224,14 @@ def _restored_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     if settings.get("metric") == DEFAULT_METRIC and "metric" not in given:
         settings["metric"] = None
     return settings | ({"standardize": False} if "standardize" in given else {})
+
+
+def _has_distance(store: knnstore.Store, exported: dict[str, Any]) -> bool:
+    """Whether the store has the exported metric and weights, and the metric is the user's choice in both or neither."""
+    info = store.info()
+    metric = None if info["metric"] == DEFAULT_METRIC and "metric" not in info["given"] else info["metric"]
+    weights: Any = exported.get("feature_weights")
+    return metric == exported.get("metric") and np.array_equal(info["feature_weights"], weights)
 
 
 def _coordinates(attribute: dict[str, Any]) -> list[Any]:

@@ -16,10 +16,11 @@ def tune_if_due(store: Store, wanted: bool | None, progress: Progress) -> list[s
     """The notes. The rows are in the store by now, so a failure is one of them."""
     try:
         schema, last = schema_of(store), store.tuning
-        is_due = (
-            len(store) >= 2 * last.points if last else bool(schema and schema.tunes and len(store) >= _LEAST_POINTS)
-        )
-        if not (is_due if wanted is None else wanted) or not store.info()["targets"]:
+        info = store.info()
+        # Replaced points count, since a store whose rows were all replaced is as new to its tuning as a doubled one.
+        written = info["count"] + info["deleted"]
+        is_due = written >= 2 * last.points if last else bool(schema and schema.tunes and len(store) >= _LEAST_POINTS)
+        if not (is_due if wanted is None else wanted) or not info["targets"]:
             return []
         return tuning_notes(store.tune(infer_task(store)[0], progress=progress))
     except (Error, MemoryError) as error:
