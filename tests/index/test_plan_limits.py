@@ -53,3 +53,14 @@ def test_a_store_that_deletes_have_made_small_is_searched_exactly():
         assert BruteForce(Q, X).recall(store.search(Q, recall=0.5), 10) < 1
         store.delete(np.arange(1001))
         BruteForce(Q, X, allowed=np.arange(len(X)) > 1000).check_nearest(store.search(Q, recall=0.5), 10)
+
+
+def test_a_query_equally_far_from_all_rows_gets_more_care():
+    rows = np.random.default_rng(0).normal(size=(20_050, 48)).astype(np.float32)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    points, queries = rows[50:], np.vstack([rows[:25] / 10, rows[50:75]])
+    with knnstore.temporary() as store:
+        store.add(points)
+        found = store.search(queries, recall=0.5).ids
+        assert np.mean([*map(np.isin, found[:25], store.search(queries[:25], recall=1).ids)]) > 0.9
+        np.testing.assert_array_equal(found, [store.search(query, recall=0.5).ids for query in queries])

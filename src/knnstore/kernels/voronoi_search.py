@@ -35,7 +35,10 @@ from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range,
 from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
 from knnstore.values.metrics import COSINE, DOT
 
+EVERYWHERE = 1e6
+
 _LEAD_ROWS_PER_K = 4
+_MOST_VISITED = 0.9  # of the buckets; a query that needs more is left short, unless its reach is EVERYWHERE
 _CENTRES_PER_VISIT = 32  # how many are scored, lest a near centre hide in a far group
 
 
@@ -211,7 +214,12 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
             break
         score_opened(router)
-    _add_visits(search, position, limit, 0.0)
+    if count < _MOST_VISITED * router.centres.count or search.lists.request.reach >= EVERYWHERE:
+        _add_visits(search, position, limit, 0.0)
+    else:
+        query.listed = 0
+        use_results(search.lists.nearest, query.found, query.distances, search.lists.request.k, 0)
+        clear(search.lists.nearest, math.inf)
 
 
 @routine

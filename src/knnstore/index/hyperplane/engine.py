@@ -1,14 +1,14 @@
 """Searches a hyperplane family's blocks where they lie in LMDB's map."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import costs
+from knnstore.index.fallback import finish_short
 from knnstore.index.family import Contents, Effort, Located, exact_request, locate
+from knnstore.index.flat import padded
 from knnstore.index.hyperplane.model import ROW, Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
 from knnstore.index.scratch import ScratchPool
@@ -24,10 +24,8 @@ from knnstore.kernels.hyperplane_search import (
     search_tables,
 )
 from knnstore.kernels.language.memory import aligned
-from knnstore.kernels.top_k import NO_ROW, SHORT, Nearest, Request
+from knnstore.kernels.top_k import SHORT, Nearest, Request
 from knnstore.storage import View
-
-Outcome = TypeVar("Outcome")
 
 _ROWS_PER_MEASURED = 16  # measuring a greater share of the rows takes longer than an exact search
 
@@ -79,13 +77,19 @@ class HyperplaneEngine:
 
     def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         outcome, _ = self._probe(request, queries, found, distances)
-        return self._exactly(self._sketches.search, request, queries, found, distances) if outcome == SHORT else outcome
+        if outcome == SHORT:
+            return finish_short(
+                self._sketches.search, exact_request(request.rows, request.k), queries, found, distances
+            )
+        return outcome
 
     def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         outcome, cost = self._probe(request, queries, found, distances)
-        return cost + (
-            self._exactly(self._sketches.trial, request, queries, found, distances) if outcome == SHORT else 0
-        )
+        if outcome == SHORT:
+            cost += finish_short(
+                self._sketches.trial, exact_request(request.rows, request.k), queries, found, distances
+            )
+        return cost
 
     def _probe(
         self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
@@ -98,27 +102,12 @@ class HyperplaneEngine:
         self._pool.give_back(lent)
         return outcome, cost
 
-    def _exactly(
-        self,
-        search: Callable[..., Outcome],
-        request: Request,
-        queries: np.ndarray,
-        found: np.ndarray,
-        distances: np.ndarray,
-    ) -> Outcome:
-        """Answer the queries that probing left short."""
-        short = np.flatnonzero(found[:, -1] == NO_ROW)
-        again = found[short], distances[short]
-        outcome = search(exact_request(request.rows, request.k), queries[short], *again)
-        found[short], distances[short] = again
-        return outcome
-
 
 def _new_probing(
     family: Hyperplanes, signatures: Signatures, stored: Shelf, recent: Shelf, count: int, k: int
 ) -> Probing:
     tables, bits, most_rows = family.tables, family.bits, recent.end_row  # a query that needs more is answered exactly
-    probes, most_measured = most_rows // PROBE_COST + 2, most_rows // _ROWS_PER_MEASURED + 4 * k
+    probes, most_measured = most_rows // PROBE_COST + 2, most_rows // _ROWS_PER_MEASURED + 4 * padded(k + 1)
     return Probing(
         tables=tables,
         bits=bits,

@@ -6,6 +6,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import costs
+from knnstore.index.fallback import finish_short
 from knnstore.index.family import Contents, Effort, locate
 from knnstore.index.flat import padded
 from knnstore.index.scratch import ScratchPool
@@ -18,9 +19,9 @@ from knnstore.kernels.shortlist import Query, Shortlists
 from knnstore.kernels.sign_scan import PIECE, Piece, SignScan
 from knnstore.kernels.signs import SignProbe
 from knnstore.kernels.sketches import Margins, Probe
-from knnstore.kernels.top_k import Nearest, Request
+from knnstore.kernels.top_k import SHORT, Nearest, Request
 from knnstore.kernels.visits import Block, Buckets, Visits
-from knnstore.kernels.voronoi_search import Rule, Search, search_buckets
+from knnstore.kernels.voronoi_search import EVERYWHERE, Rule, Search, search_buckets
 from knnstore.storage import View
 
 LARGEST_APPROXIMATE_K = 1000
@@ -34,6 +35,11 @@ _MOST_VISITS = 1 << 20
 
 def _list_capacity(k: int) -> int:
     return (min(k, LARGEST_APPROXIMATE_K) // LANES + 2) * 4 * LANES
+
+
+def _thorough(request: Request) -> Request:
+    """For a query with nearly all rows about equally far. Among so many, rarer errors of a sketch decide."""
+    return request.replaced(reach=EVERYWHERE, deviations=request.deviations + 1.0)
 
 
 class VoronoiEngine:
@@ -70,11 +76,13 @@ class VoronoiEngine:
         lent = self._pool.take(count, k)
         outcome = search_buckets(lent[0], request, queries, count, found, distances)
         self._pool.give_back(lent)
+        if outcome == SHORT and not request.exact and request.reach < EVERYWHERE:
+            return finish_short(self.search, _thorough(request), queries, found, distances)
         return outcome
 
     def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
         search, *_ = lent = self._pool.take(*found.shape)
-        search_buckets(search, request, queries, len(queries), found, distances)
+        outcome = search_buckets(search, request, queries, len(queries), found, distances)
         visits, entries, sketches = map(search.visits.current, ("made", "entries", "sketches"))
         cost = costs.routing(len(queries), visits, self.rank)
         cost += (
@@ -82,6 +90,8 @@ class VoronoiEngine:
         )
         cost += costs.reranking(search.lists.current("measured"), request.rows.dim)
         self._pool.give_back(lent)
+        if outcome == SHORT and not request.exact and request.reach < EVERYWHERE:
+            cost += finish_short(self.trial, _thorough(request), queries, found, distances)
         return cost
 
 
