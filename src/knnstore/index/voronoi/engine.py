@@ -26,7 +26,8 @@ from knnstore.storage import View
 
 LARGEST_APPROXIMATE_K = 1000
 
-# Fitted by `python -m tools.bench.rule`. They decide how quick a search is at its target, but not whether it meets it.
+# `python -m tools.bench.rule` refits these. They decide a search's speed, and how well calibration's kinds of query
+# stand for others.
 RULE = Rule(pull=0.35, most_pull=0.55, steepest=4.0, crowding=0.2)
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
@@ -35,6 +36,11 @@ _MOST_VISITS = 1 << 20
 
 def _list_capacity(k: int) -> int:
     return (min(k, LARGEST_APPROXIMATE_K) // LANES + 2) * 4 * LANES
+
+
+def _can_widen(request: Request) -> bool:
+    """An exact or a thorough search has read all that it could, so if it is short the index is damaged."""
+    return not request.exact and request.reach < EVERYWHERE
 
 
 def _thorough(request: Request) -> Request:
@@ -76,7 +82,7 @@ class VoronoiEngine:
         lent = self._pool.take(count, k)
         outcome = search_buckets(lent[0], request, queries, count, found, distances)
         self._pool.give_back(lent)
-        if outcome == SHORT and not request.exact and request.reach < EVERYWHERE:
+        if outcome == SHORT and _can_widen(request):
             return finish_short(self.search, _thorough(request), queries, found, distances)
         return outcome
 
@@ -90,7 +96,7 @@ class VoronoiEngine:
         )
         cost += costs.reranking(search.lists.current("measured"), request.rows.dim)
         self._pool.give_back(lent)
-        if outcome == SHORT and not request.exact and request.reach < EVERYWHERE:
+        if outcome == SHORT and _can_widen(request):
             cost += finish_short(self.trial, _thorough(request), queries, found, distances)
         return cost
 
