@@ -32,7 +32,7 @@ UNLIKE: dict[str, Recipe] = {
     "one-hot": _one_hot,
     "noisy": lambda rng, rows, queries: rng.normal(queries, queries.std(0)),
     "coordinates shuffled": lambda rng, rows, queries: queries[:, rng.permutation(rows.shape[1])],
-    # These played no part in the design of the rule or of the calibration.
+    # These played no part in the design of the voronoi rule. The last one shaped how hyperplanes rank far queries.
     "analogy, a - b + c": lambda rng, rows, queries: queries - rng.permutation(queries) + rng.permutation(queries),
     "one bit a coordinate": lambda rng, rows, queries: rows.mean(0) + np.sign(queries - rows.mean(0)) * rows.std(0),
     "halves of two": lambda rng, rows, queries: np.where(_first_half(rows), queries, rng.permutation(queries)),
