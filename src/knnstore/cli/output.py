@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from knnstore.tables import Progress
+from knnstore.values import progress
 from knnstore.values.csv_cells import csv_cell
 from knnstore.values.text_forms import to_json
 
@@ -130,19 +131,6 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """One line on a terminal's standard error, which is wiped at the end."""
-    shown: dict[str, Any] = {}
-
-    def advance(stage: str, rows: int, total: int | None) -> None:
-        if stage not in shown:
-            from tqdm import tqdm
-
-            cleanup.close()
-            shown.clear()
-            layout = None if rows else "{desc} ..." if total is None else "{l_bar}{bar}| [{elapsed}]"
-            bar = tqdm(desc=stage, total=total, unit=" rows", bar_format=layout, leave=False)
-            shown[stage] = cleanup.enter_context(bar)
-        shown[stage].update(rows)
-
-    with ExitStack() as cleanup:
-        yield advance if sys.stderr.isatty() else lambda stage, rows, total: None
+    """Only a terminal is shown progress."""
+    with progress.bar() if sys.stderr.isatty() else nullcontext(lambda stage, rows, total: None) as listener:
+        yield listener
