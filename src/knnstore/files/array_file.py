@@ -4,6 +4,7 @@ import mmap
 import os
 import weakref
 from contextlib import suppress
+from typing import Any
 
 from knnstore.errors import DamagedError
 from knnstore.files import disk
@@ -53,6 +54,14 @@ class ArrayFile:
                 current.madvise(mmap.MADV_RANDOM)
             self._maps[scattered] = current
         return current
+
+    def sliceable(self, length: int) -> Any:
+        """Like `mapped`, but its slices are `bytes`."""
+        return self.mapped(length)
+
+    @property
+    def size(self) -> int:
+        return self.checked_size(0)
 
     def trim(self, length: int) -> None:
         """Give back what an unfinished write left. No reader touches bytes past the committed length."""

@@ -19,6 +19,7 @@ from knnstore.storage import marker
 from knnstore.storage.generation import Generation
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.marker import GENERATION_PREFIX
+from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import Settings
 from knnstore.storage.view import CachedView, View
 from knnstore.storage.waste import Waste
@@ -119,6 +120,10 @@ class Folder:
                 return view
             view.__exit__()
             generation = self._switch_to(view.records.state.successor)
+
+    def records(self) -> Records:
+        with self.read() as view:
+            return view.records
 
     def cached_view(self) -> CachedView | None:
         """The view that was last cached, if nothing has been committed since."""
