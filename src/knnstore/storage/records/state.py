@@ -30,7 +30,7 @@ LABEL_PREFIX = b"L"
 MOST_ROWS = 2**31 - 1
 
 # Keys that are left out while they are nil.
-_OPTIONAL_KEYS = frozenset({"columns", "given", "wide_ids"})
+_OPTIONAL_KEYS = frozenset({"columns", "given", "language", "text", "wide_ids"})
 _KNOWN_VALUES = {
     "format": range(1, FORMAT + 1),
     "ids": (None, "int", "str", "uuid"),
@@ -81,6 +81,8 @@ class Settings:
     feature_weights: np.ndarray | None = None
     columns: list[str] | None = None  # the names in the first table of vectors that had any
     given: list[str] | None = None  # which of metric and standardize the user chose, though at their default values
+    text: str | None = None  # the metadata field that keyword search reads
+    language: str | None = None  # whose stemmer it uses; None is English
 
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in ("scale", "feature_weights")}
