@@ -16,6 +16,7 @@ from knnstore.storage.new_store import new_store
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.records.state import ATTRIBUTES_KEY, SETTINGS_KEY, STATE_KEY
 from knnstore.storage.view import View
+from knnstore.values.progress import advance
 
 _OWN_KEYS = (STATE_KEY, SETTINGS_KEY)
 
@@ -35,6 +36,7 @@ def backup(folder: Folder, target: str, build_index: Indexer) -> None:
             copy_live_rows(records, queries, copy)
             put_value(copy, ATTRIBUTES_KEY, attributes)
         else:
+            advance("Copying")
             records.check_live_rows()
             _copy_arrays(records, copy)
             copy.commit(

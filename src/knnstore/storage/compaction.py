@@ -14,6 +14,7 @@ from knnstore.storage.generation import Generation
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY, QUERIES_KEY
 from knnstore.storage.writer import Writer
+from knnstore.values.progress import tracked
 
 LEAST_PATIENCE_SECONDS = 1.0
 
@@ -51,7 +52,8 @@ def copy_live_rows(source: Records, queries: np.ndarray | None, new: Generation)
     copied = source.in_insertion_order(source.live_rows())
     writer = Writer(new)
     writer.take_over(source.state, len(copied))
-    writer.append_copies(source, copied, np.arange(len(copied)))
+    for places in tracked("Copying", source.chunks(np.arange(len(copied))), len(copied)):
+        writer.append_copies(source, copied[places], places)
     writer.commit()
     if queries is not None:
         put_value(new, QUERIES_KEY, _surviving_queries(source, queries))

@@ -11,6 +11,7 @@ from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.records import Records, file_lengths
 from knnstore.storage.view import View
+from knnstore.values.progress import tracked
 
 MOST_NAMED_POINTS = 1000
 
@@ -77,7 +78,7 @@ def _entry_problems(view: View) -> list[str]:
 def _row_problems(records: Records) -> list[str]:
     problems: list[str] = []
     count = 0
-    for rows in records.chunks(records.live_rows()):
+    for rows in tracked("Verifying", records.chunks(records.live_rows()), records.live):
         damaged = rows[~records.inspect(rows).intact]
         count += len(damaged)
         named = damaged[: MOST_NAMED_POINTS - len(problems)].tolist()

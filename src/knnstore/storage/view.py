@@ -20,12 +20,12 @@ from knnstore.values.ids import Ids
 class View:
     """Pins a commit of the records and one of the index. Only `records` may be used after it ends."""
 
-    __slots__ = ("_columns", "_index_snapshot", "index", "index_stamp", "records", "snapshot")
+    __slots__ = ("_index_snapshot", "columns", "index", "index_stamp", "records", "snapshot")
 
     def __init__(
         self, environment: Environment, load: Callable[[Snapshot], Records], columns: ColumnCache, index: IndexFile
     ) -> None:
-        self._columns, self.index = columns, index
+        self.columns, self.index = columns, index
         self._index_snapshot: Snapshot | None = None
         self.index_stamp: Stamp | None = None
         # The index comes first, so that it is never ahead of the records.
@@ -57,7 +57,7 @@ class View:
 
     def select(self, where: Filter | None, among: Ids | None) -> Selection | None:
         """The live rows that match `where` and have one of the IDs. IDs not in the store match nothing."""
-        selection = None if where is None else self._columns.select(self.snapshot, self.records, where)
+        selection = None if where is None else self.columns.select(self.snapshot, self.records, where)
         if among is None:
             return selection
         rows = self.find(among)
@@ -119,4 +119,4 @@ class CachedView:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise SnapshotNeededError
 
-    index_get = index_items = index_locate = attributes = planes = calibration_queries = _refuse
+    find = select = index_get = index_items = index_locate = attributes = planes = calibration_queries = _refuse
