@@ -66,8 +66,14 @@ class FolderBacking:
 
     def __init__(self, path: Path, threads: int | None, made_here: bool = False) -> None:
         self.path, self.threads, self._made_here = path, threads, made_here
-        self.store = knnstore.open(path, threads=threads)
-        self._fit_id = self.store.attributes.get(_FIT_ID)
+        self._store = knnstore.open(path, threads=threads)
+        self._fit_id = self._store.attributes.get(_FIT_ID)
+
+    @property
+    def store(self) -> knnstore.Store:
+        """An open store follows its folder when that is replaced, but an estimator must not."""
+        _require_same_fit(self._store, self._fit_id)
+        return self._store
 
     @classmethod
     def fit(
@@ -114,8 +120,8 @@ class FolderBacking:
     def __setstate__(self, state: tuple[Path, int | None, str | None]) -> None:
         self.path, self.threads, self._fit_id = state
         self._made_here = False  # Refitting a copy must leave the original's store alone.
-        self.store = knnstore.open(self.path, threads=self.threads)
-        _require_same_fit(self.store, self._fit_id)
+        self._store = knnstore.open(self.path, threads=self.threads)
+        _require_same_fit(self._store, self._fit_id)
 
 
 def _fill(store: knnstore.Store, lesson: Lesson) -> None:

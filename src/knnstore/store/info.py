@@ -1,6 +1,5 @@
 """What `Store.info` reports."""
 
-import os
 from typing import Any
 
 from knnstore import index
@@ -12,7 +11,7 @@ from knnstore.store import tuning
 
 def describe(path: str, view: View) -> dict[str, Any]:
     records, state, settings = view.records, view.records.state, view.records.settings
-    vector_bytes = os.fstat(records.files.vectors.descriptor).st_size
+    vector_bytes = records.files.vectors.size
     index_bytes = folder_bytes(index_path(view.snapshot.environment.path, state.index))
     tuned = tuning.report(view)
     total_bytes = folder_bytes(path)

@@ -86,7 +86,7 @@ def sample(count: int, most: int, seed: int) -> np.ndarray:
 
 
 def _compact_if_due(folder: Folder, threads: int | None) -> None:
-    if not folder.waste.is_due(folder.last_seen_generation().records()):
+    if not folder.waste.is_due(folder.records()):
         return
     with folder.upkeep(wait=False) as generation:
         records = generation.records()

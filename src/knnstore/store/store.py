@@ -98,7 +98,7 @@ class Store:
 
     def close(self) -> None:
         """Refuse further calls. Those under way in other threads finish."""
-        vars(self).pop("_searcher", None)
+        self._release_index()
         self._folder.close()
 
     def __enter__(self) -> Self:
@@ -436,10 +436,12 @@ class Store:
         """Make the index anew, changing the settings given. `standardize=True` measures the present points."""
         changes = {"hash": hash, "tables": tables, "bits": bits, "seed": seed}
         maintenance.rebuild(self._folder, self._threads, standardize, changes)
+        self._release_index()
 
     def compact(self) -> None:
         """Erase deleted and replaced points now, and free their space. It needs room for a second copy meanwhile."""
         maintenance.compact(self._folder, self._threads)
+        self._release_index()
 
     def backup(self, path: str | PathLike) -> None:
         """Copy the present points to a new store at `path`, while writers go on."""
@@ -448,6 +450,10 @@ class Store:
     @cached_property
     def _searcher(self) -> "index.Searcher":
         return index.Searcher(self._threads)
+
+    def _release_index(self) -> None:
+        """The searcher keeps files mapped, which Windows cannot remove meanwhile."""
+        vars(self).pop("_searcher", None)
 
     def _records(self) -> Records:
         with self._folder.read() as view:

@@ -50,7 +50,7 @@ class Records:
         self.table = np.frombuffer(files.rows.mapped(table_bytes), row_dtype(state.target_width), state.rows)
         self.keys, self.serials = self.table["key"], self.table["serial"]
         self.int_ids = None if state.id_dtype == "object" else self.keys.view(state.id_dtype)
-        self._heap = files.heap.mapped(heap_bytes)
+        self._heap = files.heap.sliceable(heap_bytes)
 
     @cached_property
     def vectors_in_order(self) -> np.ndarray:
