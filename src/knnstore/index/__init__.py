@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from knnstore.index.fusion import fused, fusion_depth
 from knnstore.index.header import checked_settings, describe
+from knnstore.index.keywords.recipe import checked_language
 from knnstore.index.schedule import next_step
 
 # These need Numba, which opening a store, `info` and `get` should not wait for. They load on first use.
@@ -30,8 +32,11 @@ __all__ = [
     "Searcher",
     "build_index",
     "catch_up",
+    "checked_language",
     "checked_settings",
     "describe",
+    "fused",
+    "fusion_depth",
     "index_problems",
     "next_step",
     "recalibrate",

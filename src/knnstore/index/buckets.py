@@ -13,6 +13,7 @@ from knnstore.index.flat import kernel_rows
 from knnstore.index.header import read_header
 from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
+from knnstore.index.keywords import upkeep as keywords
 from knnstore.index.opened import Opened, read_log
 from knnstore.storage import View
 from knnstore.values.arguments import checked_integer
@@ -99,6 +100,8 @@ def index_problems(view: View) -> list[str]:
     """Every checksum is tested, and every live row must stand once in each table."""
     try:
         header = read_header(view)
+        if header is not None and header.text:
+            keywords.check(view, header.indexed)
         if header is None or not header.parts:
             return []
         opened = Opened(view, header)

@@ -20,6 +20,8 @@ from knnstore.index.flat import kernel_rows
 from knnstore.index.header import HEADER_KEY, Header, read_header
 from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
+from knnstore.index.keywords import upkeep as keywords
+from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
 from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, ongoing_drift, parts_for
 from knnstore.index.threads import in_parallel, spans
@@ -76,8 +78,11 @@ def build_index(
         tables=planes.tables if planes else 1,
         bits=planes.bits if planes else None,
         sketch_dim=sketched.projection.rank if sketched else None,
+        text=recipe_of(records.settings),
     )
     with generation.new_index() as draft:
+        if header.text:
+            keywords.build(draft, records)
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()}
         header = _write_blocks(generation, draft, records, header, parts, encoded)
         _write_calibration(draft, records, header, parts, threads)
@@ -94,7 +99,7 @@ def recalibrate(generation: Generation, threads: int | None) -> None:
 def _current(view: View) -> tuple[Header, dict[str, Any], np.ndarray]:
     """The index's state, and the live rows of the tail."""
     header, records = read_header(view), view.records
-    if header is None:
+    if header is None or header.text != recipe_of(records.settings):
         raise _OutgrownError
     parts, tail = read_parts(view, header), np.arange(header.indexed, records.rows)
     tail = tail[records.are_alive(tail)]
@@ -120,8 +125,14 @@ def _log(generation: Generation, threads: int | None) -> None:
         ("log", codec.log_key(name, header.indexed), b"".join(map(bytes, _encoded(part, records, tail, threads))))
         for name, part in parts.items()
     ]
-    header = replace(header, indexed=records.rows, log_bytes=header.log_bytes + sum(len(item[2]) for item in items))
-    generation.extend_index([*items, ("head", HEADER_KEY, header.packed())])
+    words = keywords.log_items(records, header.indexed) if header.text else []
+    header = replace(
+        header,
+        indexed=records.rows,
+        log_bytes=header.log_bytes + sum(len(item[2]) for item in items),
+        text_log_bytes=header.text_log_bytes + sum(len(item[2]) for item in words),
+    )
+    generation.extend_index([*items, *words, ("head", HEADER_KEY, header.packed())])
 
 
 def _merge(generation: Generation, threads: int | None, recalibrating: bool = False) -> None:
@@ -143,6 +154,8 @@ def _merge(generation: Generation, threads: int | None, recalibrating: bool = Fa
                     header = replace(header, model=os.urandom(8), drifted_from=int(unlike[0]))
                 carried["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = view.index_get("head", CALIBRATION_KEY)
+        if header.text:
+            keywords.merge(generation, draft, records, header.indexed)
         # Only sketches are worth carrying over. The other parts cost little more to encode again.
         live = records.live_rows()
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()} | carried
@@ -199,6 +212,7 @@ def _write_blocks(
         header,
         indexed=records.rows,
         log_bytes=0,
+        text_log_bytes=0,
         merged_changes=changes_of(records),
         buckets=counts[0] if counts else 0,
     )

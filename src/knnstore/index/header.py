@@ -37,6 +37,8 @@ class Header:
     calibrated_changes: int = 0
     calibrated: bool = False
     drifted_from: int = 0  # the first of the latest rows that needed centres of their own
+    text: list[Any] | None = None  # the recipe of the posting lists, if there are any
+    text_log_bytes: int = 0  # apart from `log_bytes`, since they cost a vector search nothing
 
     def packed(self) -> bytes:
         return codec.pack({"version": VERSION, **asdict(self)})

@@ -4,6 +4,7 @@ import enum
 from contextlib import suppress
 
 from knnstore.index.header import Header, UnusableIndexError, read_header
+from knnstore.index.keywords.recipe import recipe_of
 from knnstore.storage import Records, View
 
 LEARN_FROM = 4096  # live rows; a flat scan of fewer is as quick as any index
@@ -12,6 +13,7 @@ _RECALIBRATE_SHARE = 1 / 2
 _MOST_LOG_BYTES = 32 << 20  # every reader holds the log in private memory
 _LEAST_TAIL = 64
 _TAIL_PER_LOG_BYTE = 1 / 32768  # readers regroup the whole log whenever it grows
+_MOST_TAIL_TEXT_BYTES = 1 << 20  # each reader indexes the tail's words for itself
 
 
 class Step(enum.Enum):
@@ -56,13 +58,23 @@ def next_step(view: View) -> Step | None:
     parts = set(header.parts if header else ())
     if parts < set(parts_for(records)):
         return Step.LEARN
-    if header is None or not parts:
-        return None
+    if header is None or not (parts or header.text):
+        return Step.LEARN if _has_long_text_tail(records, 0) else None
+    if header.text != recipe_of(records.settings):
+        return Step.LEARN
     added = records.rows - header.learned_rows
     if added >= max(header.learned_live, 1) or 2 * records.live < header.learned_live:
         return Step.LEARN
     changes = changes_of(records) - header.merged_changes
-    if changes > _MERGE_SHARE * records.live or header.log_bytes > _MOST_LOG_BYTES:
+    if changes > _MERGE_SHARE * records.live or max(header.log_bytes, header.text_log_bytes) > _MOST_LOG_BYTES:
         return Step.MERGE
     tail = records.rows - header.indexed
-    return Step.LOG if tail >= max(_LEAST_TAIL, header.log_bytes * _TAIL_PER_LOG_BYTE) else None
+    is_long = tail >= max(_LEAST_TAIL, header.log_bytes * _TAIL_PER_LOG_BYTE)
+    return Step.LOG if is_long or _has_long_text_tail(records, header.indexed) else None
+
+
+def _has_long_text_tail(records: Records, indexed: int) -> bool:
+    if records.settings.text is None:
+        return False
+    before = int(records.table["heap_end"][indexed - 1]) if indexed else 0
+    return records.state.heap_bytes - before > _MOST_TAIL_TEXT_BYTES

@@ -6,6 +6,7 @@ from typing import Any
 from knnstore.errors import DamagedError, IndexWarning
 from knnstore.index.buckets import BucketMap
 from knnstore.index.header import read_header
+from knnstore.index.keywords.search import KeywordIndex, KeywordSearch
 from knnstore.index.opened import Opened
 from knnstore.index.planner import Planner
 from knnstore.storage import Selection, View
@@ -18,6 +19,7 @@ class Searcher:
         self._threads = threads
         self._index: tuple[Any, Opened | None] | None = None
         self._latest: tuple[Any, Any, Any, Planner | None] = None, None, None, None
+        self._keywords: KeywordSearch | None = None
 
     def planner(self, view: View, selection: Selection | None) -> Planner:
         records, stamp, selected, planner = self._latest
@@ -25,6 +27,15 @@ class Searcher:
             planner = Planner(view.records, self._opened(view), selection, self._threads)
             self._latest = view.records, view.index_stamp, selection, planner
         return planner
+
+    def keywords(self, view: View, selection: Selection | None) -> KeywordSearch:
+        """The store must have a text field."""
+        search = self._keywords
+        if search is None or search.index.records is not view.records or search.index.stamp is not view.index_stamp:
+            search = self._keywords = KeywordSearch(KeywordIndex(view, search.index if search else None), selection)
+        elif search.selection is not selection:
+            search = self._keywords = KeywordSearch(search.index, selection)
+        return search
 
     def bucket_map(self, view: View) -> BucketMap:
         return BucketMap(view, self._opened(view))

@@ -79,14 +79,20 @@ def _replace_top(rows: Rows, nearest: Nearest, size: int, distance: float, row: 
 
 
 @inline
-def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: int) -> float:
-    """Measure a row, and keep it if it is among the best. Returns its distance."""
-    distance = distance_to(rows, target, row, upcoming_row)
+def keep(rows: Rows, nearest: Nearest, distance: float, row: int) -> None:
+    """Keep a row if it is among the best."""
     if _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row):
         for place in range(nearest.k if nearest.may_repeat else 0):
             if nearest.rows[place] == row:
-                return distance
+                return
         _replace_top(rows, nearest, nearest.k, distance, row)
+
+
+@inline
+def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: int) -> float:
+    """Measure a row, and keep it if it is among the best. Returns its distance."""
+    distance = distance_to(rows, target, row, upcoming_row)
+    keep(rows, nearest, distance, row)
     return distance
 
 

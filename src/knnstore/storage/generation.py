@@ -198,9 +198,8 @@ class IndexDraft:
         def switch(change: Change, state: State) -> None:
             state.index = self._index.number
             if settings is not None:
-                change_settings(
-                    change, state, settings, ("hash", "tables", "bits", "seed", "scale", "standardize", "given")
-                )
+                names = "hash", "tables", "bits", "seed", "scale", "standardize", "given", "text", "language"
+                change_settings(change, state, settings, names)
             if planes is not None:
                 change.put(PLANES_KEY, bytes(planes))
 

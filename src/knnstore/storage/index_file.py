@@ -11,7 +11,7 @@ from knnstore.storage.lmdb.environment import Environment, open_environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
-TABLES = ("head", "log", "voronoi", "hyperplane", "signatures")
+TABLES = ("head", "log", "voronoi", "hyperplane", "signatures", "postings")
 FOLDER_PREFIX = "index-"
 COMMIT_BYTES = 32 << 20
 

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import lmdb
@@ -29,6 +29,11 @@ _numbers = itertools.count(1)
 def file_identity(path: str) -> tuple[int, int]:
     status = os.stat(path)
     return status.st_dev, status.st_ino
+
+
+class _Tables(dict[str | None, Any]):
+    def __missing__(self, table: str) -> Any:
+        raise DamagedError(f"the index has no table {table!r}")
 
 
 class Database:
@@ -56,9 +61,10 @@ class Database:
             # Live views of the number in each meta page. Commit n is written to page n % 2.
             self.commit_cells = [pages.commit_cell(metas, self.page_bytes, page) for page in (0, 1)]
             self.unwalked: set[str | None] = set() if create else {None, *tables}
-            self.tables: dict[str | None, Any] = {None: self.handle.open_db()}
+            self.tables: dict[str | None, Any] = _Tables({None: self.handle.open_db()})
             for table in tables:
-                self.tables[table] = self.handle.open_db(table.encode(), create=create)
+                with suppress(lmdb.NotFoundError):  # the file is older than the table
+                    self.tables[table] = self.handle.open_db(table.encode(), create=create)
             if not self.unregistered:
                 self.handle.reader_check()
         except BaseException:

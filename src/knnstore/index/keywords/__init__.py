@@ -1,0 +1,1 @@
+"""Keyword search: the words of one metadata field as posting lists, ranked by BM25."""

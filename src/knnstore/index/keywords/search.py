@@ -1,0 +1,96 @@
+"""Keyword searches on one view."""
+
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from knnstore.errors import DamagedError, IndexWarning, InputError
+from knnstore.index.flat import kernel_rows
+from knnstore.index.header import read_header
+from knnstore.index.keywords.analyzer import Analyzer
+from knnstore.index.keywords.characters import normalized
+from knnstore.index.keywords.field import text_segments
+from knnstore.index.keywords.recipe import recipe_of
+from knnstore.index.postings.opened import OpenedLists, new_scan
+from knnstore.index.scratch import ScratchPool
+from knnstore.kernels.bm25 import K1, B, KeywordScan, search_stems
+from knnstore.storage import Selection, View
+from knnstore.values.messages import shown
+
+MOST_QUERY_CHARACTERS = 1_000_000
+_USUAL_QUERY_BYTES = 256
+
+
+class KeywordIndex:
+    """The posting lists of a view. Whatever the index lacks, or cannot give, is read from the records."""
+
+    def __init__(self, view: View, earlier: "KeywordIndex | None") -> None:
+        records = self.records = view.records
+        self.stamp, recipe = view.index_stamp, recipe_of(records.settings)
+        self._source: tuple[Any, ...] = records.files, records.state.index, recipe
+        self._is_unusable, self.token = False, object()  # the token names this, without keeping its files mapped
+        lists = None
+        if earlier is not None and earlier._source == self._source:
+            lists, self._is_unusable = earlier.lists, earlier._is_unusable
+        try:
+            self.lists: OpenedLists = OpenedLists(view, self._indexed(view, recipe), text_segments, lists)
+        except DamagedError as error:
+            message = f"{error}; keyword searches index the text in memory until rebuild() makes a new index"
+            warnings.warn(message, IndexWarning, stacklevel=2)
+            self.lists, self._is_unusable = OpenedLists(view, 0, text_segments, None), True
+        mean_length = self.lists.total_length / max(self.lists.occupied, 1)
+        self.collection = self.lists.collection(1.0, K1 * (1 - B), K1 * B / (mean_length or 1))
+
+    def _indexed(self, view: View, recipe: Any) -> int:
+        header = None if self._is_unusable else read_header(view)
+        if header is None or header.text is None:
+            return 0
+        if header.text != recipe:
+            raise DamagedError("the keyword index was made with another release of knnstore or of its stemmer")
+        return header.indexed
+
+
+class _Scratch:
+    def __init__(self, language: str | None, room: int, k: int) -> None:
+        self.analyzer = Analyzer(language, room)
+        self.scan = KeywordScan(splitter=self.analyzer.splitter, lists=new_scan(room, k))
+        self.size, self.word_count = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self.served: object = None  # the token of the index that `remembered` is true of
+
+
+@lru_cache(maxsize=16)
+def _pool(language: str | None) -> ScratchPool[_Scratch]:
+    return ScratchPool(lambda room, k: _Scratch(language, room, k))
+
+
+class KeywordSearch:
+    """Searches among the live rows, or those of a selection. Scores are the same either way."""
+
+    def __init__(self, index: KeywordIndex, selection: Selection | None) -> None:
+        records = index.records
+        self.index, self.selection = index, selection
+        self._rows = kernel_rows(records, *((selection.mask, len(selection.rows)) if selection else ()))
+        self._most = min(self._rows.eligible, index.lists.occupied)
+        self._pool = _pool(records.settings.language)
+
+    def best(self, text: str, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to k rows that have a word of the text, best first, and minus their scores."""
+        if not isinstance(text, str):
+            raise InputError(f"text must be a string, not {shown(text)}")
+        if len(text) > MOST_QUERY_CHARACTERS:
+            raise InputError(f"text has {len(text):,} characters, and the limit is {MOST_QUERY_CHARACTERS:,}")
+        k, data, index = min(k, self._most), normalized(text), self.index
+        found, distances = np.empty(k, np.int64), np.empty(k)
+        if k <= 0:
+            return found, distances
+        lent = self._pool.take(max(len(data), _USUAL_QUERY_BYTES), k)
+        scratch = lent[0]
+        if index.collection.has_dead and scratch.served is not index.token:
+            scratch.scan.lists.remembered[:], scratch.served = 0, index.token
+        scratch.size[0] = len(data)
+        stems = scratch.analyzer.stems(data, scratch.size, scratch.word_count)
+        count = search_stems(scratch.scan, index.collection, self._rows, stems, len(stems), k, found, distances)
+        self._pool.give_back(lent)
+        return (found, distances) if count == k else (found[:count], distances[:count])

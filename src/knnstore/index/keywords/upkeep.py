@@ -1,0 +1,32 @@
+"""The keywords' share in each step of the index's upkeep. `indexed` is that of the present header."""
+
+from collections.abc import Iterator
+
+from knnstore.index.keywords.field import text_segments
+from knnstore.index.postings import stored
+from knnstore.index.postings.segment import Segment
+from knnstore.storage import Generation, IndexDraft, Records, View
+from knnstore.values.progress import advance
+
+
+def build(draft: IndexDraft, records: Records) -> None:
+    def reported() -> Iterator[Segment]:
+        for segment in text_segments(records, 0):
+            yield segment
+            advance("Indexing words", len(segment.lengths), records.rows)
+
+    stored.write_blocks(draft, reported())
+
+
+def log_items(records: Records, indexed: int) -> list[tuple[str, bytes, bytes]]:
+    return stored.log_items(text_segments(records, indexed))
+
+
+def merge(generation: Generation, draft: IndexDraft, records: Records, indexed: int) -> None:
+    stored.write_blocks(draft, stored.carried_over(generation, records, indexed, text_segments(records, indexed)))
+
+
+def check(view: View, indexed: int) -> None:
+    """Raises a DamagedError unless every segment is there, and whole."""
+    for _ in stored.checked_segments(view, indexed):
+        pass
