@@ -211,6 +211,8 @@ def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     }
     if settings.get("standardize") is True:
         raise InputError("each shard would find a scale of its own; pass standardize=X.std(axis=0) instead of True")
+    if "text" in settings:
+        raise InputError("a sharded store has no keyword search, since each shard would weigh the words differently")
     if "threads" in settings:
         raise InputError("a shard uses as many threads as its Dask worker has; set them there")
     return settings

@@ -16,6 +16,7 @@ from knnstore.storage.records.state import ATTRIBUTES_KEY
 from knnstore.values.conditions import LOCAL_DATE, SPELLED, Condition, condition
 from knnstore.values.field_column import Column
 from knnstore.values.filters import Filter
+from knnstore.values.groups import Groups
 from knnstore.values.metadata import FILLED, unpack
 from knnstore.values.scales import SYMBOL
 from knnstore.values.table_layout import Place, table_places
@@ -38,6 +39,7 @@ class ColumnCache:
         self._first_row = first_row
         self._columns: dict[Any, tuple[Column, int]] = {}
         self._selections: dict[Filter, tuple[int, Selection]] = {}
+        self._groups: dict[tuple[str, Place | None], Groups] = {}
         self._places: tuple[int, dict[str, Place]] = -1, {}
         self._lock = threading.Lock()
 
@@ -45,10 +47,7 @@ class ColumnCache:
         cached = self._selections.get(where)
         if cached is not None and cached[0] == records.state.commit:
             return cached[1]
-        commit, places = self._places
-        if commit != records.state.commit:
-            places = table_places(unpack(snapshot.get(ATTRIBUTES_KEY) or b""))
-            self._places = records.state.commit, places
+        places = self._table_places(snapshot, records)
         mask = where.mask(lambda test, _: self.passing(snapshot, records, places.get(test.field), test))
         if records.alive is not None:
             mask[: len(records.alive)] &= records.alive
@@ -56,6 +55,26 @@ class ColumnCache:
         with self._lock:
             _remember(self._selections, where, (records.state.commit, selection), CACHED_SELECTIONS)
         return selection
+
+    def groups(self, snapshot: Snapshot, records: Records, field: str) -> Groups:
+        """The rows by their value of a field, or of the table's column of that name."""
+        place, rows = self._table_places(snapshot, records).get(field), records.rows
+        groups = self._groups.get((field, place))
+        if groups is not None and groups.rows >= rows:
+            return groups
+        with self._lock:
+            groups = self._groups.get((field, place), Groups())
+            _remember(self._groups, (field, place), groups, CACHED_COLUMNS)
+        with groups.lock:
+            if (start := groups.rows) < rows:
+                own = self._column(field, load_field, snapshot, records)
+                numbers = groups.numbered(own, rows)
+                if place is not None:
+                    has_cell = self.passing(snapshot, records, place, Condition(field, "$exists"))
+                    cells = groups.numbered(self._column(place, _load_place, snapshot, records), rows)
+                    numbers = np.where((has_cell & ~own.present((), rows))[start:], cells, numbers)
+                groups.append(numbers)
+        return groups
 
     def passing(
         self, snapshot: Snapshot, records: Records, place: Place | None, test: Condition, blank: bool | None = None
@@ -74,6 +93,13 @@ class ColumnCache:
         elif (passed := _passing_text_ids(snapshot, records, place, test)) is None:
             passed = test.mask(self._column(place, _load_place, snapshot, records), rows)
         return mask | (passed & ~own.present((), rows))
+
+    def _table_places(self, snapshot: Snapshot, records: Records) -> dict[str, Place]:
+        commit, places = self._places
+        if commit != records.state.commit:
+            places = table_places(unpack(snapshot.get(ATTRIBUTES_KEY) or b""))
+            self._places = records.state.commit, places
+        return places
 
     def _passing_feature(
         self, snapshot: Snapshot, records: Records, place: Place, test: Condition, blank: bool | None

@@ -37,6 +37,11 @@ def open(path: str | os.PathLike, mode: Mode = "r", **options: Unpack[OpenOption
     hash: "voronoi" (the default) or "hyperplane", which `tables` or `bits` also selects.
     seed: of every random choice.
 
+    These turn on keyword search. One that conflicts later raises, and `Store.rebuild` changes them:
+
+    text: the metadata field that holds the text.
+    language: whose stemmer to use: "english" (the default), "german" and so on, or "none".
+
     threads: how many a call may use; by default, all cores.
     timeout: the most seconds to wait for another writer; by default, no limit.
 

@@ -7,6 +7,7 @@ from knnstore.files.disk import folder_bytes
 from knnstore.storage import View
 from knnstore.storage.index_file import index_path
 from knnstore.store import tuning
+from knnstore.store.settings import DEFAULT_LANGUAGE
 
 
 def describe(path: str, view: View) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def describe(path: str, view: View) -> dict[str, Any]:
         "standardize": settings.standardize,
         "feature_weights": None if settings.feature_weights is None else settings.feature_weights.tolist(),
         "columns": settings.columns and list(settings.columns),
+        "text": settings.text,
+        "language": settings.text and (settings.language or DEFAULT_LANGUAGE),
         "ids": state.ids,
         "targets": state.targets,
         "target_width": state.target_width if state.targets == "vector" else None,

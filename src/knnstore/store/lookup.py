@@ -16,11 +16,7 @@ from knnstore.values.options import IncludeName
 from knnstore.values.table_layout import coordinate_names
 
 INCLUDABLE = get_args(IncludeName)
-
-
-def check_id_kind(ids: Ids, stored_kind: str | None) -> None:
-    if len(ids) and stored_kind not in (None, id_kind(ids)):
-        raise InputError(f"the store has {stored_kind} IDs, but was given the ID {shown(ids[0])}")
+_new_tuple = tuple.__new__  # a named tuple's own constructor costs a twentieth of a small search
 
 
 def require_found(ids: Ids, rows: np.ndarray, stored_kind: str | None) -> np.ndarray:
@@ -42,11 +38,20 @@ def by_name(view: View, Q: Any) -> Any:
 
 
 def selection(view: View, where: Any, among: Any) -> Selection | None:
+    if where is None and among is None:
+        return None
     if among is not None:
-        among = as_ids(among, None, False, view.records.state.ids)
-        check_id_kind(among, view.records.state.ids)
+        among = as_ids(among, None, False, view.records.state.ids, must_fit=True)
     has_filter = where is not None and not (isinstance(where, dict) and not where)
     return view.select(filters.parse(where) if has_filter else None, among)
+
+
+def groups(view: View, field: str) -> np.ndarray:
+    """The group of each row. A field that no point has is a slip, which would else group nothing unnoticed."""
+    found = view.columns.groups(view.snapshot, view.records, field)
+    if view.records.live and not found:
+        raise InputError(f"cannot group by {shown(field)}: no point has a number, text or time in such a field")
+    return found.below(view.records.rows)
 
 
 def points(records: Records, rows: np.ndarray, marks: bool = False) -> Points:
@@ -71,7 +76,7 @@ def checked_include(include: Any) -> tuple[str, ...]:
 def neighbors(records: Records, rows: np.ndarray, distances: np.ndarray, include: tuple[str, ...]) -> Neighbors:
     """The result for rows of shape (k,) or (n, k)."""
     if not include:
-        return Neighbors(records.ids(rows), distances)
+        return _new_tuple(Neighbors, (records.ids(rows), distances, None, None, None))
     metadata: list | None = None
     if "metadata" in include:
         metadata = flat = records.metadata(rows.ravel())

@@ -1,8 +1,11 @@
 """Looking after a store: its upkeep after a write, compacting, backing up, rebuilding and calibrating."""
 
+import logging
 import shutil
+import time
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,10 +21,14 @@ from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.generation import put_settings
 from knnstore.storage.records.records import file_lengths
 from knnstore.store.retuning import forget_dead_points, retune
-from knnstore.store.settings import awaits_scale, restandardized
+from knnstore.store.settings import awaits_scale, keyword_settings, restandardized
+from knnstore.values.messages import counted
 from knnstore.values.vectors import as_queries, checked_rows
 
 MOST_CALIBRATION_QUERIES = 2000
+
+_log = logging.getLogger("knnstore")
+_INDEX_STEPS = {"LEARN": "building the index", "MERGE": "merging new points into the index"}
 
 
 def keep_up(folder: Folder, threads: int | None) -> None:
@@ -37,13 +44,14 @@ def keep_up(folder: Folder, threads: int | None) -> None:
 
 
 def compact(folder: Folder, threads: int | None) -> None:
-    with folder.upkeep() as generation:
+    with folder.upkeep() as generation, logged(folder, "compacting"):
         forget_dead_points(folder, threads)
         compaction.compact(folder, generation, partial(_index_copy, threads))
 
 
 def backup(folder: Folder, threads: int | None, path: str) -> None:
-    copy_store(folder, path, partial(_index_copy, threads))
+    with logged(folder, f"backing up to {path}"):
+        copy_store(folder, path, partial(_index_copy, threads))
 
 
 def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict[str, Any]) -> None:
@@ -59,7 +67,8 @@ def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict
             settings = restandardized(records, standardize, attributes)
         settings = _with_index_settings(settings, **changes)
         if _is_indexable(settings):
-            index.build_index(generation, threads, settings)
+            with logged(folder, "rebuilding the index"):
+                index.build_index(generation, threads, settings)
         else:
             generation.commit(lambda change, state: put_settings(change, state, settings))
     if standardize is not None:
@@ -77,7 +86,20 @@ def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
         if not len(queries):
             raise InputError("calibrate needs at least one query")
         generation.set_calibration_queries(queries[sample(len(queries), MOST_CALIBRATION_QUERIES, settings.seed)])
-        index.recalibrate(generation, threads)
+        with logged(folder, "calibrating"):
+            index.recalibrate(generation, threads)
+
+
+@contextmanager
+def logged(folder: Folder, work: str, level: int = logging.INFO) -> Iterator[None]:
+    _log.log(level, "%s: started %s", folder.path, work)
+    started = time.monotonic()
+    try:
+        yield
+    except BaseException as error:
+        _log.log(level, "%s: gave up %s after %.2f s: %r", folder.path, work, time.monotonic() - started, error)
+        raise
+    _log.log(level, "%s: finished %s in %.2f s", folder.path, work, time.monotonic() - started)
 
 
 def sample(count: int, most: int, seed: int) -> np.ndarray:
@@ -97,8 +119,9 @@ def _compact_if_due(folder: Folder, threads: int | None) -> None:
             dead_share = folder.waste.dead_bytes(records) / sum(file_lengths(records.state, records.settings))
             if shutil.disk_usage(folder.path).free < (1 - dead_share) * folder_bytes(generation.path):
                 raise StorageError(f"the disk has no room for a copy of the live points of {folder.path}")
-            forget_dead_points(folder, threads, patient=False)
-            compaction.compact(folder, generation, partial(_index_copy, threads), patient=False)
+            with logged(folder, f"compacting away {counted(records.state.dead, 'dead row')}"):
+                forget_dead_points(folder, threads, patient=False)
+                compaction.compact(folder, generation, partial(_index_copy, threads), patient=False)
         except Exception:
             folder.waste.note_failure(records)
             raise
@@ -107,22 +130,29 @@ def _compact_if_due(folder: Folder, threads: int | None) -> None:
 
 def _catch_up(folder: Folder, threads: int | None) -> None:
     with folder.read() as view:
-        if not _is_index_due(view):
+        if (step := _index_step(view)) is None:
             return
-    with folder.upkeep(wait=False) as generation, _first_batch_held_off(folder, generation, wait=False):
+    work, level = (_INDEX_STEPS[step], logging.INFO) if step in _INDEX_STEPS else ("indexing new points", logging.DEBUG)
+    with (
+        folder.upkeep(wait=False) as generation,
+        _first_batch_held_off(folder, generation, wait=False),
+        logged(folder, work, level),
+    ):
         index.catch_up(generation, threads)
 
 
 def _index_copy(threads: int | None, copy: Generation) -> None:
     """A copy that is too small for an index is spared the loading of the kernels."""
     with copy.read() as view:
-        if not _is_index_due(view):
+        if _index_step(view) is None:
             return
     index.build_index(copy, threads)
 
 
-def _is_index_due(view: View) -> bool:
-    return _is_indexable(view.records.settings) and index.next_step(view) is not None
+def _index_step(view: View) -> str | None:
+    """The name of the upkeep that the index needs."""
+    step = index.next_step(view) if _is_indexable(view.records.settings) else None
+    return None if step is None else step.name
 
 
 def _is_indexable(settings: Settings) -> bool:
@@ -134,11 +164,15 @@ def _first_batch_held_off(folder: Folder, generation: Generation, wait: bool) ->
     return folder.lock(WRITER_LOCK, wait) if generation.records().state.ids is None else nullcontext()
 
 
-def _with_index_settings(settings: Settings, hash: Any, tables: Any, bits: Any, seed: Any) -> Settings:
+def _with_index_settings(
+    settings: Settings, hash: Any, tables: Any, bits: Any, seed: Any, text: Any, language: Any
+) -> Settings:
     """What is not given stays, but `tables` or `bits` selects hyperplanes, and another family drops them."""
     if hash is None and tables is None and bits is None:
         hash = settings.hash
     if hash is None or hash == settings.hash:
         tables, bits = (settings.tables if tables is None else tables), (settings.bits if bits is None else bits)
     hash, tables, bits, seed = index.checked_settings(hash, tables, bits, settings.seed if seed is None else seed)
-    return replace(settings, hash=hash, tables=tables, bits=bits, seed=seed)
+    text = None if text is False else settings.text if text is None else text
+    keywords = keyword_settings(text, settings.language if language is None else language)
+    return replace(settings, hash=hash, tables=tables, bits=bits, seed=seed, **keywords)

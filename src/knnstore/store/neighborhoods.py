@@ -13,11 +13,14 @@ from knnstore.predict.sample import drawn, fingerprints
 from knnstore.predict.ties import Piece, with_ties
 from knnstore.storage import Selection, View
 from knnstore.store import lookup
-from knnstore.store.search import checked_options
+from knnstore.store.search import checked_options, stacked, vector_fetch
+from knnstore.store.thinning import Thinning, thinning_for
 from knnstore.values.arguments import checked_accuracy
 from knnstore.values.metrics import Metric
 from knnstore.values.options import SearchOptions
 from knnstore.values.vectors import as_queries
+
+_NO_ROWS = np.empty(0, np.int64)
 
 
 @dataclass
@@ -40,9 +43,21 @@ class Neighborhoods:
     def _selection(self) -> Selection | None:
         return lookup.selection(self.view, self.options.get("where"), self.options.get("among"))
 
+    @cached_property
+    def _thinning(self) -> Thinning | None:
+        return thinning_for(self.view, self.options.get("exclude"))
+
+    @cached_property
+    def _excluded(self) -> np.ndarray:
+        """Those of the selected rows that are excluded."""
+        if self._thinning is None:
+            return _NO_ROWS
+        rows = self._thinning.excluded_rows()
+        return rows if self._selection is None else rows[self._selection.mask[rows]]
+
     @property
     def count(self) -> int:
-        return self.records.live if self._selection is None else len(self._selection.rows)
+        return (self.records.live if self._selection is None else len(self._selection.rows)) - len(self._excluded)
 
     def queries(self, Q: Any) -> tuple[np.ndarray, bool]:
         settings = self.records.settings
@@ -52,15 +67,20 @@ class Neighborhoods:
         """Rows and distances, each (n, k)."""
         if not len(queries):
             return np.empty((0, min(k, self.count)), np.int64), np.empty((0, min(k, self.count)))
-        planner, metric = self._planner
-        rows, distances = planner.nearest(queries, k, self.recall, self._rho)
-        return rows, distances if metric == self.metric else np.sqrt(distances)
+        if self._thinning is None:
+            rows, distances = self._planner(self._selection).nearest(queries, k, self.recall, self._rho)
+        else:
+            fetch = vector_fetch(self._planner, queries, self.recall, self._rho)
+            rows, distances = stacked(self._thinning.rankings(fetch, len(queries), k, self._selection))
+        is_squared = self._is_indexed and self.records.settings.metric != self.metric
+        return rows, np.sqrt(distances) if is_squared else distances
 
     def with_ties(self, queries: np.ndarray, k: int) -> Iterator[Piece]:
         return with_ties(self.nearest, queries, k)
 
     def rows(self) -> np.ndarray:
-        return self.records.live_rows() if self._selection is None else self._selection.rows
+        rows = self.records.live_rows() if self._selection is None else self._selection.rows
+        return np.setdiff1d(rows, self._excluded, assume_unique=True) if len(self._excluded) else rows
 
     def sample(self, most: int) -> np.ndarray:
         """At most so many rows, in an order that depends only on their vectors and targets."""
@@ -74,14 +94,17 @@ class Neighborhoods:
         return rows[drawn(vectors, targets, most, records.settings.seed)]
 
     @cached_property
-    def _planner(self) -> tuple[Any, Metric]:
+    def _is_indexed(self) -> bool:
         """The index serves only the store's own distance, or its root. Any other is a scan."""
         settings = self.records.settings
         ours, theirs = (1 if scale is None else scale for scale in (self.scale, settings.scale))
-        if settings.metric in (self.metric, f"sq{self.metric}") and (ours is theirs or np.all(ours == theirs)):
-            return self.searcher.planner(self.view, self._selection), settings.metric
+        return settings.metric in (self.metric, f"sq{self.metric}") and (ours is theirs or bool(np.all(ours == theirs)))
+
+    def _planner(self, selection: Selection | None) -> Any:
+        if self._is_indexed:
+            return self.searcher.planner(self.view, selection)
         from knnstore.index.planner import Planner
 
         records = copy.copy(self.records)
-        records.settings = replace(settings, metric=self.metric, scale=self.scale)
-        return Planner(records, None, self._selection, self.threads), self.metric
+        records.settings = replace(records.settings, metric=self.metric, scale=self.scale)
+        return Planner(records, None, selection, self.threads)

@@ -30,7 +30,7 @@ def retune(folder: Folder, threads: int | None, patient: bool = True) -> None:
             return
         if view.records.live >= LEAST_POINTS:
             points = Neighborhoods(index.Searcher(threads), threads, view, {})
-            renewed[TUNING_ATTRIBUTE] = tuning.tune(points, None, lambda stage, steps, total: None)[1]
+            renewed[TUNING_ATTRIBUTE] = tuning.tune(points, None)[1]
     patience = None if patient else LEAST_PATIENCE_SECONDS + time.monotonic() - started
     with folder.lock(WRITER_LOCK, patience=patience):
         writer = folder.writer()

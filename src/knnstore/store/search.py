@@ -1,44 +1,88 @@
 """Searches on one view. Each checks its arguments, and gives rows and distances."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore import index
 from knnstore.errors import InputError, StateError
-from knnstore.storage import Settings, View
+from knnstore.storage import Selection, Settings, View
 from knnstore.store import lookup
 from knnstore.store.settings import awaits_scale
+from knnstore.store.thinning import Fetch, Ranking, stricter, thinning_for
 from knnstore.values.arguments import checked_accuracy, checked_k, checked_radius
-from knnstore.values.options import SearchOptions
+from knnstore.values.options import GroupedOptions, SearchOptions
+from knnstore.values.progress import advance, is_watched
 from knnstore.values.vectors import as_queries, checked_rows
+
+_REPORTED_QUERIES = 4096
+_ALL = slice(None)
+
+
+class Asked(NamedTuple):
+    """The options of a search, as the caller gave them."""
+
+    recall: Any = None
+    rho: Any = None
+    where: Any = None
+    among: Any = None
+    exclude: Any = None
+    group_by: Any = None
+    per_group: Any = 1
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return self.where is not None or self.among is not None or self.group_by is not None
 
 
 def nearest(
-    searcher: "index.Searcher",
-    view: View,
-    Q: Any,
-    k: Any,
-    recall: Any = None,
-    rho: Any = None,
-    where: Any = None,
-    among: Any = None,
+    searcher: "index.Searcher", view: View, Q: Any, k: Any, asked: Asked, own: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Rows (n, k), distances (n, k), and whether Q was one vector."""
+    """Rows (n, k), distances (n, k), and whether Q was one vector. `own` has a row that each query leaves out."""
     records = view.records
     settings = records.settings
     queries, is_single = as_queries(
         Q if type(Q) is np.ndarray else lookup.by_name(view, Q), settings.dim, settings.dtype
     )
-    k = checked_k(k)
-    recall, rho = checked_accuracy(recall, rho, settings.metric)
-    selection = None if where is None and among is None else lookup.selection(view, where, among)
+    k, (recall, rho) = checked_k(k), checked_accuracy(asked.recall, asked.rho, settings.metric)
+    selection = lookup.selection(view, asked.where, asked.among)
+    thinning = thinning_for(view, asked.exclude, asked.group_by, asked.per_group)
     matches = records.live if selection is None else len(selection.rows)
     if not matches or not len(queries):
-        return *_nothing_found(queries, settings, min(k, matches)), is_single
-    rows, distances = searcher.planner(view, selection).nearest(queries, k, recall, rho)
-    return rows, distances, is_single
+        return *nothing_found(queries, settings, min(k, matches)), is_single
+
+    def search(part: slice) -> Ranking:
+        if thinning is None:
+            return searcher.planner(view, selection).nearest(queries[part], k, recall, rho)
+        some = queries[part]
+        fetch = vector_fetch(lambda chosen: searcher.planner(view, chosen), some, recall, rho)
+        return stacked(thinning.rankings(fetch, len(some), k, selection, None if own is None else own[part].tolist()))
+
+    if len(queries) <= _REPORTED_QUERIES or not is_watched():
+        return *search(_ALL), is_single
+    found = []
+    for start in range(0, len(queries), _REPORTED_QUERIES):
+        found.append(search(slice(start, start + _REPORTED_QUERIES)))
+        advance("Searching", len(found[-1][0]), len(queries))
+    return *stacked([pair for rows, distances in found for pair in zip(rows, distances, strict=True)]), is_single
+
+
+def vector_fetch(planner: Callable[[Selection | None], Any], queries: np.ndarray, recall: float, rho: float) -> Fetch:
+    def fetch(places: list[int], depth: int, selection: Selection | None, share: float) -> Iterable[Ranking]:
+        some = queries if len(places) == len(queries) == 1 else queries[places]
+        rows, distances = planner(selection).nearest(some, depth, stricter(recall, share), rho)
+        return [(rows[0], distances[0])] if len(places) == 1 else zip(rows, distances, strict=True)
+
+    return fetch
+
+
+def stacked(rankings: list[Ranking]) -> Ranking:
+    """As two matrices, cut to the shortest."""
+    if len(rankings) == 1:
+        return rankings[0][0][None], rankings[0][1][None]
+    width = min(len(rows) for rows, _ in rankings)
+    return np.array([rows[:width] for rows, _ in rankings]), np.array([far[:width] for _, far in rankings])
 
 
 def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Callable[[Any], Any]:
@@ -47,15 +91,17 @@ def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Cal
 
 
 def nearest_others(
-    searcher: "index.Searcher", view: View, own: np.ndarray, k: Any, options: SearchOptions
+    searcher: "index.Searcher", view: View, own: np.ndarray, k: Any, options: GroupedOptions
 ) -> tuple[np.ndarray, np.ndarray]:
     """The k nearest to each stored row, leaving the row itself out."""
-    k, records = checked_k(k), view.records
-    if checked_options(options).get("rho") is None:
+    k, records, asked = checked_k(k), view.records, Asked(**checked_options(options, GroupedOptions))
+    if asked.group_by is not None:  # the point must not take a place in its group
+        return nearest(searcher, view, records.vectors[own], k, asked, own)[:2]
+    if asked.rho is None:
         # The point itself is a sure find among the k + 1, so it must not count towards the target.
-        recall = checked_accuracy(options.get("recall"), None, records.settings.metric)[0]
-        options = {**options, "recall": (k * recall + 1) / (k + 1)}
-    rows, distances, _ = nearest(searcher, view, records.vectors[own], k + 1, **options)
+        recall = checked_accuracy(asked.recall, None, records.settings.metric)[0]
+        asked = asked._replace(recall=(k * recall + 1) / (k + 1))
+    rows, distances, _ = nearest(searcher, view, records.vectors[own], k + 1, asked)
     # A row is missing from its own list if it has many duplicates or fails the filter; the farthest goes instead.
     is_own = rows == own[:, None]
     kept = np.argsort(is_own, axis=1, kind="stable")[:, : min(k, rows.shape[1] - int(is_own.any()))]
@@ -63,14 +109,16 @@ def nearest_others(
 
 
 def within_radius(
-    searcher: "index.Searcher", view: View, Q: Any, radius: Any, where: Any, among: Any
-) -> tuple[list[tuple[np.ndarray, np.ndarray]], bool]:
+    searcher: "index.Searcher", view: View, Q: Any, radius: Any, asked: Asked
+) -> tuple[list[Ranking], bool]:
     settings = view.records.settings
     queries, is_single = as_queries(lookup.by_name(view, Q), settings.dim, settings.dtype)
-    radius, selection = checked_radius(radius, settings.metric), lookup.selection(view, where, among)
-    if view.records.live and len(queries):
-        return searcher.planner(view, selection).within(queries, radius), is_single
-    return list(zip(*_nothing_found(queries, settings, 0), strict=True)), is_single
+    radius, selection = checked_radius(radius, settings.metric), lookup.selection(view, asked.where, asked.among)
+    thinning = thinning_for(view, asked.exclude)
+    if not view.records.live or not len(queries):
+        return list(zip(*nothing_found(queries, settings, 0), strict=True)), is_single
+    found = searcher.planner(view, selection).within(queries, radius)
+    return found if thinning is None else [thinning.thinned(ranking, len(ranking[0])) for ranking in found], is_single
 
 
 def hashable_vectors(view: View, X: Any) -> tuple[np.ndarray, bool]:
@@ -81,14 +129,14 @@ def hashable_vectors(view: View, X: Any) -> tuple[np.ndarray, bool]:
     return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single
 
 
-def checked_options(options: SearchOptions) -> SearchOptions:
+def checked_options(options: Any, known: Any = SearchOptions) -> Any:
     for name in options:
-        if name not in SearchOptions.__optional_keys__:
-            raise InputError(f"unknown option {name!r}; a search takes recall, rho, where and among")
+        if name not in known.__optional_keys__:
+            raise InputError(f"unknown option {name!r}; this call takes {', '.join(known.__annotations__)}")
     return options
 
 
-def _nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
+def nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The result when there are no points or no queries. No kernel runs, so bad values are refused here."""
     checked_rows(queries, settings.dtype, settings.metric, settings.scale)
     return np.empty((len(queries), k), np.int64), np.empty((len(queries), k))

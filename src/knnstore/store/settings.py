@@ -10,7 +10,7 @@ from knnstore import index
 from knnstore.errors import InputError
 from knnstore.storage import Records, Settings
 from knnstore.storage.records.rows import chunk_rows
-from knnstore.values.arguments import checked_integer
+from knnstore.values.arguments import checked_field, checked_integer
 from knnstore.values.limits import MAX_DIM
 from knnstore.values.messages import shown
 from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
@@ -22,6 +22,8 @@ from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
 
 DTYPES = get_args(DTypeName)
 RECORD_SETTINGS = ("metric", "dim", "dtype", "standardize", "feature_weights")
+KEYWORD_SETTINGS = ("text", "language")
+DEFAULT_LANGUAGE = "english"
 LEAST_ROWS_TO_STANDARDIZE = 10
 
 
@@ -59,13 +61,22 @@ def requested_settings(given: StoreSettings) -> Settings:
         dtype_is_fixed=dtype is not None,
         standardize=bool(standardize),
         feature_weights=weights,
+        **keyword_settings(given.get("text"), given.get("language")),
         given=[name for name, is_given in chosen.items() if is_given] or None,
     )
 
 
+def keyword_settings(text: Any, language: Any) -> dict[str, Any]:
+    language = index.checked_language(language)
+    return {
+        "text": None if text is None else checked_field(text, "text"),
+        "language": None if language == DEFAULT_LANGUAGE else language,
+    }
+
+
 def check_agreement(stored: Settings, requested: Settings, given: StoreSettings) -> None:
-    """Refuse any record setting in `given` that differs from the store's."""
-    names = [name for name in RECORD_SETTINGS if given.get(name) is not None]
+    """Refuse any record or keyword setting in `given` that differs from the store's."""
+    names = [name for name in RECORD_SETTINGS + KEYWORD_SETTINGS if given.get(name) is not None]
     if requested.standardize and requested.scale is not None:
         names.append("scale")
     for name in names:
@@ -74,9 +85,12 @@ def check_agreement(stored: Settings, requested: Settings, given: StoreSettings)
             continue
         if name == "dtype":
             ours, theirs = ours.name if stored.dtype_is_fixed else theirs.name, theirs.name
+        if name == "language":
+            ours, theirs = ours or DEFAULT_LANGUAGE, theirs or DEFAULT_LANGUAGE
         if not np.array_equal(ours, theirs):
+            advice = "; rebuild changes that" if name in KEYWORD_SETTINGS else ""
             ours, theirs = (value.tolist() if isinstance(value, np.ndarray) else value for value in (ours, theirs))
-            raise InputError(f"the store has {name}={shown(ours)}, but {shown(theirs)} was asked for")
+            raise InputError(f"the store has {name}={shown(ours)}, but {shown(theirs)} was asked for{advice}")
 
 
 def settled_by_first_batch(settings: Settings, requested: Settings | None, matrix: np.ndarray) -> Settings:

@@ -22,18 +22,20 @@ from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Rep
 from knnstore.storage import Folder, Records, Settings
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.verification import find_problems
-from knnstore.storage.view import SnapshotNeededError
-from knnstore.store import lookup, maintenance, prediction, reasons, tuning
+from knnstore.store import conversion, listing, lookup, maintenance, prediction, reasons, tuning
+from knnstore.store.answers import answer
 from knnstore.store.classes import classes
 from knnstore.store.info import describe
+from knnstore.store.keywords import lone_text
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.store.prediction import Predictor
-from knnstore.store.search import hashable_vectors, nearest, nearest_others, repeater, within_radius
+from knnstore.store.search import Asked, hashable_vectors, nearest_others, within_radius
 from knnstore.store.transaction import Transaction, transaction
-from knnstore.values.arguments import checked_integer, checked_path
+from knnstore.values.arguments import checked_path
 from knnstore.values.ids import as_ids
 from knnstore.values.metrics import Metric
-from knnstore.values.options import Hash, Include, Progress, SearchOptions, Where
+from knnstore.values.options import DType, GroupedOptions, Hash, Include, SearchOptions, Watcher, Where
+from knnstore.values.progress import listener, reporting
 from knnstore.values.table_layout import TUNING_ATTRIBUTE
 
 CHOICE_SAMPLE = 5000
@@ -50,7 +52,10 @@ class Store:
     rho: instead of `recall`, a guarantee that the i-th distance is at most `rho` times the true i-th.
     where: a filter on metadata, or on the columns of the table that the store was made from.
     among: the only IDs that may be returned.
+    exclude: IDs that may not be.
     include: any of "targets", "metadata" and "vectors".
+
+    Long calls take `progress`: True for a bar, or a function of the stage, the steps just done and their total.
 
     The methods' examples use this store:
 
@@ -125,16 +130,20 @@ class Store:
         return _reopen, (self.path, self._folder.writable, self._folder.timeout, self._threads)
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self, *, progress: Watcher = None) -> Iterator[Transaction]:
         """Make several writes one commit: `with store.transaction() as t: t.delete(...); t.add(...)`.
 
         Rows go to disk as they come, so memory stays small. Other writers wait until the block ends.
         """
-        with transaction(self._folder, self._requested) as opened:
-            yield opened
-        maintenance.keep_up(self._folder, self._threads)
+        with listener(progress) as listen:
+            with transaction(self._folder, self._requested, listen) as opened:
+                yield opened
+            with reporting(listen):
+                maintenance.keep_up(self._folder, self._threads)
 
-    def add(self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+    def add(
+        self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None, progress: Watcher = None
+    ) -> np.ndarray:
         """Add the rows of X (n, dim) and return their IDs (n,). Atomic, durable and searchable on return.
 
         ids: n new integers, strings or UUIDs. By default they continue from the largest ever used.
@@ -144,87 +153,115 @@ class Store:
         >>> store.add([[6, 8]], targets=[30], metadata=[{"colour": "red"}])
         array([3])
         """
-        with self.transaction() as opened:
+        with self.transaction(progress=progress) as opened:
             return opened.add(X, ids, targets=targets, metadata=metadata)
 
-    def upsert(self, X: Any, ids: Any, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+    def upsert(
+        self, X: Any, ids: Any, *, targets: Any = None, metadata: Any = None, progress: Watcher = None
+    ) -> np.ndarray:
         """Like `add`, but a point whose ID exists is replaced as a whole."""
-        with self.transaction() as opened:
+        with self.transaction(progress=progress) as opened:
             return opened.upsert(X, ids, targets=targets, metadata=metadata)
 
-    def update(self, ids: Any, *, targets: Any = None, metadata: Any = None) -> None:
-        """Replace the targets, the metadata or both of existing points, given as in `add`."""
+    def update(
+        self, ids: Any = None, *, where: Where = None, targets: Any = None, metadata: Any = None, merge: bool = False
+    ) -> int:
+        """Replace the targets, the metadata or both of the points with these IDs, or that match. Returns how many.
+
+        They are given as in `add`, or one target or dict serves every point. `merge` keeps the fields not given.
+
+        >>> store.update([0, 1], metadata={"seen": True}, merge=True)
+        2
+        """
         with self.transaction() as opened:
-            opened.update(ids, targets=targets, metadata=metadata)
+            return opened.update(ids, where=where, targets=targets, metadata=metadata, merge=merge)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
         """Delete points by ID or by filter, and return how many there were. `compact` erases them at once."""
         with self.transaction() as opened:
             return opened.delete(ids, where=where)
 
-    def get(self, ids: Any) -> Points:
-        """The points with these IDs, in this order. A lone ID counts as a list of one. A missing one raises."""
+    def get(
+        self,
+        ids: Any = None,
+        *,
+        where: Where = None,
+        limit: int | None = None,
+        offset: int = 0,
+        missing: Literal["raise", "skip"] = "raise",
+    ) -> Points:
+        """The points with these IDs, in this order, or else those of `Store.ids`. A lone ID counts as a list of one.
+
+        >>> store.get([2, 7, 0], missing="skip").targets
+        array([30, 10])
+        """
         with self._folder.read() as view:
-            return lookup.points(view.records, lookup.find_points(view, ids))
+            return lookup.points(view.records, listing.asked_rows(view, ids, where, limit, offset, missing))
 
     def count(self, where: Where = None) -> int:
         """How many points match the filter."""
         with self._folder.read() as view:
-            selection = lookup.selection(view, where, None)
-            return view.records.live if selection is None else len(selection.rows)
+            return listing.count(view, where)
 
-    def ids(self) -> np.ndarray:
-        """The IDs of all points, in order of insertion."""
-        records = self._records()
-        return records.ids(records.in_insertion_order(records.live_rows()))
+    def ids(self, where: Where = None, *, limit: int | None = None, offset: int = 0) -> np.ndarray:
+        """The IDs that match the filter, in order of insertion: at most `limit`, after the first `offset`."""
+        with self._folder.read() as view:
+            return view.records.ids(listing.page(view, where, limit, offset))
 
-    def batches(self, size: int = 10_000, *, marks: bool = False) -> Iterator[Points]:
-        """All points as they are now, in order of insertion, `size` at a time. Later writes do not show.
+    def batches(self, size: int = 10_000, *, where: Where = None, marks: bool = False) -> Iterator[Points]:
+        """The matching points as they are now, in order of insertion, `size` at a time. Later writes do not show.
 
         marks: list a table's filled cells in the metadata, under the key b"filled", which `add` takes back.
         """
-        size, records = checked_integer(size, "size"), self._records()
-        rows = records.in_insertion_order(records.live_rows())
-        return (lookup.points(records, rows[start : start + size], marks) for start in range(0, len(rows), size))
+        with self._folder.read() as view:
+            return listing.batches(view, size, where, marks)
 
     def search(
         self,
-        Q: Any,
+        Q: Any = None,
         k: int = 10,
         *,
+        text: str | Iterable[str] | None = None,
         recall: float | None = None,
         rho: float | None = None,
         where: Where = None,
         among: Any = None,
+        exclude: Any = None,
+        group_by: str | None = None,
+        per_group: int = 1,
         include: Include = (),
-    ) -> Neighbors:
+        progress: Watcher = None,
+    ) -> Neighbors | Any:  # a list, for a list of texts and no vectors
         """The k nearest points, shape (k,) or (n, k). Ties go by order of insertion; k shrinks if fewer match.
+
+        text: words to find in the store's text field, ranked by BM25. With `Q` too, the two rankings are fused.
+        group_by: a field. Of the points that share a value in it, only the nearest `per_group` are given.
 
         >>> store.search([3, 3], k=2, include=["targets"]).targets
         array([20, 10])
         """
         names = () if type(include) is tuple and not include else lookup.checked_include(include)
-        view: Any = self._folder.cached_view() if where is None and among is None else None
-        if view is not None:
+        is_plain = where is None and among is None and exclude is None and group_by is None and per_group == 1
+        view: Any = self._folder.cached_view() if is_plain and rho is None else None
+        if view is not None and text is None:
             last_k, last_recall, repeat = view.last_search
-            if repeat and k is last_k and recall is last_recall and rho is None and (found := repeat(Q)):
+            if repeat and k is last_k and recall is last_recall and (found := repeat(Q)):
                 return lookup.neighbors(view.records, found[0], found[1], names)
-            try:
-                rows, distances, is_single = nearest(self._searcher, view, Q, k, recall, rho)
-                if is_single and rho is None and rows.size:
-                    view.last_search = k, recall, repeater(self._searcher, view, k, recall)
-            except SnapshotNeededError:
-                view = None
-        if view is None:
-            with self._folder.read() as view:
-                rows, distances, is_single = nearest(self._searcher, view, Q, k, recall, rho, where, among)
-                self._folder.cache(view)
-        if is_single:
-            rows, distances = rows[0], distances[0]
-        return lookup.neighbors(view.records, rows, distances, names)
+        elif view is not None and Q is None and recall is None and (found := lone_text(self._searcher, view, text, k)):
+            return lookup.neighbors(view.records, found[0], found[1], names)
+        asked = Asked(recall, rho, where, among, exclude, group_by, per_group)
+        with reporting(progress):
+            return answer(self._folder, self._searcher, Q, text, k, asked, names)
 
     def within(
-        self, Q: Any, radius: float, *, where: Where = None, among: Any = None, include: Include = ()
+        self,
+        Q: Any,
+        radius: float,
+        *,
+        where: Where = None,
+        among: Any = None,
+        exclude: Any = None,
+        include: Include = (),
     ) -> Any:  # the rank of Q decides, which types do not show
         """Exactly the points at a distance of at most `radius`: `Neighbors` for a vector, a list of them for a matrix.
 
@@ -233,16 +270,24 @@ class Store:
         """
         names = lookup.checked_include(include)
         with self._folder.read() as view:
-            found, is_single = within_radius(self._searcher, view, Q, radius, where, among)
+            found, is_single = within_radius(
+                self._searcher, view, Q, radius, Asked(where=where, among=among, exclude=exclude)
+            )
         results = [lookup.neighbors(view.records, rows, distances, names) for rows, distances in found]
         return results[0] if is_single else results
 
     def neighbors_of(
-        self, ids: Any, k: int = 10, *, include: Include = (), **options: Unpack[SearchOptions]
+        self,
+        ids: Any,
+        k: int = 10,
+        *,
+        include: Include = (),
+        progress: Watcher = None,
+        **options: Unpack[GroupedOptions],
     ) -> Neighbors:
         """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k)."""
         names = lookup.checked_include(include)
-        with self._folder.read() as view:
+        with reporting(progress), self._folder.read() as view:
             rows, distances = nearest_others(self._searcher, view, lookup.find_points(view, ids), k, options)
         if np.isscalar(ids) or isinstance(ids, UUID):
             rows, distances = rows[0], distances[0]
@@ -319,14 +364,14 @@ class Store:
         with self._points(options) as points:
             return reasons.outlier_scores(points, Q)
 
-    def tune(self, task: Task | None = None, *, progress: Progress = lambda stage, steps, total: None) -> Tuning:
+    def tune(self, task: Task | None = None, *, progress: Watcher = None) -> Tuning:
         """Learn how to predict best from these points, and remember it. Searches and settings stay as they are.
 
         task: "classify" or "regress"; by default that of the last tuning, or the one that the targets point to.
         """
         self._folder.lock(WRITER_LOCK).release()  # refuses now what could not be written later
-        with self._points({}) as points:
-            result, attribute = tuning.tune(points, task, progress)
+        with reporting(progress), self._points({}) as points:
+            result, attribute = tuning.tune(points, task)
         with self.transaction() as opened:
             opened.set_attribute(TUNING_ATTRIBUTE, attribute)
         return result
@@ -408,20 +453,22 @@ class Store:
         with self._folder.read() as view:
             return view.records.ids(self._searcher.bucket_map(view).bucket(table, code))
 
-    def calibrate(self, queries: Any) -> None:
+    def calibrate(self, queries: Any, *, progress: Watcher = None) -> None:
         """Check `recall` on queries like these (n, dim) as well. A sample is kept for later calibrations."""
         with self._folder.read() as view:
             queries = lookup.by_name(view, queries)
-        maintenance.calibrate(self._folder, self._threads, queries)
+        with reporting(progress):
+            maintenance.calibrate(self._folder, self._threads, queries)
 
     def info(self) -> dict[str, Any]:
         """Counts, settings, sizes on disk and the state of the index."""
         with self._folder.read() as view:
             return describe(self.path, view)
 
-    def verify(self) -> Report:
+    def verify(self, *, progress: Watcher = None) -> Report:
         """Test every checksum and the structure of every file. Damage is reported, not raised."""
-        problems = find_problems(self._folder, index.index_problems)
+        with reporting(progress):
+            problems = find_problems(self._folder, index.index_problems)
         return Report(not problems, problems)
 
     def rebuild(
@@ -432,20 +479,41 @@ class Store:
         bits: int | None = None,
         seed: int | None = None,
         standardize: ArrayLike | None = None,
+        text: str | Literal[False] | None = None,
+        language: str | None = None,
+        progress: Watcher = None,
     ) -> None:
-        """Make the index anew, changing the settings given. `standardize=True` measures the present points."""
-        changes = {"hash": hash, "tables": tables, "bits": bits, "seed": seed}
-        maintenance.rebuild(self._folder, self._threads, standardize, changes)
+        """Make the index anew, changing the settings given. `standardize=True` measures the present points.
+
+        text: the metadata field for keyword search, or False for none.
+        """
+        changes = {"hash": hash, "tables": tables, "bits": bits, "seed": seed, "text": text, "language": language}
+        with reporting(progress):
+            maintenance.rebuild(self._folder, self._threads, standardize, changes)
         self._release_index()
 
-    def compact(self) -> None:
+    def compact(self, *, progress: Watcher = None) -> None:
         """Erase deleted and replaced points now, and free their space. It needs room for a second copy meanwhile."""
-        maintenance.compact(self._folder, self._threads)
+        with reporting(progress):
+            maintenance.compact(self._folder, self._threads)
         self._release_index()
 
-    def backup(self, path: str | PathLike) -> None:
+    def backup(self, path: str | PathLike, *, progress: Watcher = None) -> None:
         """Copy the present points to a new store at `path`, while writers go on."""
-        maintenance.backup(self._folder, self._threads, checked_path(path))
+        with reporting(progress):
+            maintenance.backup(self._folder, self._threads, checked_path(path))
+
+    def convert(
+        self,
+        path: str | PathLike,
+        *,
+        metric: Metric | None = None,
+        dtype: DType | None = None,
+        progress: Watcher = None,
+    ) -> None:
+        """As `backup`, but the new store has another metric, dtype or both. This one stays as it is."""
+        with reporting(progress):
+            conversion.convert(self._folder, self._threads, checked_path(path), metric, dtype)
 
     @cached_property
     def _searcher(self) -> "index.Searcher":

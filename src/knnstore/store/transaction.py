@@ -12,8 +12,9 @@ from knnstore.storage import Folder, Settings, Writer
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.rows import chunk_rows
-from knnstore.store.deletion import doomed_rows
-from knnstore.store.lookup import check_id_kind, require_found
+from knnstore.store.certainty import sure_rows
+from knnstore.store.lookup import require_found
+from knnstore.store.revision import new_metadata, new_targets
 from knnstore.store.settings import settled_by_first_batch
 from knnstore.values import filters
 from knnstore.values.column_names import are_positions, column_names, in_order
@@ -21,7 +22,8 @@ from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.limits import EXACT_IN_FLOAT, LARGEST_INT64
 from knnstore.values.messages import RowError, shown
 from knnstore.values.metadata import as_rows, pack_rows
-from knnstore.values.options import Where
+from knnstore.values.options import Progress, Where
+from knnstore.values.progress import advance, reporting
 from knnstore.values.table_layout import coordinate_names
 from knnstore.values.targets import Targets, as_targets
 from knnstore.values.vectors import as_matrix, checked_rows
@@ -31,11 +33,13 @@ METADATA_CHUNK_ROWS = 4096
 
 
 @contextmanager
-def transaction(folder: Folder, requested: Settings | None) -> Iterator["Transaction"]:
+def transaction(
+    folder: Folder, requested: Settings | None, progress: Progress | None = None
+) -> Iterator["Transaction"]:
     """`requested` holds what `open` was given, which fills in a dim or dtype that the store still lacks."""
     with folder.lock(WRITER_LOCK):
         writer = folder.writer()
-        opened = Transaction(writer, requested)
+        opened = Transaction(writer, requested, progress)
         try:
             yield opened
             with opened._step():
@@ -56,8 +60,8 @@ class Transaction:
     Its methods are those of `Store`, and see its earlier writes. Use it from one thread at a time.
     """
 
-    def __init__(self, writer: Writer, requested: Settings | None) -> None:
-        self._writer, self._requested = writer, requested
+    def __init__(self, writer: Writer, requested: Settings | None, progress: Progress | None) -> None:
+        self._writer, self._requested, self._progress = writer, requested, progress
         self._process = os.getpid()
         self._refusal: str | None = None
 
@@ -71,33 +75,40 @@ class Transaction:
         with self._step():
             return self._put(X, ids, targets, metadata, replace=True)
 
-    def update(self, ids: Any, *, targets: Any = None, metadata: Any = None) -> None:
+    def update(
+        self, ids: Any = None, *, where: Where = None, targets: Any = None, metadata: Any = None, merge: bool = False
+    ) -> int:
+        if (ids is None) == (where is None):
+            raise InputError("update takes either ids or where")
         if targets is None and metadata is None:
             raise InputError("update needs targets or metadata")
         with self._step():
-            if isinstance(ids, Set):
-                raise InputError("ids must be in the order of the targets and metadata, which a set has not")
-            ids = as_ids(ids, None, True, self._writer.state.ids)
-            rows = require_found(ids, self._writer.find(ids), self._writer.state.ids)
-            metadata = None if metadata is None else as_rows(metadata, len(rows))
-            checked_targets = None if targets is None else as_targets(targets, len(rows))
+            writer, state = self._writer, self._writer.state
+            if where is not None:
+                rows = sure_rows(writer, filters.parse(where), "update")
+            else:
+                checked = as_ids(ids, None, True, state.ids)
+                rows = require_found(checked, writer.find(checked), state.ids)
+            has_order = where is None and not isinstance(ids, Set)
+            if metadata is not None:
+                metadata = new_metadata(metadata, writer.records(), rows, merge, has_order)
+            checked_targets = None if targets is None else new_targets(targets, len(rows), state.targets, has_order)
             if len(rows):
                 if checked_targets is not None:
                     self._accept_targets(checked_targets)
-                records, values = self._writer.records(), checked_targets and checked_targets.values
-                self._writer.append_copies(records, rows, records.serials[rows], values, metadata)
-                self._writer.delete(rows)
+                records, values = writer.records(), checked_targets and checked_targets.values
+                writer.append_copies(records, rows, records.serials[rows], values, metadata)
+                writer.delete(rows)
+            return len(rows)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
         if (ids is None) == (where is None):
             raise InputError("delete takes either ids or where")
         with self._step():
             if where is not None:
-                rows = doomed_rows(self._writer, filters.parse(where))
+                rows = sure_rows(self._writer, filters.parse(where), "delete")
             else:
-                ids = as_ids(ids, None, False, self._writer.state.ids)
-                check_id_kind(ids, self._writer.state.ids)
-                rows = self._writer.find(ids)
+                rows = self._writer.find(as_ids(ids, None, False, self._writer.state.ids, must_fit=True))
                 rows = np.unique(rows[rows >= 0])
             self._writer.delete(rows)
             return len(rows)
@@ -125,7 +136,7 @@ class Transaction:
         writer = self._writer
         before = writer.state.copy(), writer.settings
         try:
-            with reported(writer.generation.path):
+            with reported(writer.generation.path), reporting(self._progress):
                 yield
         except BaseException as error:
             if not isinstance(error, InputError | MissingIdError) or before != (writer.state, writer.settings):
@@ -140,10 +151,9 @@ class Transaction:
         metadata = None if metadata is None else as_rows(metadata, count)
         checked_targets = None if targets is None else as_targets(targets, count)
         automatic = ids is None
-        ids = self._automatic_ids(count) if automatic else as_ids(ids, count, True, state.ids)
+        ids = self._automatic_ids(count) if automatic else as_ids(ids, count, True, state.ids, must_fit=True)
         if not count:
             return np.empty(0, state.id_dtype)
-        check_id_kind(ids, state.ids)
         replaced = None if automatic else self._existing_rows(ids, replace)
         if state.ids is None:
             settings = settled_by_first_batch(writer.settings, self._requested, matrix)
@@ -176,6 +186,7 @@ class Transaction:
             vectors = checked_rows(matrix[part], settings.dtype, settings.metric, settings.scale, start)
             packed = None if metadata is None else pack_rows(metadata[part], start)
             writer.append(vectors, ids[part], None if targets is None else targets.values[part], packed)
+            advance("Adding", len(vectors), len(matrix))
 
     def _automatic_ids(self, count: int) -> np.ndarray:
         state = self._writer.state

@@ -19,7 +19,7 @@ from knnstore.storage import Records, Settings, View
 from knnstore.store.classes import class_positions, classes
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.values.metrics import METRICS, Metric
-from knnstore.values.options import Progress
+from knnstore.values.progress import advance
 from knnstore.values.table_layout import TUNING_ATTRIBUTE, feature_columns, table_task
 from knnstore.values.vectors import LEAST_EMBEDDING_DIM
 
@@ -58,22 +58,22 @@ def report(view: View) -> Tuning | None:
     return tuned and copy.deepcopy(tuned.tuning)
 
 
-def tune(points: Neighborhoods, task: Any, progress: Progress) -> tuple[Tuning, dict[str, Any]]:
+def tune(points: Neighborhoods, task: Any) -> tuple[Tuning, dict[str, Any]]:
     """The result, and the attribute that holds it."""
     task = usual_task(points.view) if task is None else checked_task(task)
     sample, done = _sample(points, task), 0
     freedom = _freedom(points.view, sample.points.vectors)
-    progress("Tuning", 0, freedom.steps)
+    advance("Tuning", 0, freedom.steps)
 
     def on_step() -> None:
         nonlocal done
         done += 1
-        progress("Tuning", 1, freedom.steps)
+        advance("Tuning", 1, freedom.steps)
 
     tuner = Tuner(*sample, on_step)
     method, tuning = tuner.tuned(freedom, points.count)
     forecast = tuner.forecast(freedom, tuning)
-    progress("Tuning", freedom.steps - done, freedom.steps)
+    advance("Tuning", freedom.steps - done, freedom.steps)
     parts = {"report": tuning.as_dict(), "method": method.packed(), "forecast": forecast and forecast.packed()}
     return tuning, {"version": _VERSION, **parts}
 

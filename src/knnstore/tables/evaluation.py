@@ -77,7 +77,7 @@ def assess_table(
             raise InputError("--target and --features describe a test FILE; a store keeps those of its add")
         choice = store.choose_k(ks, task, weights=weights, average=average, **options)
         scores = {k: {choice.measure: score} for k, score in choice.scores.items()}
-        is_filtered = bool(options.get("where")) or options.get("among") is not None
+        is_filtered = bool(options.get("where")) or any(options.get(name) is not None for name in ("among", "exclude"))
         return Assessment(
             Evaluation(choice.best, scores, choice.sample, []),
             store.quality(choice.best, task, weights=weights, average=average, **options),

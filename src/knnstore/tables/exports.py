@@ -89,6 +89,8 @@ def export(
 def _manifest(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     settings = {name: info[name] for name in ("metric", "dim", "dtype", "feature_weights")}
     settings |= {name: info["index"][name] for name in ("hash", "seed")}
+    if info["text"]:
+        settings |= {name: info[name] for name in ("text", "language")}
     if settings["hash"] == "hyperplane":
         settings |= {name: info["index"][name] for name in ("tables", "bits")}
     if info["standardize"] and store.scale is not None:

@@ -12,12 +12,14 @@ from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
 from knnstore.tables.places import field_name
+from knnstore.values.conditions import TEXT_TESTS
 
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==|=|<|>)\s*(.*)", re.DOTALL)
+_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==|\^=|~=|=|<|>)\s*(.*)", re.DOTALL)
 _SECOND_CONDITION = re.compile(r"\s(and|or|&&?|\|\|?)\s+\w[^<>=]*[<>=]", re.IGNORECASE)
 _QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "=": "$in", "==": "$in", "!=": "$nin", "<>": "$nin"}
+_OPERATORS |= {"^=": "$prefix", "~=": "$contains"}
 
 
 def parse_where(store: Store, conditions: Sequence[str]) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     if quoted := _QUOTED.fullmatch(spelled):
         # Quotes as in SQL, unless they are part of the stored text.
         return {field: {operator: [quoted[2], spelled] if operator in ("$in", "$nin") else quoted[2]}}
-    value = _typed(spelled)
+    value = spelled if operator in TEXT_TESTS else _typed(spelled)
     if operator not in ("$in", "$nin"):
         return {field: {operator: value}}
     # A shell cannot tell 3 from "3", so either matches. A long fraction may have been stored as a float.

@@ -24,6 +24,12 @@ def checked_k(k: Any) -> int:
     return k if type(k) is int and 1 <= k <= MAX_K else checked_integer(k, "k", most=MAX_K)
 
 
+def checked_field(field: Any, name: str) -> str:
+    if not isinstance(field, str) or not field:
+        raise InputError(f"{name} must be the name of a metadata field, not {shown(field)}")
+    return str.__str__(field)
+
+
 def checked_accuracy(recall: Any, rho: Any, metric: str) -> tuple[float, float]:
     """(recall, rho), of which the one not asked for is 1."""
     if rho is None:

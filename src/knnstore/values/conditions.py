@@ -13,12 +13,13 @@ from knnstore.values.scales import LONG_NUMBER, NUMBER, SYMBOL, scaled
 from knnstore.values.times import AWARE, MOMENTS, NAIVE, is_local_date, spelled_time
 
 COMPARISONS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
+TEXT_TESTS = ("$prefix", "$contains")
 # Not scales that values are kept on: the moments that stored strings spell in ISO 8601, and dates spelled otherwise.
 SPELLED, LOCAL_DATE = "spelled", "local date"
 
 
 class Condition(NamedTuple):
-    """`name` is "$in", "$exists" or a comparison. `operands` has the keys to test against on each scale.
+    """`name` is "$in", "$exists", a test of text or a comparison. `operands` has its keys on each scale.
 
     With operands, "$exists" asks for a value of their kind.
     `clashes` names the scales of stored datetimes that an operand can meet only by taking a naive one for UTC.
@@ -41,6 +42,8 @@ class Condition(NamedTuple):
                 passed = column.passing(SYMBOL, is_local_date, rows)
             elif self.name == "$exists":
                 passed = _of_kind(column, scale, keys, rows)
+            elif self.name in TEXT_TESTS:
+                passed = (column.beginning if self.name == "$prefix" else column.containing)(next(iter(keys)), rows)
             elif self.name == "$in":
                 passed = column.equal(scale, keys, rows)
             else:

@@ -2,14 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore.values.field_paths import LIST_TYPES, reached
 from knnstore.values.limits import EXACT_IN_FLOAT
-from knnstore.values.scales import LONG_NUMBER, NUMBER, SYMBOL, SYMBOL_TYPES, scaled, split
+from knnstore.values.scales import LONG_NUMBER, NUMBER, OPAQUE, SYMBOL, SYMBOL_TYPES, scaled, split
+from knnstore.values.symbols import Symbols
+from knnstore.values.times import MOMENTS
 
 Comparison = Callable[[Any, Any], Any]
 
@@ -29,7 +31,7 @@ class Column:
         self._pending_rows: list[int] = []
         self._pending_values: list = []
         self._entries: dict[str, _Entries] = {}
-        self._codes: dict[str, dict[Any, int]] = {SYMBOL: {}, LONG_NUMBER: {}}
+        self._symbols = {SYMBOL: Symbols(), LONG_NUMBER: Symbols()}
 
     def extend(self, rows: Iterable[int], values: list) -> None:
         with self._lock:
@@ -56,7 +58,7 @@ class Column:
     def extend_symbols(self, rows: np.ndarray, distinct: list, positions: np.ndarray) -> None:
         """Append rows whose values are `distinct[positions]`."""
         with self._lock:
-            self._on(SYMBOL).append(rows, np.array(self._coded(SYMBOL, distinct)).take(positions))
+            self._on(SYMBOL).append(rows, np.array(self._symbols[SYMBOL].coded(distinct)).take(positions))
 
     def present(self, scales: Collection[str], rows: int) -> np.ndarray:
         """Which rows have a value on one of the scales, or on any if none is given."""
@@ -73,7 +75,8 @@ class Column:
         """Like the next two, None if no row has a value on the scale."""
         if not (entries := self._view(scale, rows)):
             return None
-        if (codes := self._codes.get(scale)) is not None:
+        if scale in self._symbols:
+            codes = self._symbols[scale].codes
             return entries.mask(_is_in(entries.parts[0], [codes[key] for key in wanted if key in codes]))
         nearest, remainders = entries.parts
         pairs = [split(key) for key in wanted]
@@ -84,8 +87,11 @@ class Column:
         return entries.mask(passed)
 
     def compared(self, scale: str, compare: Comparison, bound: Any, rows: int) -> np.ndarray | None:
-        if scale in self._codes:
-            return self.passing(scale, lambda key: (scale != SYMBOL or type(key) is str) and compare(key, bound), rows)
+        if scale == SYMBOL:
+            failing = 1 if compare(0, 1) else -1
+            return self._by_symbol(scale, rows, Symbols.in_range, lambda text: 0 if compare(text, bound) else failing)
+        if scale == LONG_NUMBER:
+            return self.passing(scale, lambda key: compare(key, bound), rows)
         if not (entries := self._view(scale, rows)):
             return None
         nearest, remainders = entries.parts
@@ -97,10 +103,43 @@ class Column:
 
     def passing(self, scale: str, test: Callable[[Any], bool], rows: int) -> np.ndarray | None:
         """Tests each distinct symbol, or long number, once."""
+        return self._by_symbol(scale, rows, Symbols.passing, test)
+
+    def beginning(self, prefix: str, rows: int) -> np.ndarray | None:
+        def side(text: str) -> int:
+            return 0 if text.startswith(prefix) else -1 if text < prefix else 1
+
+        return self._by_symbol(SYMBOL, rows, Symbols.in_range, side)
+
+    def containing(self, part: str, rows: int) -> np.ndarray | None:
+        return self._by_symbol(SYMBOL, rows, Symbols.containing, part)
+
+    def keys(self, start: int, stop: int) -> Iterator[tuple[np.ndarray, list, np.ndarray]]:
+        """For each scale: the rows of its entries in a range, their distinct keys, and each entry's place among those.
+
+        Keys are equal where values are, across scales and columns. What equals nothing has None.
+        """
+        with self._lock:
+            self._settle()
+            views = {scale: entries.below(stop) for scale, entries in self._entries.items()}
+        for scale, (_, _, owners, parts) in views.items():
+            first = int(owners.searchsorted(np.int32(start)))
+            if first == len(owners):
+                continue
+            values = parts[0][first:]
+            if len(parts) > 1 and parts[1][first:].any():
+                values = values.astype(complex)
+                values.imag = parts[1][first:]
+            distinct, places = np.unique(values, return_inverse=True)
+            keys = distinct.tolist() if len(parts) > 1 else map(self._symbols[scale].key, distinct.tolist())
+            kind = MOMENTS if scale in MOMENTS else scale
+            yield owners[first:], [None if key is OPAQUE or key != key else (kind, key) for key in keys], places
+
+    def _by_symbol(self, scale: str, rows: int, find: Callable[[Symbols, Any], Any], test: Any) -> np.ndarray | None:
         if not (entries := self._view(scale, rows)):
             return None
         with self._lock:
-            passed = np.fromiter(map(test, self._codes[scale]), bool)
+            passed = find(self._symbols[scale], test)
         return entries.mask(passed.take(entries.parts[0]))
 
     def _view(self, scale: str, rows: int) -> "_View | None":
@@ -130,23 +169,19 @@ class Column:
         self._pending_rows, self._pending_values = [], []
 
     def _add(self, scale: str, rows: list[int], keys: list) -> None:
-        if scale in self._codes:
-            self._on(scale).append(rows, self._coded(scale, keys))
+        if scale in self._symbols:
+            self._on(scale).append(rows, self._symbols[scale].coded(keys))
             return
         nearest, remainders = np.array(keys, np.float64), np.zeros(len(keys))
         large = np.flatnonzero(np.abs(nearest) >= EXACT_IN_FLOAT)
         remainders[large] = [split(keys[position])[1] for position in large.tolist()]
         self._on(scale).append(rows, nearest, remainders)
 
-    def _coded(self, scale: str, keys: list) -> list[int]:
-        codes = self._codes[scale]
-        return [codes.setdefault(key, len(codes)) for key in keys]
-
     def _on(self, scale: str) -> "_Entries":
         if scale not in self._entries:
             # A 64-bit integer leaves at most 1,024, and a time far more.
             measured = np.float64, np.int16 if scale == NUMBER else np.float64
-            self._entries[scale] = _Entries(np.int32) if scale in self._codes else _Entries(*measured)
+            self._entries[scale] = _Entries(np.int32) if scale in self._symbols else _Entries(*measured)
         return self._entries[scale]
 
 

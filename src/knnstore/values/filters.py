@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knnstore.errors import InputError
-from knnstore.values.conditions import COMPARISONS, Condition, condition
+from knnstore.values.conditions import COMPARISONS, TEXT_TESTS, Condition, condition
 from knnstore.values.limits import MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES
 from knnstore.values.messages import shown
 from knnstore.values.metadata import plain_scalar
 from knnstore.values.scales import OPAQUE, SYMBOL, SYMBOL_TYPES, scaled
 
-_FIELD_OPERATORS = ("$eq", "$ne", "$in", "$nin", *COMPARISONS, "$exists")
+_FIELD_OPERATORS = ("$eq", "$ne", "$in", "$nin", "$all", *COMPARISONS, *TEXT_TESTS, "$exists")
 
 # A Condition, ("$not", node), or ("$and" | "$or", node, ...).
 _Node = tuple
@@ -81,7 +81,15 @@ class _Parser:
         if name in ("$eq", "$ne", "$in", "$nin"):
             member = self._membership(field, (operand,) if name in ("$eq", "$ne") else _choices(field, name, operand))
             return member if name in ("$eq", "$in") else ("$not", member)
+        if name == "$all":
+            if not len(values := _choices(field, name, operand)):
+                raise InputError(f"an empty $all on field {shown(field)} is refused, as it would match every point")
+            return _joined("$and", [self._condition(field, "$eq", value) for value in values])
         operand = plain_scalar(operand)
+        if name in TEXT_TESTS:
+            if type(operand) is not str:
+                raise InputError(f"{name} on field {shown(field)} takes a string, not {shown(operand)}")
+            return Condition(field, name, ((SYMBOL, frozenset([operand])),))
         if name == "$exists":
             if type(operand) is not bool:
                 raise InputError(f"$exists on field {shown(field)} takes True or False, not {shown(operand)}")

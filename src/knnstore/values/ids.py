@@ -15,6 +15,7 @@ from knnstore.values.sequences import as_values, checked_texts, kinds_of, mixed_
 Ids = np.ndarray | list[Any]
 
 _KINDS = {str: "str", UUID: "uuid"}
+_TYPES: dict[str | None, type] = {"int": int, "str": str, "uuid": UUID}
 _RULE = "IDs must be all integers or all strings, or all UUIDs"
 
 
@@ -22,8 +23,11 @@ def id_kind(ids: Ids) -> str:
     return _KINDS.get(type(ids[0]), "int") if isinstance(ids, list) else "int"
 
 
-def as_ids(ids: Any, count: int | None, unique: bool, stored_kind: str | None = None) -> Ids:
-    """A lone value is one ID, and no IDs give an empty array. A UUID and its text become what the store has."""
+def as_ids(ids: Any, count: int | None, unique: bool, stored_kind: str | None = None, must_fit: bool = False) -> Ids:
+    """A lone value is one ID, and no IDs give an empty array. A UUID and its text become what the store has.
+
+    `must_fit` refuses IDs of another kind than the store's.
+    """
     if isinstance(ids, Mapping) or (count is not None and isinstance(ids, Set)):
         raise InputError(f"ids must be a sequence with one ID a row, not a {type(ids).__name__}")
     values = ids.to_pylist() if hasattr(ids, "to_pylist") else as_values(ids, "ids")
@@ -46,7 +50,19 @@ def as_ids(ids: Any, count: int | None, unique: bool, stored_kind: str | None = 
         raise mixed_error(values, "ID", ("int", "str"), _RULE)
     if unique and len(checked) > 1:
         _check_unique(checked)
+    if must_fit and len(checked) and stored_kind not in (None, id_kind(checked)):
+        raise InputError(f"the store has {stored_kind} IDs, but was given the ID {shown(checked[0])}")
     return checked
+
+
+def id_set(ids: Any, stored_kind: str | None) -> set:
+    """IDs of the store's kind as built-in values. Where they are already, the full check would rival a search."""
+    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype.kind in "iuO":
+        ids = ids.tolist()
+    if type(ids) in (list, tuple, set) and set(map(type, ids)) == {_TYPES.get(stored_kind)}:
+        return set(ids)
+    checked = as_ids(ids, None, False, stored_kind, must_fit=True)
+    return set(checked if isinstance(checked, list) else checked.tolist())
 
 
 def _integers(values: np.ndarray | list) -> Ids:

@@ -16,7 +16,7 @@ class RowError(InputError):
     def __str__(self) -> str:
         return self.worded("row")
 
-    def worded(self, unit: str, places: Sequence[int] | None = None) -> str:
+    def worded(self, unit: str, places: Sequence[int | str] | None = None) -> str:
         """The message, with row i called `unit` number `places[i]`."""
 
         def named(rows: list[int]) -> str:

@@ -49,9 +49,14 @@ def as_rows(rows: Any, count: int) -> Any:
     return rows
 
 
+def as_dicts(rows: Any) -> Any:
+    """A slice of `as_rows` as a sequence. Empty cells become missing fields."""
+    return _frame_rows(rows) if hasattr(rows, "columns") else rows
+
+
 def pack_rows(rows: Any, first_row: int) -> list[bytes]:
-    """The bytes of each row in a slice of `as_rows`, empty for no metadata. Empty cells become missing fields."""
-    dicts = _frame_rows(rows) if hasattr(rows, "columns") else rows
+    """The bytes of each row in a slice of `as_rows`, empty for no metadata."""
+    dicts = as_dicts(rows)
     if _are_flat(dicts) and (packed := _pack_flat(dicts)) is not None:
         return packed
     return _pack_one_by_one(dicts, first_row)

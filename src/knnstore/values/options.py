@@ -17,6 +17,8 @@ Include = IncludeName | Iterable[IncludeName] | None
 Where = dict[str, Any] | None
 # Called with the name of a stage, the rows or steps just done, and their number in all if that is known.
 Progress = Callable[[str, int, int | None], None]
+# What a long call's `progress` takes. True draws a bar.
+Watcher = Progress | bool | None
 
 
 class BaseSettings(TypedDict, total=False):
@@ -28,6 +30,8 @@ class BaseSettings(TypedDict, total=False):
     tables: int | None
     bits: int | None
     seed: int | None
+    text: str | None
+    language: str | None
 
 
 class StoreSettings(BaseSettings, total=False):
@@ -47,9 +51,15 @@ class UnfilteredOptions(TypedDict, total=False):
     recall: float | None
     rho: float | None
     among: Any
+    exclude: Any
 
 
 class SearchOptions(UnfilteredOptions, total=False):
     """The keywords that choose which neighbours a search finds."""
 
     where: Where
+
+
+class GroupedOptions(SearchOptions, total=False):
+    group_by: str | None
+    per_group: int

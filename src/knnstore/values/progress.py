@@ -1,23 +1,28 @@
 """How far a long call has come. The call names a listener, and the work at any depth below it reports here."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from knnstore.errors import InputError
 from knnstore.values.messages import shown
-from knnstore.values.options import Progress
+from knnstore.values.options import Progress, Watcher
 
 Piece = TypeVar("Piece", bound=Sized)
 
 _listener: ContextVar[Progress | None] = ContextVar("progress", default=None)
+_UNWATCHED = nullcontext()
 
 
 def advance(stage: str, steps: int = 0, total: int | None = None) -> None:
     """Report steps just done, or with none the start of a stage. Only the calling thread has the listener."""
-    if (listener := _listener.get()) is not None:
-        listener(stage, steps, total)
+    if (listen := _listener.get()) is not None:
+        listen(stage, steps, total)
+
+
+def is_watched() -> bool:
+    return _listener.get() is not None
 
 
 def tracked(stage: str, pieces: Iterable[Piece], total: int | None) -> Iterator[Piece]:
@@ -27,21 +32,32 @@ def tracked(stage: str, pieces: Iterable[Piece], total: int | None) -> Iterator[
         advance(stage, len(piece), total)
 
 
-@contextmanager
-def reporting(progress: Progress | bool | None) -> Iterator[None]:
-    """True draws a bar. None keeps the listener of an enclosing call."""
-    with ExitStack() as cleanup:
-        if progress is True:
-            progress = cleanup.enter_context(bar())
-        if progress is not None and progress is not False:
-            if not callable(progress):
-                raise InputError(f"progress must be True or a function of (stage, steps, total), not {shown(progress)}")
-            cleanup.callback(_listener.reset, _listener.set(progress))
-        yield
+def listener(progress: Watcher) -> AbstractContextManager[Progress | None]:
+    """The function that a caller's `progress` stands for."""
+    if progress is True:
+        return bar()
+    if progress is None or progress is False or callable(progress):
+        return nullcontext(progress or None)
+    raise InputError(f"progress must be True or a function of (stage, steps, total), not {shown(progress)}")
+
+
+def reporting(progress: Watcher) -> AbstractContextManager[None]:
+    """The work within the block reports to `progress`."""
+    return _UNWATCHED if progress is None and _listener.get() is None else _reporting(progress)
 
 
 @contextmanager
-def bar() -> Iterator[Callable[[str, int, int | None], None]]:
+def _reporting(progress: Watcher) -> Iterator[None]:
+    with listener(progress) as listen:
+        token = _listener.set(listen)
+        try:
+            yield
+        finally:
+            _listener.reset(token)
+
+
+@contextmanager
+def bar() -> Iterator[Progress]:
     """One line on standard error, which is wiped at the end."""
     shown: dict[tuple[str, int | None], Any] = {}
 

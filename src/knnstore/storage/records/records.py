@@ -68,8 +68,13 @@ class Records:
             return np.ones(len(rows), bool)
         return self.alive.take(rows, mode="clip") | (rows >= len(self.alive))
 
+    @property
+    def is_in_insertion_order(self) -> bool:
+        """Whether every row lives, and lies where it was first put."""
+        return self.state.next_serial == self.rows and not self.state.dead
+
     def in_insertion_order(self, rows: np.ndarray) -> np.ndarray:
-        if self.state.next_serial == self.rows and not self.state.dead:
+        if self.is_in_insertion_order:
             return np.sort(rows, kind="stable")
         return rows[np.argsort(self.serials[rows], kind="stable")]
 

@@ -1,0 +1,49 @@
+"""`Store.search` in full: from its arguments to `Neighbors`, without a transaction where none is needed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from knnstore import index
+from knnstore.errors import InputError
+from knnstore.storage import Folder, View
+from knnstore.storage.view import SnapshotNeededError
+from knnstore.store import keywords, lookup
+from knnstore.store.search import Asked, nearest, repeater
+
+
+def answer(
+    folder: Folder, searcher: "index.Searcher", Q: Any, text: Any, k: Any, asked: Asked, include: tuple[str, ...]
+) -> Any:
+    if Q is None and text is None:
+        raise InputError("search needs a vector, text=, or both")
+    # An iterator would be used up if the first attempt had to be repeated.
+    text = list(text) if isinstance(text, Iterator) else text
+    asked = asked._replace(exclude=list(asked.exclude)) if isinstance(asked.exclude, Iterator) else asked
+    cached: Any = None if asked.needs_snapshot else folder.cached_view()
+    if cached is not None:
+        with suppress(SnapshotNeededError):
+            found = _neighbors(searcher, cached, Q, text, k, asked, include)
+            if text is None and asked.exclude is None and asked.rho is None and found.ids.ndim == 1 and len(found.ids):
+                cached.last_search = k, asked.recall, repeater(searcher, cached, k, asked.recall)
+            return found
+    with folder.read() as view:
+        found = _neighbors(searcher, view, Q, text, k, asked, include)
+        folder.cache(view)
+    return found
+
+
+def _neighbors(
+    searcher: "index.Searcher", view: View, Q: Any, text: Any, k: Any, asked: Asked, include: tuple[str, ...]
+) -> Any:
+    if text is None:
+        rows, distances, is_single = nearest(searcher, view, Q, k, asked)
+    elif Q is not None:
+        rows, distances, is_single = keywords.hybrid(searcher, view, Q, keywords.checked_texts(view, text), k, asked)
+    else:
+        rankings = keywords.matching(searcher, view, keywords.checked_texts(view, text), k, asked)
+        found = [lookup.neighbors(view.records, *ranking, include) for ranking in rankings]
+        return found[0] if isinstance(text, str) else found
+    if is_single:
+        rows, distances = rows[0], distances[0]
+    return lookup.neighbors(view.records, rows, distances, include)
