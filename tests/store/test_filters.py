@@ -38,10 +38,15 @@ def random_rows(rng, count):
 
 
 def random_test(rng):
-    name = rng.choice(["$in", "$nin", "$eq", "$ne", "$lt", "$lte", "$gt", "$gte", "$exists"])
+    name = rng.choice(
+        ["$in", "$nin", "$eq", "$ne", "$lt", "$lte", "$gt", "$gte", "$exists", "$all", "$prefix", "$contains"]
+    )
     operands = {
         "$in": rng.sample(SCALARS + BEYOND_64_BITS, rng.randrange(6)),
         "$nin": rng.sample(SCALARS, 9),
+        "$all": rng.choice([rng.sample(SCALARS, 1), rng.sample(SCALARS, 2), [1, "a"]]),
+        "$prefix": rng.choice(TEXTS[1:]),
+        "$contains": rng.choice(TEXTS[1:]),
         "$eq": rng.choice(SCALARS),
         "$ne": rng.choice(SCALARS),
         "$exists": rng.random() < 0.5,

@@ -119,10 +119,13 @@ def _test_holds(name, operand, field, fields):
         return bool(found) == operand
     if name in ("$eq", "$ne", "$nin"):
         return _test_holds("$in", operand if name == "$nin" else [operand], field, fields) == (name == "$eq")
+    if name == "$all":
+        return all(_test_holds("$eq", value, field, fields) for value in operand)
     elements = [element for value in found for element in (value if isinstance(value, list | tuple) else [value])]
     if name == "$in":
         return any(_alike(element, choice) and element == choice for element in elements for choice in operand)
-    compare = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}[name]
+    compare = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
+    compare = (compare | {"$prefix": str.startswith, "$contains": operator.contains})[name]
     return any(_alike(element, operand) and compare(element, operand) for element in elements)
 
 

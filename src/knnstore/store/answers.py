@@ -24,7 +24,7 @@ def answer(
     if cached is not None:
         with suppress(SnapshotNeededError):
             found = _neighbors(searcher, cached, Q, text, k, asked, include)
-            if text is None and asked.exclude is None and asked.rho is None and found.ids.ndim == 1 and len(found.ids):
+            if text is None and asked.rho is None and found.ids.ndim == 1 and len(found.ids):
                 cached.last_search = k, asked.recall, repeater(searcher, cached, k, asked.recall)
             return found
     with folder.read() as view:

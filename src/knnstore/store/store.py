@@ -30,6 +30,7 @@ from knnstore.store.keywords import lone_text
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.store.prediction import Predictor
 from knnstore.store.search import Asked, hashable_vectors, nearest_others, within_radius
+from knnstore.store.thinning import Exclusion
 from knnstore.store.transaction import Transaction, transaction
 from knnstore.values.arguments import checked_path
 from knnstore.values.ids import as_ids
@@ -241,13 +242,15 @@ class Store:
         array([20, 10])
         """
         names = () if type(include) is tuple and not include else lookup.checked_include(include)
-        is_plain = where is None and among is None and exclude is None and group_by is None and per_group == 1
-        view: Any = self._folder.cached_view() if is_plain and rho is None else None
+        is_plain = where is None and among is None and group_by is None and per_group == 1 and rho is None
+        view: Any = self._folder.cached_view() if is_plain else None
         if view is not None and text is None:
             last_k, last_recall, repeat = view.last_search
             if repeat and k is last_k and recall is last_recall and (found := repeat(Q)):
+                if exclude is not None and (exclude := Exclusion(view, exclude)).thins(found[0]):
+                    return answer(self._folder, self._searcher, Q, None, k, Asked(recall, exclude=exclude), names)
                 return lookup.neighbors(view.records, found[0], found[1], names)
-        elif view is not None and Q is None and recall is None and (found := lone_text(self._searcher, view, text, k)):
+        elif view and Q is recall is exclude is None and (found := lone_text(self._searcher, view, text, k)):
             return lookup.neighbors(view.records, found[0], found[1], names)
         asked = Asked(recall, rho, where, among, exclude, group_by, per_group)
         with reporting(progress):

@@ -4,7 +4,6 @@ That needs no lookup of IDs and no pass over all rows, either of which costs sev
 still short of points at a depth of `_DEEPEST` times k goes on under a mask.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -24,13 +23,29 @@ Ranking = tuple[np.ndarray, np.ndarray]  # rows and their distances, best first
 Fetch = Callable[[list[int], int, Selection | None, float], Iterable[Ranking]]
 
 
+class Exclusion:
+    """The IDs of `exclude`. `spared` is how many of a plain search's rows were not among them, if one was tried."""
+
+    __slots__ = ("_records", "ids", "spared")
+
+    def __init__(self, view: View, ids: Any) -> None:
+        self._records, self.spared = view.records, -1
+        self.ids = set() if ids is None else id_set(ids, view.records.state.ids)
+
+    def thins(self, rows: np.ndarray) -> bool:
+        self.spared = len(rows) - len(self.ids.intersection(self._records.ids(rows).tolist()))
+        return self.spared < len(rows)
+
+
 def thinning_for(view: View, exclude: Any, group_by: Any = None, per_group: Any = 1) -> "Thinning | None":
     """None if nothing is left out."""
-    excluded = set() if exclude is None else id_set(exclude, view.records.state.ids)
+    if exclude is None and group_by is None and per_group == 1:
+        return None
+    excluded = exclude if type(exclude) is Exclusion else Exclusion(view, exclude)
     if group_by is None:
-        if type(per_group) is not int or per_group != 1:
+        if per_group != 1:
             raise InputError("per_group needs group_by, the field whose values make the groups")
-        return Thinning(view, excluded) if excluded else None
+        return Thinning(view, excluded) if excluded.ids else None
     per_group = checked_integer(per_group, "per_group")
     return Thinning(view, excluded, lookup.groups(view, checked_field(group_by, "group_by")), per_group)
 
@@ -43,11 +58,9 @@ def stricter(recall: float, share: float) -> float:
 class Thinning:
     """`groups` has a number for each row."""
 
-    def __init__(self, view: View, excluded: set, groups: np.ndarray | None = None, per_group: int = 1) -> None:
-        self._view, self._excluded, self._groups, self._per_group = view, excluded, groups, per_group
-
-    def ungrouped(self) -> "Thinning":
-        return Thinning(self._view, self._excluded)
+    def __init__(self, view: View, excluded: Exclusion, groups: np.ndarray | None = None, per_group: int = 1) -> None:
+        self._view, self._groups, self._per_group = view, groups, per_group
+        self._excluded, self._spared = excluded.ids, excluded.spared
 
     def excluded_rows(self) -> np.ndarray:
         rows = self._view.find(as_ids(self._excluded, None, False, self._view.records.state.ids))
@@ -86,7 +99,7 @@ class Thinning:
         waiting = {self._first_depth(k, enough): list(range(count))}
         while waiting:
             depth = min(waiting)
-            places, deeper = waiting.pop(depth), defaultdict(list)
+            places = waiting.pop(depth)
             for query, (rows, distances) in zip(places, fetch(places, depth, selection, k / depth), strict=True):
                 skipped = -1 if own is None else own[query]
                 kept = self.kept(rows, k, skipped)
@@ -95,18 +108,16 @@ class Thinning:
                 elif len(kept) == k or len(rows) < depth:
                     results[query] = rows.take(kept), distances.take(kept)
                 elif (further := _next_depth(depth, len(kept) / k, enough)) <= _DEEPEST * max(k, 8):
-                    deeper[further].append(query)
+                    waiting.setdefault(further, []).append(query)
                 else:
                     results[query] = self._under_masks(fetch, query, k, selection, skipped, (rows, distances))
-            for further, queries in deeper.items():
-                waiting.setdefault(further, []).extend(queries)
         return results
 
     def _first_depth(self, k: int, enough: int | None) -> int:
-        """Most of a long list of IDs is far from most queries."""
+        """Excluded points are mostly far from the query, whereas some of the nearest mostly share a group."""
         if enough is None:
-            return k + k // 2 + 1
-        return enough if 2 * enough <= 3 * k + 2 else k
+            return k + k // 2
+        return k if self._spared < 0 else _next_depth(k, self._spared / k, enough)
 
     def _under_masks(
         self, fetch: Fetch, query: int, k: int, selection: Selection | None, own: int, found: Ranking
