@@ -37,6 +37,10 @@ class DamagedError(StorageError):
     """Stored bytes are missing or fail their checksum."""
 
 
+class ShortageError(StorageError):
+    """The process ran out of descriptors or memory. The store is unharmed, and the call may be tried again."""
+
+
 class LockTimeoutError(StorageError, TimeoutError):
     """Another writer held the store for longer than `timeout`."""
 

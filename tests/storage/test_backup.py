@@ -1,7 +1,6 @@
 import os
 import threading
 
-import lmdb
 import numpy as np
 import pytest
 
@@ -75,20 +74,3 @@ def test_backups_are_consistent_while_a_writer_goes_on(tmp_path):
         finally:
             done.set()
             writer.join()
-
-
-def test_a_backup_waits_out_a_clash_with_an_environment_that_is_closing(tmp_path, monkeypatch):
-    real_open, refused = lmdb.open, set()
-
-    def refuse_once(path, **options):
-        if path not in refused:
-            refused.add(path)
-            raise lmdb.Error(f"The environment '{path}' is already open in this process.")
-        return real_open(path, **options)
-
-    with knnstore.open(tmp_path / "s", "x", bits=4, tables=2) as store:
-        workload.put(store.add, range(10), 0)
-        monkeypatch.setattr(lmdb, "open", refuse_once)
-        store.backup(tmp_path / "copy")
-    with knnstore.open(tmp_path / "copy") as copy:
-        assert len(copy) == 10 and copy.verify().ok

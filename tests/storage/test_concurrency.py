@@ -3,10 +3,9 @@ import multiprocessing
 import operator
 import os
 import pickle
-import signal
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,12 @@ import pytest
 
 import knnstore
 from knnstore import index
-from knnstore.storage.lmdb import database
-from knnstore.storage.records.state import STATE_KEY, State
+from knnstore.storage.lmdb import engine, snapshot
 from tools.stress import sharing
-from tools.stress.workload import fork, require, wait
+from tools.stress.processes import CAN_FORK, start, wait
+from tools.stress.workload import require
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+needs_fork = pytest.mark.skipif(not CAN_FORK, reason="needs fork")
 
 X = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
 
@@ -38,7 +37,7 @@ def test_writers_readers_forks_and_compactions_at_once(tmp_path):
 
 
 def test_the_next_call_sees_another_process(store):
-    assert wait(fork(lambda: store.add([[9, 9, 9, 9]], [777]))) == 0
+    assert wait(start(lambda: store.add([[9, 9, 9, 9]], [777]))) == 0
     assert len(store) == 201
     assert store.get(777).vectors.tolist() == [[9, 9, 9, 9]]
     assert store.search([9, 9, 9, 9], 1).ids.tolist() == [777]
@@ -54,8 +53,9 @@ def test_a_store_pickles_as_its_path(store):
 
 
 def test_opening_twice_and_closing_once(store, tmp_path):
-    (tmp_path / "link").symlink_to(store.path)
-    with knnstore.open(tmp_path / "link", "r+") as other:
+    if sys.platform != "win32":  # where links take a privilege
+        (tmp_path / "link").symlink_to(store.path)
+    with knnstore.open(tmp_path / "link" if sys.platform != "win32" else store.path.upper(), "r+") as other:
         other.delete(0)
         other.compact()
     store.add(X[:2])
@@ -74,7 +74,7 @@ def test_threads_share_a_store(store):
 
 
 def test_simultaneous_creation_makes_one_store(tmp_path):
-    children = [fork(lambda: knnstore.open(tmp_path / "new", "a").add(X[:1])) for _ in range(6)]
+    children = [start(lambda: knnstore.open(tmp_path / "new", "a").add(X[:1])) for _ in range(6)]
     assert [wait(child) for child in children] == [0] * 6
     assert knnstore.open(tmp_path / "new").ids().tolist() == list(range(6))
 
@@ -95,6 +95,7 @@ def test_writing_around_an_open_transaction_raises_instead_of_hanging(store):
             call()
 
 
+@needs_fork
 def test_a_fork_inside_a_transaction_leaves_it_alone(store):
     def in_child():
         require(len(store) == 200, "the child saw uncommitted rows")
@@ -103,15 +104,18 @@ def test_a_fork_inside_a_transaction_leaves_it_alone(store):
 
     with store.transaction() as transaction:
         transaction.add(X)
-        assert wait(fork(in_child)) == 0
+        assert wait(start(in_child)) == 0
     assert len(store) == 400 and store.verify().ok
 
 
-def test_a_child_does_not_free_the_reader_slot_of_a_kept_error(store):
-    with pytest.raises(knnstore.MissingIdError) as kept:
-        store.get(-1)
-    handle = store._folder.generation().environment.handle
-    assert str(os.getpid()) not in handle.readers(), kept
+@needs_fork
+def test_a_child_does_not_let_go_of_its_parents_commit(store):
+    with store._folder.read() as view:
+        entries = list(view.snapshot.items())
+        assert wait(start(view.__exit__)) == 0
+        for number in range(8):
+            store.delete(number)
+        assert list(view.snapshot.items()) == entries
 
 
 def test_closing_during_a_query(store, monkeypatch):
@@ -136,26 +140,15 @@ def test_two_writers_and_a_reader_outgrow_the_map(tmp_path, monkeypatch):
             ids = [f"{name}{batch}-{row}" for row in range(200)]
             store.add(X, ids, metadata=[{"text": point_id * 10} for point_id in ids])
 
-    monkeypatch.setattr(database, "MAP_BYTES", 1 << 16)
+    monkeypatch.setattr(engine, "ROOM_BYTES", 1 << 12)
     with knnstore.open(tmp_path / "s", "x", bits=4, tables=2) as store, ThreadPoolExecutor(1) as pool:
-        child, thread = fork(lambda: write("a")), pool.submit(write, "b")
+        child, thread = start(lambda: write("a")), pool.submit(write, "b")
         while not thread.done():
             assert len(store) % 200 == 0
         thread.result()
         assert wait(child) == 0
         assert len(store.get(store.ids()).ids) == 4800 and store.verify().ok
-        assert store._folder.generation().environment.handle.info()["map_size"] > 1 << 18
-
-
-def test_dead_readers_pin_nothing(store):
-    def die_reading():
-        with store._folder.read():
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    assert wait(fork(die_reading)) == -signal.SIGKILL
-    for number in range(150):
-        store.delete(number)
-    assert os.path.getsize(store._folder.generation().environment.data_path) < 200_000
+        assert store._folder.generation().environment.file.size > 1 << 18
 
 
 def test_writes_made_during_a_compaction_survive_in_order(tmp_path, monkeypatch):
@@ -190,13 +183,6 @@ def test_batches_keep_their_snapshot_through_a_compaction(store):
     assert np.array_equal(np.concatenate([points.vectors for points in batches]), X)
 
 
-def test_a_store_replaced_under_a_writer_is_refused(store, tmp_path):
-    os.rename(store.path, tmp_path / "moved")
-    knnstore.open(store.path, "x").close()
-    with pytest.raises(knnstore.StorageError, match="replaced"):
-        store.add(X[:1])
-
-
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
 def test_closing_releases_every_file_without_the_garbage_collector(tmp_path):
     gc.disable()
@@ -212,18 +198,13 @@ def test_closing_releases_every_file_without_the_garbage_collector(tmp_path):
     assert [path for path in opened if path.startswith(store.path)] == []
 
 
-def test_a_reader_that_two_commits_overtake_as_it_begins_starts_again(store, monkeypatch):
-    def begin(*arguments):
+def test_a_reader_that_commits_overtake_as_it_begins_starts_again(store, monkeypatch):
+    def write_first(*arguments):
         monkeypatch.undo()
-        with environment.snapshot() as snapshot:
-            noted = snapshot.id
-        store.delete(0)
-        store.delete(1)
-        late = environment.handle.begin(*arguments)
-        return SimpleNamespace(id=lambda: noted, get=late.get, abort=late.abort)
+        for number in range(4):
+            store.delete(number)
+        return snapshot.try_lock(*arguments)
 
-    environment = store._folder.generation().environment
-    store.delete(2)
-    monkeypatch.setattr(environment, "handle", SimpleNamespace(begin=begin))
-    with environment.snapshot() as snapshot:
-        assert State.unpack(snapshot.require(STATE_KEY)).commit == snapshot.id
+    len(store)
+    monkeypatch.setattr(snapshot, "try_lock", write_first)
+    assert len(store) == 196

@@ -1,18 +1,14 @@
 """Short runs of the stress tool, and the crashes that are too rare for it to meet by chance."""
 
-import os
-import signal
-
 import numpy as np
 import pytest
 
 import knnstore
 from knnstore.files import disk
-from knnstore.storage.lmdb import pages
-
-pytest.importorskip("resource", reason="the stress tool forks")
-
 from tools.stress import faults, kills, workload
+from tools.stress.processes import KILLED, die, start, wait
+
+needs_posix = pytest.mark.skipif(not faults.IS_POSIX, reason="needs POSIX's syncs and limits")
 
 SMALL = 300  # with hyperplanes, enough for an index
 
@@ -38,14 +34,17 @@ def test_a_fault_at_every_step(template, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["add one", "transaction", "compact", "backup"])
+@needs_posix
 def test_a_power_cut_after_every_step(template, tmp_path, kind):
     assert faults.cut_power(*planned(template, kind), tmp_path / "scratch", np.random.default_rng(0))["power cuts"] > 20
 
 
+@needs_posix
 def test_a_power_cut_during_creation(tmp_path):
     assert faults.cut_power_during_creation(tmp_path / "scratch", np.random.default_rng(0))["power cuts"] > 20
 
 
+@needs_posix
 def test_the_power_cut_model_notices_a_missing_sync(template, tmp_path, monkeypatch):
     monkeypatch.setattr("knnstore.files.array_file.Appender.sync", lambda self: None)
     with pytest.raises((workload.Failure, knnstore.DamagedError)):
@@ -53,6 +52,7 @@ def test_the_power_cut_model_notices_a_missing_sync(template, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("kind", ["add many", "compact", "backup"])
+@needs_posix
 def test_a_file_size_limit(template, tmp_path, kind):
     tally = faults.limit_file_size(*planned(template, kind), tmp_path / "scratch", [1000, 20_000, 70_000, 10**7])
     assert tally["size limit: refused"] and tally["size limit: done"]
@@ -62,39 +62,18 @@ def test_a_killed_bulk_add_leaves_no_bytes_behind(tmp_path):
     def die_in_a_transaction():
         with knnstore.open(tmp_path / "s", "r+").transaction() as transaction:
             transaction.add(np.ones((100_000, 16), np.float32))
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
     with knnstore.open(tmp_path / "s", "x") as store:
         store.add(np.zeros((3, 16), np.float32))
-    assert workload.wait(workload.fork(die_in_a_transaction)) == -signal.SIGKILL
+    assert wait(start(die_in_a_transaction)) == KILLED
     assert disk.folder_bytes(tmp_path / "s") > 5e6
     with knnstore.open(tmp_path / "s", "r+") as store:
         assert len(store) == 3
         assert store.info()["bytes"]["total"] < 2e5
 
 
-def test_a_commit_that_was_written_but_not_announced_is_not_overwritten(tmp_path):
-    def die_while_announcing():
-        with knnstore.open(tmp_path / "s", "r+") as doomed:
-            doomed.add([[2.0]])
-            environment = doomed._folder.generation().environment
-            holding_the_mutex = environment.handle.begin(write=True)
-            # LMDB announces a commit by writing its number into the lock file. Take that back.
-            with open(os.path.join(environment.path, "lock.mdb"), "r+b", buffering=0) as lock_file:
-                announced = np.uint64(holding_the_mutex.id() - 1).tobytes()
-                lock_file.seek(lock_file.read(64).index(announced))
-                lock_file.write(np.uint64(pages.read_metas(environment.data_path)[0].commit).tobytes())
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    with knnstore.open(tmp_path / "s", "x") as store:
-        store.add([[1.0]])
-        assert workload.wait(workload.fork(die_while_announcing)) == -signal.SIGKILL
-        assert len(store) == 1
-        store.add([[3.0]])
-        assert store.get([0, 1, 2]).vectors.ravel().tolist() == [1, 2, 3]
-        assert store.verify().ok
-
-
+@needs_posix
 def test_a_power_cut_during_a_backup_that_copies_the_index(template, tmp_path):
     path, model = workload.fresh_copy(template[0], tmp_path / "compacted"), template[1]
     with knnstore.open(path, "r+") as store:

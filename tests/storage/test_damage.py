@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import sys
 
 import lmdb
 import numpy as np
@@ -26,8 +27,10 @@ def path(template, tmp_path):
 
 def flip(file, position):
     with open(file, "r+b") as opened:
-        byte = os.pread(opened.fileno(), 1, position)[0]
-        os.pwrite(opened.fileno(), bytes([byte ^ 1]), position)
+        opened.seek(position)
+        byte = opened.read(1)[0]
+        opened.seek(position)
+        opened.write(bytes([byte ^ 1]))
 
 
 def spoil(file, how):
@@ -39,7 +42,6 @@ def spoil(file, how):
         os.truncate(file, 0 if how == "empty" else min(file.stat().st_size // 4, 9000))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_random_flips_and_truncations(tmp_path):
     assert damage.run(tmp_path, 16, seed=0).total() == 16
 
@@ -77,6 +79,7 @@ def test_a_newer_format(path):
         knnstore.open(path)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cuts no mapped file")
 @pytest.mark.parametrize("name", RECORD_FILES)
 def test_verify_reports_a_file_cut_short_while_open(path, name):
     with knnstore.open(path) as store:

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from knnstore.files.drafts import draft
 from knnstore.langchain import KnnVectorStore
 from knnstore.sklearn import NearestNeighbors
 from knnstore.tables import add_table
-from tools.stress import workload
+from tools.stress.processes import KILLED, die, start, wait
 
 
 @pytest.fixture(params=["missing", "empty folder"])
@@ -76,12 +75,12 @@ def test_creation_does_not_wait_for_itself(path):
 
 
 def kill_a_creation(path):
-    def die():
+    def create_and_die():
         with knnstore.create(path) as store:
             store.add([[1.0]])
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
-    assert workload.wait(workload.fork(die)) == -signal.SIGKILL
+    assert wait(start(create_and_die)) == KILLED
     assert list(path.parent.rglob("*.partial"))
 
 
@@ -115,10 +114,8 @@ def fill_by_langchain(path):
 
 
 FILLS = [fill_by_open, fill_by_create, fill_by_backup, fill_by_table, fill_by_fitting_twice, fill_by_langchain]
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-@needs_fork
 @pytest.mark.parametrize("fill", FILLS)
 def test_the_next_attempt_clears_what_a_killed_one_left(path, fill):
     kill_a_creation(path)
@@ -127,7 +124,6 @@ def test_the_next_attempt_clears_what_a_killed_one_left(path, fill):
     assert len(knnstore.open(path)) == 2 and not list(path.parent.rglob("*.partial"))
 
 
-@needs_fork
 def test_a_backup_clears_killed_ones_of_other_names_but_nothing_else(tmp_path):
     kill_a_creation(tmp_path / "monday")
     (tmp_path / ".mine.partial" / "work").mkdir(parents=True)
@@ -136,12 +132,11 @@ def test_a_backup_clears_killed_ones_of_other_names_but_nothing_else(tmp_path):
     assert sorted(os.listdir(tmp_path)) == [".mine.partial", "busy", "tuesday"]
 
 
-@needs_fork
 def test_the_next_add_clears_the_copy_of_a_killed_first_add(path):
     table = path.parent / "t.csv"
     table.write_text("x,y\n1.5,2.5\n3.5,1.5\n")
-    dying = "import os, knnstore.cli as c, knnstore as k; k.Store.close = lambda _: os.kill(os.getpid(), 9); c.main()"
-    assert subprocess.run([sys.executable, "-c", dying, "add", path, table]).returncode == -signal.SIGKILL
+    dying = "import os, knnstore.cli as c, knnstore as k; k.Store.close = lambda _: os._exit(9); c.main()"
+    assert subprocess.run([sys.executable, "-c", dying, "add", path, table]).returncode == 9
     assert [file for file in path.parent.rglob("vectors.bin") if ".partial" in str(file) and file.stat().st_size]
     subprocess.run([sys.executable, "-m", "knnstore", "add", path, table], check=True)
     assert len(knnstore.open(path)) == 2 and not list(path.parent.rglob("*.partial"))
@@ -172,8 +167,8 @@ def test_replacing_is_all_or_nothing_and_only_for_a_store(path):
         assert len(knnstore.open(path)) == 2
         with knnstore.create(path, replace=True, metric="cosine") as store:
             store.add([[1.0, 2.0]])
-        assert (len(old), knnstore.open(path).metric, len(list(path.glob("gen-*")))) == (2, "cosine", 1)
         with pytest.raises(knnstore.StorageError, match="replaced"):
             old.add([[3.0]])
+    assert (knnstore.open(path).metric, len(list(path.glob("gen-*")))) == ("cosine", 1)
     with pytest.raises(knnstore.StoreExistsError), knnstore.create(path.parent, replace=True):
         pass

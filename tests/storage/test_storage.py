@@ -123,7 +123,7 @@ def test_small_adds_seldom_remap(store):
     maps = []
     for row in X:
         store.add([row])
-        maps.append(store._records().files.vectors.mapped(1, scattered=True))
+        maps.append(store._records().files.vectors.sliceable(1, scattered=True))
     assert len(set(map(id, maps))) <= 3
 
 

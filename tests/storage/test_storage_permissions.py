@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import knnstore
-from tools.stress.workload import fork, wait
+from tools.stress.processes import start, wait
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -49,12 +49,12 @@ def test_queries_work_and_no_file_changes(path):
             knnstore.open(path, "a")
 
     before = contents(path)
-    assert wait(fork(read)) == 0
+    assert wait(start(read)) == 0
     assert contents(path) == before
 
 
 @pytest.mark.skipif(not hasattr(os, "getuid") or os.getuid() != 0, reason="needs two users")
-def test_such_a_reader_stays_right_while_the_owner_writes(path):
+def test_such_a_reader_stays_right_and_never_delays_the_owner(path):
     def read():
         drop_privileges()
         with knnstore.open(path) as store:
@@ -62,8 +62,8 @@ def test_such_a_reader_stays_right_while_the_owner_writes(path):
                 assert np.array_equal(store.get(range(200)).vectors, X)
                 assert len(store) in (200, 201)
 
-    child = fork(read)
-    with knnstore.open(path, "r+") as store:
+    child = start(read)
+    with knnstore.open(path, "r+", timeout=0) as store:
         for round_number in range(12):
             store.upsert(X, range(200))
             if round_number % 5 == 0:

@@ -1,1 +1,1 @@
-"""Tries to break a store: `python -m tools.stress --help`. POSIX only, since it forks."""
+"""Tries to break a store: `python -m tools.stress --help`."""

@@ -1,7 +1,6 @@
 """Flip a bit or cut a file short, and see that no answer changes unless `verify` or `open` says so."""
 
 import os
-import signal
 import traceback
 import warnings
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import knnstore
-from tools.stress import workload
+from tools.stress import processes, workload
 from tools.stress.workload import FAMILIES, require
 
 TRUNCATION_SHARE = 0.15
@@ -34,8 +33,9 @@ def run(folder: Path, trials: int, seed: int) -> Counter:
         weights = np.array([4.0 if file.name == "data.mdb" else 0.3 if file.suffix != ".bin" else 1 for file in files])
         file = files[rng.choice(len(files), p=weights / weights.sum())]
         harm = _harm(file, rng)
-        code = workload.wait(workload.fork(partial(_exit_with_outcome, path, file, expected[family])))
-        if code < FIRST_OUTCOME_CODE:
+        child = processes.start(partial(_exit_with_outcome, path, file, expected[family]))
+        code = processes.wait(child, MOST_SECONDS)
+        if not 0 <= code - FIRST_OUTCOME_CODE < len(OUTCOMES):
             failures.append(f"trial {trial}: {family} {file.relative_to(path)} {harm}: ended with {code}")
         else:
             tally[OUTCOMES[code - FIRST_OUTCOME_CODE]] += 1
@@ -87,8 +87,6 @@ def _questions(store: knnstore.Store) -> list:
 
 
 def _exit_with_outcome(path: Path, file: Path, expected: list) -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(MOST_SECONDS)
     warnings.simplefilter("ignore", knnstore.IndexWarning)
     os._exit(FIRST_OUTCOME_CODE + OUTCOMES.index(_outcome(path, file, expected)))
 

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import resource
 import shutil
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +19,8 @@ from tools.stress.workload import Model, Operation, require
 
 # Of what was not synced, a power cut keeps nothing or some. Keeping all of it is what a kill does.
 SURVIVALS = (0.0, 0.5, 1.0)
+# Windows has no limit on the size of files, and no sync of a folder for the model of a power cut to follow.
+IS_POSIX = sys.platform != "win32"
 
 
 def inject(template: Path, model: Model, operation: Operation, scratch: Path) -> Counter:
@@ -63,6 +65,8 @@ def cut_power_during_creation(scratch: Path, rng: np.random.Generator) -> Counte
 def limit_file_size(
     template: Path, model: Model, operation: Operation, scratch: Path, limits: Iterable[int]
 ) -> Counter:
+    import resource
+
     @contextmanager
     def limited(size: int) -> Iterator[None]:
         before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -131,12 +135,14 @@ def _power_cut_images(work: Callable, root: Path, folder: Path, rng: np.random.G
 
 def run(folder: Path, families: Iterable[str], kinds: Iterable[str], small_disk: Path | None, seed: int) -> Counter:
     rng = np.random.default_rng(seed)
-    tally = cut_power_during_creation(folder / "scratch", rng)
+    tally = cut_power_during_creation(folder / "scratch", rng) if IS_POSIX else Counter()
     for family in families:
         model = workload.create(folder / family, family)
         for kind in kinds:
             case = folder / family, model, workload.plan(kind, model, rng)
             tally += inject(*case, folder / "scratch")
+            if not IS_POSIX:
+                continue
             tally += cut_power(*case, folder / "scratch", rng)
             tally += limit_file_size(*case, folder / "scratch", rng.integers(1000, 500_000, 6).tolist())
             if small_disk is not None:

@@ -1,21 +1,24 @@
 """Kill a writer, with SIGKILL or Ctrl-C, at a random moment of each kind of operation."""
 
 import os
-import select
 import signal
 import time
 from collections import Counter
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
 
 import knnstore
-from tools.stress import workload
+from tools.stress import processes, workload
 from tools.stress.workload import FAMILIES, KINDS, Operation, require
 
-CTRL_C_SHARE = 0.2
+CTRL_C_SHARE = 0.2 if processes.CAN_FORK else 0  # on Windows it would reach this process too
+STARTING_SECONDS = 120
 
 
 def run(folder: Path, kills: int, seed: int) -> Counter:
@@ -26,43 +29,58 @@ def run(folder: Path, kills: int, seed: int) -> Counter:
     while tally["kills"] < kills:
         family, kind = str(rng.choice(FAMILIES)), str(rng.choice(KINDS))
         path, operation = folder / family, workload.plan(kind, models[family], rng)
-        kill = signal.SIGINT if rng.random() < CTRL_C_SHARE else signal.SIGKILL
-        # With a bystander, LMDB's lock file outlives the writer. Without, the next opener resets it.
-        with knnstore.open(path, threads=1) if rng.random() < 0.5 else nullcontext():
-            finished_after, acknowledged = _attack(path, operation, rng.uniform(0, seconds[kind]), kill)
+        interrupt = rng.random() < CTRL_C_SHARE
+        # A bystander in the middle of a read makes the writer keep old pages.
+        with knnstore.open(path, threads=1) if rng.random() < 0.5 else nullcontext() as bystander:
+            with _reading(bystander) if bystander is not None and rng.random() < 0.5 else nullcontext():
+                finished_after, acknowledged = _attack(path, operation, rng.uniform(0, seconds[kind]), interrupt)
             allowed = [operation.after] if acknowledged else [models[family], operation.after]
+            if bystander is not None:
+                allowed = [workload.check(bystander, *allowed)]
             models[family] = workload.check_recovery(path, *allowed)
         # Keep the delays spread over the whole of the operation.
         seconds[kind] = 1.1 * seconds[kind] if finished_after is None else 1.1 * finished_after
         tally["acknowledged first" if acknowledged else "kills"] += 1
         if not acknowledged:
             tally[f"during {kind}"] += 1
-            tally[f"by {kill.name}"] += 1
+            tally["by Ctrl-C" if interrupt else "by a kill"] += 1
     return tally
 
 
-def _attack(path: Path, operation: Operation, delay: float, kill: int) -> tuple[float | None, bool]:
+@contextmanager
+def _reading(store: knnstore.Store) -> Iterator[None]:
+    with store._folder.read() as view, knnstore.open(store.path, "r+") as other:
+        entries = list(view.snapshot.items())
+        for number in range(2):
+            with other.transaction() as transaction:
+                transaction.set_attribute("overtaken", number)
+        other.close()
+        yield
+        require(list(view.snapshot.items()) == entries, "a commit changed while it was being read")
+
+
+def _attack(path: Path, operation: Operation, delay: float, interrupt: bool) -> tuple[float | None, bool]:
     """How long the operation took if it beat the delay, and whether it was acknowledged at all."""
-    reader, writer = os.pipe()
-    child = workload.fork(partial(_victim, path, operation, writer))
-    os.close(writer)
-    with open(reader, "rb", buffering=0) as pipe:
-        pipe.read(1)
+    reader, writer = Pipe(duplex=False)
+    with reader, writer:
+        child = processes.start(partial(_victim, path, operation), writer)
+        require(reader.poll(STARTING_SECONDS), "the writer did not start")
+        reader.recv()
         started = time.perf_counter()
-        finished_after = time.perf_counter() - started if select.select([pipe], [], [], delay)[0] else None
-        os.kill(child, kill)
-        code = workload.wait(child)
-        require(code in (0, -kill), f"the writer ended with {code}")
-        return finished_after, bool(pipe.read(1))
+        finished_after = time.perf_counter() - started if reader.poll(delay) else None
+        os.kill(child.pid, signal.SIGINT) if interrupt else child.kill()
+        code = processes.wait(child)
+        require(code in (0, -signal.SIGINT if interrupt else processes.KILLED), f"the writer ended with {code}")
+        return finished_after, reader.poll()
 
 
-def _victim(path: Path, operation: Operation, pipe: int) -> None:
+def _victim(path: Path, operation: Operation, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     store = knnstore.open(path, "r+", threads=1, timeout=10)
     with suppress(KeyboardInterrupt):
-        os.write(pipe, b"<")
+        pipe.send("started")
         operation.run(store)
-        os.write(pipe, b">")
+        pipe.send("acknowledged")
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     with store.transaction() as transaction:  # after Ctrl-C, the same Store must still write
         transaction.set_attribute("survived", True)

@@ -3,7 +3,6 @@
 Each group of points is rewritten as a whole, so any reading must find it whole, and no older than was acknowledged.
 """
 
-import mmap
 import os
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ import numpy as np
 
 import knnstore
 from knnstore.files.disk import folder_bytes
-from tools.stress import workload
+from tools.stress import processes, workload
 from tools.stress.workload import require
 
 GROUP_SIZE = 20
@@ -23,6 +22,7 @@ GROUPS_PER_WRITER = 4
 FIRST_GROUP = 1000
 WRITES_PER_UPKEEP = 60
 READS_PER_FORK = 100
+STARTING_SECONDS = 120
 COUNTS = ("writes", "compactions", "rebuilds", "reads", "forks")
 PEAKS = ("descriptors", "mappings of the store", "store bytes")
 EVERYTHING = ("targets", "metadata", "vectors")
@@ -32,14 +32,22 @@ class Run:
     """Its arrays are shared by all processes, and each cell has one writer."""
 
     def __init__(self, path: Path, seconds: float, writers: int, readers: int, pause: float) -> None:
-        self.path, self.seconds, self.pause = path, seconds, pause
-        self.acknowledged = _shared(writers * GROUPS_PER_WRITER)
-        self.counts = _shared(writers + readers, len(COUNTS))
-        self.peaks = _shared(writers + readers, 2, len(PEAKS))  # in each half of the run
-        self.started = time.monotonic()
+        self.path, self.seconds, self.pause, self.sizes = path, seconds, pause, (writers, readers)
+        self.acknowledged = _shared(path.with_name("acknowledged"), writers * GROUPS_PER_WRITER)
+        self.ready = _shared(path.with_name("ready"), writers + readers)
+        self.counts = _shared(path.with_name("counts"), writers + readers, len(COUNTS))
+        self.peaks = _shared(path.with_name("peaks"), writers + readers, 2, len(PEAKS))  # in each half of the run
+
+    def __reduce__(self) -> tuple:
+        return Run, (self.path, self.seconds, *self.sizes, self.pause)
 
     def rounds(self, process: int):
-        while (elapsed := time.monotonic() - self.started) < self.seconds:
+        self.ready[process], deadline = True, time.monotonic() + STARTING_SECONDS
+        while not self.ready.all():
+            require(time.monotonic() < deadline, "a process did not start")
+            time.sleep(0.01)
+        started = time.monotonic()
+        while (elapsed := time.monotonic() - started) < self.seconds:
             yield
             if self.counts[process].sum() % 20 == 1:
                 peaks = self.peaks[process, int(elapsed > self.seconds / 2)]
@@ -69,11 +77,11 @@ class Run:
         with ThreadPoolExecutor(1) as pool:
             for _ in self.rounds(process):
                 look = partial(self.look, store, int(rng.integers(len(self.acknowledged))), count)
-                if self.count(process, "reads") % READS_PER_FORK != 5:
+                if self.count(process, "reads") % READS_PER_FORK != 5 or not processes.CAN_FORK:
                     look()
                     continue
                 meanwhile = pool.submit(lambda look=look: [look() for _ in range(3)])
-                require(workload.wait(workload.fork(look)) == 0, "a forked reader failed")
+                require(processes.wait(processes.start(look)) == 0, "a forked reader failed")
                 meanwhile.result()
                 self.count(process, "forks")
 
@@ -98,14 +106,14 @@ def run(folder: Path, family: str, seconds: float, writers: int, readers: int, p
         for group in range(writers * GROUPS_PER_WRITER):
             workload.put(store.add, _members(group), 0, FIRST_GROUP + group)
         count = len(store)
-        Run(path, 0, writers, readers, pause).look(store, 0, count)  # loads the kernels once, for all children
         shared = Run(path, seconds, writers, readers, pause)
+        shared.look(store, 0, count)  # loads the kernels once, for all children
         roles = [shared.write] * writers + [shared.read] * readers
         children = [
-            workload.fork(partial(role, store, process, np.random.default_rng([seed, process])))
+            processes.start(partial(role, store, process, np.random.default_rng([seed, process])))
             for process, role in enumerate(roles)
         ]
-        codes = [workload.wait(child) for child in children]
+        codes = [processes.wait(child) for child in children]
         require(not any(codes), f"the processes ended with {codes}")
         for group in range(len(shared.acknowledged)):
             shared.look(store, group, count)
@@ -131,8 +139,8 @@ def _versions(found: knnstore.Neighbors, query: np.ndarray) -> list[int]:
 def _usage(path: Path) -> tuple[int, int, int]:
     maps = Path("/proc/self/maps")
     mappings = maps.read_text().count(str(path)) if maps.exists() else 0
-    return len(os.listdir("/dev/fd")), mappings, folder_bytes(str(path))
+    return len(os.listdir("/dev/fd")) if processes.CAN_FORK else 0, mappings, folder_bytes(str(path))
 
 
-def _shared(*shape: int) -> np.ndarray:
-    return np.frombuffer(mmap.mmap(-1, 8 * int(np.prod(shape))), np.int64).reshape(shape)
+def _shared(file: Path, *shape: int) -> np.ndarray:
+    return np.memmap(file, np.int64, "r+" if file.exists() else "w+", shape=shape)

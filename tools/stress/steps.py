@@ -10,7 +10,6 @@ from unittest import mock
 import numpy as np
 
 from knnstore.files import disk
-from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.snapshot import Change
 
 PAGE_BYTES = 4096
@@ -21,7 +20,6 @@ STEPS = (
     (disk, "rename"),
     (disk, "remove_folder"),
     (Change, "commit"),
-    (Environment, "sync"),
 )
 
 Hook = Callable[[str, Callable, tuple], None]
@@ -81,8 +79,8 @@ class Platter:
             self._sync(self._watch(os.dup(subject)))
         elif name == "sync_folder":
             self._sync(self._watch(os.open(subject, os.O_RDONLY)))
-        elif name == "sync" or (name == "commit" and subject.environment.handle.flags()["sync"]):
-            self._sync(self._watch(os.open(getattr(subject, "environment", subject).data_path, os.O_RDONLY)))
+        elif name == "commit" and subject.environment.durable:
+            self._sync(self._watch(os.open(subject.environment.data_path, os.O_RDONLY)))
 
     def write_image(self, target: Path, survival: float, rng: np.random.Generator, inode: int | None = None) -> None:
         """The tree after a power cut in which each unsynced page, length and listing survives with some chance."""
@@ -111,8 +109,7 @@ class Platter:
         descriptor = self._descriptors[inode]
         if not os.path.isdir(descriptor):
             return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-        # Closing LMDB's lock file would drop this process's lock on it, and a restart resets it anyway.
-        names = sorted(set(os.listdir(descriptor)) - {"lock.mdb"})
+        names = sorted(os.listdir(descriptor))
         return {name: self._watch(os.open(name, os.O_RDONLY, dir_fd=descriptor)) for name in names}
 
     def _sync(self, inode: int) -> None:

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -154,24 +152,6 @@ def check_recovery(path: Path, *allowed: Model) -> Model:
             check(copy, model)
         shutil.rmtree(backup_path(path))
     return model
-
-
-def fork(work: Callable[[], object]) -> int:
-    """Run `work` in a child, which starts with this process's compiled kernels. It exits with 1 if that raises."""
-    sys.stdout.flush()
-    if child := os.fork():
-        return child
-    try:
-        work()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
-def wait(child: int) -> int:
-    """The child's exit code, or minus the signal that ended it."""
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def fresh_copy(template: Path, parent: Path) -> Path:

@@ -2,12 +2,13 @@
 
 import mmap
 import os
-import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from knnstore.errors import DamagedError
 from knnstore.files import disk
+from knnstore.files.maps import map_file, read_only
 
 HUGE_PAGE_BYTES = 2 << 20
 MOST_SPARE_BYTES = 8 << 20
@@ -22,58 +23,59 @@ def _spare_bytes(length: int, last_write: int) -> int:
 
 
 class ArrayFile:
+    """It holds maps and no descriptor, so it can grow only while the file is at its path."""
+
     def __init__(self, path: str, writable: bool, create: bool = False) -> None:
         self.path = path
-        flags = (os.O_RDWR if writable else os.O_RDONLY) | (os.O_CREAT if create else 0) | disk.BINARY
-        try:
-            self.descriptor = os.open(path, flags, 0o666)
-        except FileNotFoundError:
-            raise DamagedError(f"{path} is missing") from None
-        self._close = weakref.finalize(self, os.close, self.descriptor)
-        self._close.atexit = False  # other exit handlers may still write
-        self._maps: dict[bool, mmap.mmap | bytes] = {False: b"", True: b""}
+        if create:
+            Path(path).touch()
+        self.identity = disk.Descriptor(path, writable).identity
+        self.close()
 
     def close(self) -> None:
-        self._close()
-        self.descriptor = -1
-        self._maps = {False: b"", True: b""}
+        self._maps: dict[bool, Any] = {False: b"", True: b""}
+
+    def opened(self, writable: bool) -> disk.Descriptor:
+        file = disk.Descriptor(self.path, writable)
+        disk.require_in_place(self.path, self.identity, file.identity)
+        return file
+
+    @property
+    def size(self) -> int:
+        status = disk.status(self.path)
+        return len(self._maps[False]) if status is None else status.st_size
 
     def checked_size(self, length: int) -> int:
-        size = os.fstat(self.descriptor).st_size
+        size = os.stat(self.path).st_size
         if size < length:
             raise DamagedError(f"{self.path} is cut short: it has {size} bytes of {length}")
         return size
 
-    def mapped(self, length: int, scattered: bool = False) -> mmap.mmap | bytes:
+    def mapped(self, length: int, scattered: bool = False) -> memoryview:
         """A map of at least `length` bytes. A scattered one does no read-ahead. Older maps live on with their users."""
-        current = self._maps[scattered]
-        if len(current) < length:
-            with disk.reported(self.path):
-                current = self._map(length)
-            if scattered and hasattr(mmap, "MADV_RANDOM"):
-                current.madvise(mmap.MADV_RANDOM)
-            self._maps[scattered] = current
-        return current
+        return read_only(self.sliceable(length, scattered))
 
-    def sliceable(self, length: int) -> Any:
+    def sliceable(self, length: int, scattered: bool = False) -> Any:
         """Like `mapped`, but its slices are `bytes`."""
-        return self.mapped(length)
-
-    @property
-    def size(self) -> int:
-        return self.checked_size(0)
+        maps = self._maps
+        if len(maps[scattered]) < length:
+            with disk.reported(self.path), closing(self.opened(writable=False)) as file:
+                # The usual map is made too, since the file may be gone by the time that one is wanted.
+                maps = maps | {kind: self._map(file, length, kind) for kind in {False, scattered}}
+            self._maps = {kind: max(self._maps[kind], maps[kind], key=len) for kind in maps}
+        return maps[scattered]
 
     def trim(self, length: int) -> None:
         """Give back what an unfinished write left. No reader touches bytes past the committed length."""
         if self.checked_size(length) > length + _spare_bytes(length, SMALL_WRITE_BYTES):
-            with suppress(OSError):  # Windows refuses while the file is mapped
-                os.ftruncate(self.descriptor, length)
+            with suppress(OSError), closing(self.opened(writable=True)) as file:  # Windows refuses while it is mapped
+                os.ftruncate(file.number, length)
 
-    def _map(self, length: int) -> mmap.mmap:
+    def _map(self, file: disk.Descriptor, length: int, scattered: bool) -> Any:
         while True:
             size = self.checked_size(length)
-            with suppress(ValueError):  # a writer trimmed the file just now
-                return mmap.mmap(self.descriptor, size, access=mmap.ACCESS_READ)
+            with suppress(ValueError):  # on Windows, a writer trimmed the file just now
+                return map_file(file.number, size, scattered)
 
 
 class Appender:
@@ -83,6 +85,7 @@ class Appender:
         self._file = file
         self._start = self._written = length
         self._held = bytearray()
+        self._opened: disk.Descriptor | None = None
 
     def append(self, data: bytes | memoryview) -> None:
         data = memoryview(data)
@@ -102,22 +105,23 @@ class Appender:
 
     def finish(self) -> None:
         self.flush()
-        descriptor, appended = self._file.descriptor, self._written - self._start
-        if appended and self._file.checked_size(self._written) == self._written:
+        if self._opened is not None and self._opened.size == self._written:
             with suppress(OSError):  # the spare is a luxury on a full disk
-                disk.write_at(descriptor, bytes(_spare_bytes(self._written, appended)), self._written)
+                spare = bytes(_spare_bytes(self._written, self._written - self._start))
+                disk.write_at(self._opened.number, spare, self._written)
 
     def start_sync(self) -> None:
         """Set a small write on its way, so that the files of one commit travel to the disk together."""
-        if 0 < self._written - self._start < mmap.PAGESIZE and hasattr(os, "posix_fadvise"):
+        if self._opened is not None and self._written - self._start < mmap.PAGESIZE and hasattr(os, "posix_fadvise"):
             # This starts the writeback. It would also drop whole pages from the cache, but the range holds none.
-            os.posix_fadvise(self._file.descriptor, self._start, self._written - self._start, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(self._opened.number, self._start, self._written - self._start, os.POSIX_FADV_DONTNEED)
 
     def sync(self) -> None:
-        if self._written > self._start:
-            disk.sync_file(self._file.descriptor)
+        if self._opened is not None:
+            disk.sync_file(self._opened.number)
 
     def _write(self, data: bytearray | memoryview) -> None:
         if data:
-            disk.write_at(self._file.descriptor, data, self._written)
+            self._opened = self._opened or self._file.opened(writable=True)
+            disk.write_at(self._opened.number, data, self._written)
             self._written += len(data)

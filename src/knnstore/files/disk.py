@@ -1,14 +1,27 @@
-"""The file operations that durability rests on. The stress tool injects its faults here and in `environment`."""
+"""The file operations that durability rests on. The stress tool injects its faults here and in `Change.commit`."""
 
+import errno
 import os
 import shutil
 import sys
+import time
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from knnstore.errors import Error, StorageError
+from knnstore.errors import DamagedError, Error, ShortageError, StorageError
 
 BINARY = getattr(os, "O_BINARY", 0)
+SHARING_PATIENCE_SECONDS = 2.0
+_SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOLCK}
+_WINDOWS_SHORTAGES = {1450, 1455}  # of system resources, of paging file
+
+Identity = tuple[int, int]
+Result = TypeVar("Result")
+
+_unremoved: dict[str | Path, Identity | None] = {}
 
 
 class reported:
@@ -26,7 +39,76 @@ class reported:
 
     def raise_ours(self, error: BaseException) -> None:
         if isinstance(error, OSError) and not isinstance(error, Error):
-            raise StorageError(f"cannot use {self.path}: {error.strerror or error}") from error
+            is_shortage = error.errno in _SHORTAGES or getattr(error, "winerror", None) in _WINDOWS_SHORTAGES
+            kind = ShortageError if is_shortage else StorageError
+            raise kind(f"cannot use {self.path}: {error.strerror or error}") from error
+
+
+class Descriptor:
+    """One of a store's files, open until this is closed or dropped.
+
+    Whoever will write opens a file `writable` before mapping it. In a container that copies it out of the image, and
+    an earlier map would go on showing the image's.
+    """
+
+    number = -1
+
+    def __init__(self, path: str, writable: bool) -> None:
+        self.path = path
+        try:
+            self.number = os.open(path, (os.O_RDWR if writable else os.O_RDONLY) | BINARY)
+        except (FileNotFoundError, NotADirectoryError):
+            raise DamagedError(f"{path} is missing") from None
+        status = os.fstat(self.number)
+        self.identity: Identity = status.st_dev, status.st_ino
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.number).st_size
+
+    def close(self) -> None:
+        number, self.number = self.number, -1
+        if number >= 0:
+            os.close(number)
+            retry_removals()
+
+    __del__ = close
+
+
+def status(path: str | Path) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def identity(path: str | Path) -> Identity | None:
+    """Tells a file from one that later takes its name, for as long as the first is open or mapped."""
+    found = status(path)
+    return found and (found.st_dev, found.st_ino)
+
+
+def version(path: str | Path) -> tuple[int, ...] | None:
+    """Changes when the file is replaced or written to."""
+    found = status(path)
+    return found and (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def require_in_place(path: str, expected: Identity | None, found: Identity | None = None) -> None:
+    if (found or identity(path)) != expected:
+        raise StorageError(f"{path} was removed or replaced while it was open; open the store again")
+
+
+def when_unshared(action: Callable[[], Result]) -> Result:
+    """Windows refuses to open or rename a file while another process, or a virus scanner, is doing the other."""
+    deadline = time.monotonic() + SHARING_PATIENCE_SECONDS
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def write_at(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> None:
@@ -41,13 +123,7 @@ def write_at(descriptor: int, data: bytes | bytearray | memoryview, offset: int)
 
 
 def sync_file(descriptor: int) -> None:
-    if sys.platform == "darwin":
-        import fcntl
-
-        # There, fsync leaves the data in the drive's cache.
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        getattr(os, "fdatasync", os.fsync)(descriptor)
+    _flush(descriptor, getattr(os, "fdatasync", os.fsync))
 
 
 def sync_folder(path: str | Path) -> None:
@@ -55,9 +131,19 @@ def sync_folder(path: str | Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _flush(descriptor, os.fsync)
         finally:
             os.close(descriptor)
+
+
+def _flush(descriptor: int, usual_call: Callable[[int], None]) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync leaves the data in the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        usual_call(descriptor)
 
 
 def sync(path: str | Path) -> None:
@@ -69,12 +155,22 @@ def sync(path: str | Path) -> None:
 
 
 def rename(source: str | Path, target: str | Path) -> None:
-    os.replace(source, target)
+    when_unshared(lambda: os.replace(source, target))
 
 
 def remove_folder(path: str | Path) -> None:
     """Remove what can be removed. The rest is a leftover for the next writer."""
     shutil.rmtree(path, ignore_errors=True)
+    if sys.platform == "win32" and os.path.exists(path):
+        _unremoved[path] = identity(path)
+
+
+def retry_removals() -> None:
+    """Windows removes no file that is open or mapped, so try again whenever this process lets go of one."""
+    for path in list(_unremoved):
+        with suppress(KeyError, OSError):
+            if _unremoved.pop(path) == identity(path):
+                remove_folder(path)
 
 
 def remove_with(owner: object, path: str | Path) -> weakref.finalize:

@@ -3,13 +3,15 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from threading import get_ident
 from typing import Self
 
 from knnstore.errors import LockTimeoutError
+from knnstore.files import disk
 
 if sys.platform == "win32":
-    import msvcrt
+    from knnstore.files import byte_locks
 else:
     import fcntl
 
@@ -25,11 +27,11 @@ class FileLock:
     Each holding has its own descriptor, so threads exclude each other as processes do.
     """
 
-    def __init__(self, path: str, timeout: float | None, *, shared: bool = False, create: bool = True) -> None:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+    def __init__(self, path: str, timeout: float | None) -> None:
+        descriptor = disk.when_unshared(lambda: os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
         _open_locks[id(self)] = descriptor, path, get_ident()
         try:
-            _wait(descriptor, path, shared, timeout)
+            wait_until(lambda: _take(descriptor, wait=timeout is None), path, timeout)
         except BaseException:
             self.release()
             raise
@@ -37,9 +39,7 @@ class FileLock:
     def release(self) -> None:
         if opened := _open_locks.pop(id(self), None):
             try:
-                if sys.platform != "win32":
-                    # A child forked a moment ago may still have a copy of the descriptor.
-                    fcntl.flock(opened[0], fcntl.LOCK_UN)
+                _give_back(opened[0])  # a child forked a moment ago may still have a copy of the descriptor
             finally:
                 os.close(opened[0])
 
@@ -72,23 +72,33 @@ def is_held_by_this_thread(path: str) -> bool:
     return any(opened[1:] == (path, get_ident()) for opened in _open_locks.copy().values())
 
 
-def _take(descriptor: int, shared: bool, wait: bool) -> bool:
-    try:
-        if sys.platform == "win32":
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
-def _wait(descriptor: int, path: str, shared: bool, timeout: float | None) -> None:
+def wait_until(is_taken: Callable[[], bool], path: str, timeout: float | None) -> None:
     started = time.monotonic()
-    while not _take(descriptor, shared, wait=timeout is None):
+    while not is_taken():
         if timeout is not None and time.monotonic() - started >= timeout:
             raise LockTimeoutError(f"another writer held {path} for more than {timeout:g} s")
         time.sleep(POLL_SECONDS)
+
+
+if sys.platform == "win32":
+
+    def _take(descriptor: int, wait: bool) -> bool:
+        return byte_locks.try_lock(descriptor, 0, 1, False)
+
+    def _give_back(descriptor: int) -> None:
+        byte_locks.unlock(descriptor, 0, 1)
+
+else:
+
+    def _take(descriptor: int, wait: bool) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def _give_back(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _forget_inherited() -> None:

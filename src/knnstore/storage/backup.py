@@ -65,6 +65,6 @@ def _copy_arrays(records: Records, copy: Generation) -> None:
     lengths = file_lengths(records.state, records.settings)
     for source, target, length in zip(records.files, copy.files, lengths, strict=True):
         appender = Appender(target, 0)
-        appender.append(memoryview(source.mapped(length))[:length])
+        appender.append(source.mapped(length)[:length])
         appender.finish()
         appender.sync()

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 
 from knnstore.errors import (
     DamagedError,
@@ -27,6 +28,7 @@ from knnstore.storage.writer import Writer
 
 WRITER_LOCK = "writer.lock"
 UPKEEP_LOCK = "upkeep.lock"
+CHECK_SECONDS = 0.5  # between looks at whether the folder was swapped or restored
 # What systems and tools put in a folder that its owner sees as empty. Hidden names count too.
 _CLUTTER = {"lost+found", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir", "icon\r"}
 
@@ -76,6 +78,9 @@ class Folder:
         self.waste = Waste()
         self.removal: weakref.finalize | None = None
         self._generation: Generation | None = None
+        self._marker_version: tuple[int, ...] | None = None
+        self._identity: disk.Identity | None = None
+        self._was_replaced, self._next_check = False, 0.0
         self._lock_paths = {name: os.path.join(path, name) for name in (WRITER_LOCK, UPKEEP_LOCK)}
         _folders.add(self)
 
@@ -83,11 +88,10 @@ class Folder:
         with reported(self.path):
             if not holds_store(self.path):
                 raise StoreNotFoundError(f'there is no store at {self.path}; mode "a" creates one')
-            self.generation().environment.settle_if_behind()
+            if self.writable and not os.access(self.path, os.W_OK):
+                raise StorageError(f'no permission to write to {self.path}; mode "r" reads it')
             generation = self.generation()
             if self.writable:
-                if generation.environment.unregistered:
-                    raise StorageError(f'no permission to write to {self.path}; mode "r" reads it')
                 self._tidy_if_idle(generation)
 
     def create(self, settings: Settings, exist_ok: bool) -> bool:
@@ -98,7 +102,8 @@ class Folder:
                 with self.lock(WRITER_LOCK):
                     if not holds_store(self.path):
                         with marker.creation(self.path, 1, self.durable):
-                            self._generation = Generation(generation_path(self.path, 1), True, self.durable, settings)
+                            generation = Generation(generation_path(self.path, 1), True, self.durable, settings)
+                        self._adopt(generation, marker.version(self.path))
                         return True
         if not exist_ok:
             raise StoreExistsError(f'there is already a store at {self.path}; mode "a" opens it')
@@ -113,23 +118,20 @@ class Folder:
 
     def read(self) -> View:
         """The latest commit, in whichever generation is current."""
-        generation = self._generation or self._switch_to(0)
-        while True:
-            view = generation.read()
-            if not view.records.state.successor:
-                return view
-            view.__exit__()
-            generation = self._switch_to(view.records.state.successor)
+        return self._read()[1]
 
     def records(self) -> Records:
-        with self.read() as view:
-            return view.records
+        return self._latest()[1]
 
     def cached_view(self) -> CachedView | None:
         """The view that was last cached, if nothing has been committed since."""
+        if monotonic() > self._next_check:
+            self.follow_replacement()
         generation = self._generation
         view = None if generation is None else generation.cached_view
-        return view if view is not None and view.is_current() else None
+        if view is not None and view.next[0] < view.commit and view.next_in_index[0] < view.index_commit:
+            return view
+        return None
 
     def cache(self, view: View) -> None:
         generation = self._generation
@@ -138,16 +140,22 @@ class Folder:
 
     def generation(self) -> Generation:
         """The current generation, with its index opened."""
-        generation = self.last_seen_generation()
-        while True:
-            with generation.read() as view:
-                successor = view.records.state.successor
-            if not successor:
-                return generation
-            generation = self._switch_to(successor)
+        generation, view = self._read()
+        view.__exit__()
+        return generation
 
     def last_seen_generation(self) -> Generation:
-        return self._generation or self._switch_to(0)
+        return self._generation or self._reopen(None)
+
+    def follow_replacement(self) -> None:
+        """If the files are no longer those that were opened, and a store is at the path, move to that."""
+        if (generation := self._generation) is not None:
+            with reported(self.path):
+                if not self._is_in_place(generation) and marker.version(self.path) is not None:
+                    self._reopen(generation)
+                else:
+                    generation.forget_stale_index()
+        self._next_check = monotonic() + CHECK_SECONDS
 
     def lock(self, name: str, wait: bool = True, patience: float | None = None) -> FileLock:
         """`patience` bounds the wait further than `timeout` does."""
@@ -164,12 +172,7 @@ class Folder:
     def writer(self) -> Writer:
         """A writer on the current generation. Needs the writer lock."""
         with reported(self.path):
-            while True:
-                writer = Writer(self.last_seen_generation())
-                if not writer.state.successor:
-                    self._check_in_place(writer.generation)
-                    return writer
-                self._switch_to(writer.state.successor)
+            return Writer(self._generation_to_write(), self.timeout)
 
     @contextmanager
     def upkeep(self, wait: bool = True) -> Iterator[Generation]:
@@ -179,36 +182,73 @@ class Folder:
 
     def remove_other_generations(self) -> Generation:
         """Remove every generation but the current one, and return it. Needs the upkeep lock."""
-        self.generation().environment.settle()
-        generation = self.generation()
-        self._check_in_place(generation)
+        generation = self._generation_to_write()
         if others := self._other_generations(generation):
             if marker.read_generation(self.path) != generation_number(generation):
                 marker.write(self.path, generation_number(generation), self.durable)
+                self._marker_version = marker.version(self.path)
             elif self.durable:  # whoever renamed the marker may have died before syncing it
                 disk.sync_folder(self.path)
             for path in others:
                 disk.remove_folder(path)
         return generation
 
-    def _switch_to(self, number: int) -> Generation:
-        """Open a generation, or the marker's if that is later."""
+    def _latest(self) -> tuple[Generation, Records]:
+        if (generation := self._generation) is not None and monotonic() <= self._next_check:
+            records = generation.unchanged_records()
+            if records is not None and not records.state.successor:
+                return generation, records
+        generation, view = self._read()
+        with view:
+            return generation, view.records
+
+    def _read(self) -> tuple[Generation, View]:
+        if monotonic() > self._next_check:
+            self.follow_replacement()
+        generation = self._generation or self._reopen(None)
+        while True:
+            try:
+                view = generation.read()
+            except StorageError:
+                if self._is_in_place(generation):  # or else it was compacted away in the meantime
+                    raise
+            else:
+                if not view.records.state.successor:
+                    return generation, view
+                view.__exit__()
+            generation = self._reopen(generation)
+
+    def _reopen(self, old: Generation | None) -> Generation:
+        """Start at the marker's generation, and follow its successors."""
         if self.closed:
             raise self._closed_error()
         with reported(self.path):
             while True:
-                number = max(number, marker.read_generation(self.path))
+                version, first = marker.version(self.path), marker.read_generation(self.path)
                 try:
-                    generation = Generation(generation_path(self.path, number), self.writable, self.durable)
+                    generation = Generation(generation_path(self.path, first), self.writable, self.durable)
+                    while successor := generation.latest.state.successor:
+                        generation = Generation(generation_path(self.path, successor), self.writable, self.durable)
                     break
                 except Exception:
                     # It may have been compacted away in the meantime.
-                    if marker.read_generation(self.path) <= number:
+                    if (marker.version(self.path), marker.read_generation(self.path)) == (version, first):
                         raise
-        self._generation = generation
+            if old is not None and generation.environment.identity != old.environment.identity and not old.successor():
+                self._was_replaced = True
+            self._adopt(generation, version)
+        return generation
+
+    def _adopt(self, generation: Generation, marker_version: tuple[int, ...] | None) -> None:
+        identity = disk.identity(self.path)
+        self._was_replaced |= self._identity not in (None, identity)
+        self._generation, self._marker_version, self._identity = generation, marker_version, identity
         if self.closed:
             self._generation = None
-        return generation
+
+    def _is_in_place(self, generation: Generation) -> bool:
+        with reported(self.path):
+            return marker.version(self.path) == self._marker_version and generation.is_in_place()
 
     def _other_generations(self, generation: Generation) -> list[str]:
         paths = [os.path.join(self.path, name) for name in os.listdir(self.path) if _is_generation(name)]
@@ -223,9 +263,11 @@ class Folder:
                 with self.upkeep(wait=False) as current:
                     current.remove_other_indexes()
 
-    def _check_in_place(self, generation: Generation) -> None:
-        if not generation.environment.is_in_place():
+    def _generation_to_write(self) -> Generation:
+        generation = self._latest()[0]
+        if self._was_replaced or not generation.environment.is_in_place():
             raise StorageError(f"{self.path} was removed or replaced while it was open; open it again")
+        return generation
 
     def _closed_error(self) -> StateError:
         return StateError(f"the store at {self.path} is closed")

@@ -13,7 +13,7 @@ from knnstore.files.array_file import ArrayFile
 from knnstore.storage import marker
 from knnstore.storage.columns import ColumnCache
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
-from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records import deletions
@@ -32,14 +32,15 @@ class Generation:
 
     def __init__(self, path: str, writable: bool, durable: bool, new_settings: Settings | None = None) -> None:
         """Open the generation at `path`, or make an empty one if given `new_settings`."""
-        self.path, self.durable = path, durable
+        self.path, self.writable, self.durable = path, writable, durable
         create = new_settings is not None
         if create:
             os.mkdir(path)
-        self.environment: Environment = open_environment(path, durable, create=create)
+        # Before the environment, so that a reader who finds that copied out of a container's image finds these so too.
         self.files = RowFiles(
             *(ArrayFile(os.path.join(path, f"{name}.bin"), writable, create) for name in RowFiles._fields)
         )
+        self.environment = Environment(path, writable, durable, create=create)
         self.labels, self.columns = Labels(), ColumnCache()
         self._index = IndexFile()
         self.cached_view: CachedView | None = None
@@ -56,6 +57,18 @@ class Generation:
             if part is not None:
                 part.close()
 
+    def is_in_place(self) -> bool:
+        return not self.environment.is_stale() and all(disk.identity(file.path) == file.identity for file in self.files)
+
+    def successor(self) -> int:
+        with suppress(DamagedError), self.environment.snapshot() as snapshot:
+            return State.unpack(snapshot.require(STATE_KEY)).successor
+        return 0
+
+    def forget_stale_index(self) -> None:
+        if self._index.is_stale():
+            self._index, self.cached_view = IndexFile(), None
+
     def read(self) -> View:
         while True:
             view = self.view(self._index)
@@ -63,17 +76,25 @@ class Generation:
             if state.index == view.index.number or state.successor:
                 return view
             view.__exit__()
-            self._index = IndexFile.open(self.path, state.index, self.durable)
+            self._index = IndexFile.open(self.path, state.index, self.writable, self.durable)
 
     def view(self, index: IndexFile = _NO_INDEX) -> View:
         """The latest records, with the given index or none."""
         return View(self.environment, self._records_at, self.columns, index)
 
     def records(self) -> Records:
+        if (records := self.unchanged_records()) is not None:
+            return records
         with self.view() as view:
             return view.records
 
-    def commit(self, edit: Edit, first_state: State | None = None) -> None:
+    def unchanged_records(self) -> Records | None:
+        """Those that were last read, if nothing has been committed since."""
+        records = self.latest
+        commit = records.state.commit
+        return records if self.environment.next_commit_cell(commit)[0] < commit else None
+
+    def commit(self, edit: Edit, first_state: State | None = None, timeout: float | None = None) -> None:
         """Commit what `edit` does to the environment, and the state that it changes or returns."""
         if first_state is None and self.latest.state.format < FORMAT:
             # The marker goes first, so that no earlier release opens what it would misread. Either lock keeps this
@@ -87,7 +108,7 @@ class Generation:
             state.commit, state.format = change.id, FORMAT
             change.put(STATE_KEY, state.pack())
 
-        self.environment.write(edit_and_stamp)
+        self.environment.write(edit_and_stamp, timeout)
 
     def set_calibration_queries(self, queries: np.ndarray) -> None:
         self.commit(lambda change, state: change.put(QUERIES_KEY, queries.tobytes()))
@@ -120,8 +141,9 @@ class Generation:
 
     def remove_other_indexes(self) -> int:
         """Remove every index but the current one, and return its number."""
-        self.environment.settle()
         number = self.records().state.index
+        if self._index.number != number:  # Windows removes no file that is mapped
+            self._index, self.cached_view = IndexFile(), None
         with reported(self.path):
             for path in self.other_indexes(number):
                 disk.remove_folder(path)
@@ -129,7 +151,6 @@ class Generation:
 
     def trim(self) -> Records:
         """Cut off what an unfinished write left, and return the records. Needs the writer lock."""
-        self.environment.settle()
         records = self.records()
         for file, length in zip(self.files, file_lengths(records.state, records.settings), strict=True):
             file.trim(length)
@@ -207,7 +228,7 @@ class IndexDraft:
         assert environment is not None
         if self._generation.durable:
             with reported(environment.path):
-                environment.sync()
+                disk.sync(environment.data_path)
                 disk.sync_folder(environment.path)
                 disk.sync_folder(self._generation.path)
         # Readers open it afresh, with syncing on.

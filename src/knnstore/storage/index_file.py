@@ -6,8 +6,9 @@ from operator import methodcaller
 
 import numpy as np
 
-from knnstore.errors import DamagedError, StorageError
-from knnstore.storage.lmdb.environment import Environment, open_environment
+from knnstore.errors import DamagedError, ShortageError, StorageError
+from knnstore.files import disk
+from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
@@ -36,24 +37,45 @@ class IndexFile:
     def __init__(self, number: int = 0, environment: Environment | None = None, problem: str | None = None) -> None:
         self.number, self.environment, self.problem = number, environment, problem
         self.stamp = Stamp(-1)
+        self._unusable: tuple[str, tuple[int, ...] | None] | None = None
 
     @classmethod
-    def open(cls, generation_path: str, number: int, durable: bool) -> "IndexFile":
+    def open(cls, generation_path: str, number: int, writable: bool, durable: bool) -> "IndexFile":
         if not number:
             return cls()
         path = index_path(generation_path, number)
+        data_path = os.path.join(path, "data.mdb")
+        version = None
         try:
             with reported(path):
-                return cls(number, open_environment(path, durable, TABLES))
+                version = disk.version(data_path)
+                return cls(number, Environment(path, writable, durable, TABLES, only_grows=True))
+        except ShortageError:
+            raise
         except StorageError as error:
-            return cls(number, problem=str(error))
+            index = cls(number, problem=str(error))
+            index._unusable = data_path, version
+            return index
 
     @classmethod
     def create(cls, generation_path: str, number: int) -> "IndexFile":
-        """A new, empty index whose commits are not synced."""
+        """A new, empty index that no one else reads yet. Its commits are not synced."""
         path = index_path(generation_path, number)
         os.mkdir(path)
-        return cls(number, open_environment(path, False, TABLES, create=True))
+        return cls(number, Environment(path, True, False, TABLES, create=True))
+
+    def is_stale(self) -> bool:
+        """Whether opening it again would find another file, or one that may now be usable."""
+        try:
+            if self._unusable is not None:
+                return disk.version(self._unusable[0]) != self._unusable[1]
+            return (
+                self.environment is not None
+                and self.environment.is_stale()
+                and os.path.exists(self.environment.data_path)
+            )
+        except PermissionError:
+            return False
 
     def fill(self, table: str, items: Iterable[Item]) -> None:
         assert self.environment is not None
@@ -71,7 +93,8 @@ class IndexFile:
 
     def locate(self, snapshot: Snapshot, stamp: Stamp, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
         keys, offsets, lengths = snapshot.locate(table)
-        file = snapshot.environment.pages(scattered=False)
+        assert self.environment is not None
+        file = self.environment.pages()
         if (lengths < CHECKSUM_BYTES).any():
             raise DamagedError("the index is damaged: a value is shorter than its checksum")
         stamp.maps.append(file)

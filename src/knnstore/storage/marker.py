@@ -21,7 +21,7 @@ _GENERATION_LINE = re.compile(rb"generation (\d{1,9})\r?\n")
 
 def read_generation(folder: str) -> int:
     path = os.path.join(folder, NAME)
-    with open(path, "rb") as file:
+    with disk.when_unshared(lambda: open(path, "rb")) as file:
         format_line, generation_line = file.readline(100), file.readline(100)
     version, generation = _FORMAT_LINE.fullmatch(format_line), _GENERATION_LINE.fullmatch(generation_line)
     if version and int(version[1]) > FORMAT:
@@ -31,6 +31,10 @@ def read_generation(folder: str) -> int:
     if not version or not generation or not int(version[1]):
         raise DamagedError(f"{path} is damaged, or was not written by knnstore")
     return int(generation[1])
+
+
+def version(folder: str) -> tuple[int, ...] | None:
+    return disk.version(os.path.join(folder, NAME))
 
 
 def write(folder: str, generation: int, durable: bool) -> None:

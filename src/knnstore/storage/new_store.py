@@ -27,16 +27,14 @@ def new_store(path: str, timeout: float | None, replace: bool = False) -> Iterat
         draft = str(workspace / _DRAFT)
         yield draft
         with disk.reported(path):
-            # Whatever still refers to the files knows them by a name that is about to change.
-            generation = Folder(draft, True, True, None).generation()
-            generation.close()
+            generation = generation_path(draft, generation_number(Folder(draft, True, True, None).generation()))
             if _checked_place(path, replace):
-                _replace(generation.path, path, timeout)
+                _replace(generation, path, timeout)
             elif os.path.isdir(path):
                 with FileLock(os.path.join(path, WRITER_LOCK), timeout):
                     _checked_place(path, False)
                     with marker.creation(path, 1, durable=True):
-                        drafts.publish(generation.path, generation_path(path, 1))
+                        drafts.publish(generation, generation_path(path, 1))
             else:
                 drafts.publish(draft, path)
 
@@ -48,14 +46,14 @@ def clear_abandoned(path: str) -> None:
 
 def _checked_place(path: str, replace: bool) -> bool:
     """Whether there is a store to replace. Raises if anything else is in the way."""
-    with suppress(StorageError), disk.reported(path):
+    with disk.reported(path), suppress(StorageError, PermissionError):
         if not (is_taken := holds_store(path)) or replace:
             return is_taken
     raise StoreExistsError(f"{path} exists, and is never overwritten")
 
 
 def _replace(generation: str, path: str, timeout: float | None) -> None:
-    """The old generation names no successor, so stores that are open do not drift into unrelated data."""
+    """The old generation names no successor, so stores that are open know not to write to the new one."""
     with closing(Folder(path, True, True, timeout)) as folder, folder.upkeep() as old, folder.lock(WRITER_LOCK):
         number = generation_number(old) + 1
         drafts.publish(generation, generation_path(path, number))

@@ -1,11 +1,10 @@
 """Looking for damage. Files are measured and walked before any of their bytes is trusted."""
 
-import os
 from collections.abc import Callable
 
-from knnstore.errors import StorageError
+from knnstore.errors import ShortageError, StorageError
 from knnstore.storage import marker
-from knnstore.storage.folder import Folder, generation_number
+from knnstore.storage.folder import Folder
 from knnstore.storage.generation import Generation
 from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
@@ -22,6 +21,8 @@ def find_problems(folder: Folder, index_problems: Callable[[View], list[str]]) -
         try:
             with reported(folder.path):
                 problems = _problems(folder, generation, index_problems)
+        except ShortageError:
+            raise
         except StorageError as error:
             problems = [str(error)]
         # Files that a compaction or a rebuild removed meanwhile are no damage.
@@ -40,7 +41,6 @@ def _problems(folder: Folder, generation: Generation, index_problems: Callable[[
         records = view.records
         problems = _entry_problems(view)
     for file, length in zip(records.files, file_lengths(records.state, records.settings), strict=True):
-        os.stat(file.path)
         file.checked_size(length)
     problems += _row_problems(records)
     with generation.read() as view:
@@ -55,9 +55,8 @@ def _problems(folder: Folder, generation: Generation, index_problems: Callable[[
 
 def _was_replaced(folder: Folder, generation: Generation) -> bool:
     try:
-        return marker.read_generation(folder.path) > generation_number(generation) and (
-            folder.generation() is not generation
-        )
+        folder.follow_replacement()
+        return folder.generation() is not generation
     except OSError:
         return False
 

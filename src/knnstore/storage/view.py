@@ -18,14 +18,14 @@ from knnstore.values.ids import Ids
 
 
 class View:
-    """Pins a commit of the records and one of the index. Only `records` may be used after it ends."""
+    """Holds a commit of the records and one of the index. Only `records` may be used after it ends."""
 
-    __slots__ = ("_index_snapshot", "columns", "index", "index_stamp", "records", "snapshot")
+    __slots__ = ("_index_snapshot", "columns", "environment", "index", "index_stamp", "records", "snapshot")
 
     def __init__(
         self, environment: Environment, load: Callable[[Snapshot], Records], columns: ColumnCache, index: IndexFile
     ) -> None:
-        self.columns, self.index = columns, index
+        self.environment, self.columns, self.index = environment, columns, index
         self._index_snapshot: Snapshot | None = None
         self.index_stamp: Stamp | None = None
         # The index comes first, so that it is never ahead of the records.
@@ -57,16 +57,7 @@ class View:
 
     def select(self, where: Filter | None, among: Ids | None) -> Selection | None:
         """The live rows that match `where` and have one of the IDs. IDs not in the store match nothing."""
-        selection = None if where is None else self.columns.select(self.snapshot, self.records, where)
-        if among is None:
-            return selection
-        rows = self.find(among)
-        rows = np.unique(rows[rows >= 0])
-        if selection is not None:
-            rows = rows[selection.mask[rows]]
-        mask = np.zeros(self.records.rows, bool)
-        mask[rows] = True
-        return Selection(rows, mask)
+        return _select(self.snapshot, self.columns, self.records, where, among)
 
     def attributes(self) -> dict[str, Any]:
         return metadata.unpack(self.snapshot.get(ATTRIBUTES_KEY) or b"")
@@ -94,12 +85,42 @@ class View:
         return self.index.locate(self._index_snapshot, self.index_stamp, table)
 
 
+def _select(
+    snapshot: Any, columns: ColumnCache, records: Records, where: Filter | None, among: Ids | None
+) -> Selection | None:
+    selection = None if where is None else columns.select(snapshot, records, where)
+    if among is None:
+        return selection
+    rows = find_rows(snapshot, records, among)
+    rows = np.unique(rows[rows >= 0])
+    if selection is not None:
+        rows = rows[selection.mask[rows]]
+    mask = np.zeros(records.rows, bool)
+    mask[rows] = True
+    return Selection(rows, mask)
+
+
 class SnapshotNeededError(Exception):
     """A `CachedView` was asked for something that only a `View` has."""
 
 
+class _LateSnapshot:
+    """Pins a commit only when something is read, since a filter whose columns are loaded reads nothing."""
+
+    def __init__(self, environment: Environment, commit: int) -> None:
+        self._environment, self._commit = environment, commit
+        self.pinned: Snapshot | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if self.pinned is None:
+            self.pinned = self._environment.snapshot()
+        if self.pinned.id != self._commit:
+            raise SnapshotNeededError
+        return getattr(self.pinned, name)
+
+
 class CachedView:
-    """What is left of a view when it ends. Until the next commit it can serve a search with no transaction.
+    """What is left of a view when it ends. Until the next commit it can serve a search with no pin.
 
     That is safe because rows and bucket blocks are never rewritten, and the searcher has kept all else it needs.
     """
@@ -107,16 +128,22 @@ class CachedView:
     def __init__(self, view: View) -> None:
         self.records, self.index_stamp, self.index_problem = view.records, view.index_stamp, view.index_problem
         self.last_search: tuple[Any, ...] = None, None, None  # the Store's, kept here so that it ends with the view
-        self._commit = self._index_commit = view.records.state.commit
-        self._next = self._next_in_index = view.snapshot.environment.next_commit_cell(self._commit)
+        self._environment, self._columns = view.environment, view.columns
+        self.commit = self.index_commit = view.records.state.commit
+        self.next = self.next_in_index = view.environment.next_commit_cell(self.commit)
         if view.index.environment is not None and view.index_stamp is not None:
-            self._index_commit = view.index_stamp.commit
-            self._next_in_index = view.index.environment.next_commit_cell(self._index_commit)
+            self.index_commit = view.index_stamp.commit
+            self.next_in_index = view.index.environment.next_commit_cell(self.index_commit)
 
-    def is_current(self) -> bool:
-        return self._next[0] < self._commit and self._next_in_index[0] < self._index_commit
+    def select(self, where: Filter | None, among: Ids | None) -> Selection | None:
+        snapshot = _LateSnapshot(self._environment, self.commit)
+        try:
+            return _select(snapshot, self._columns, self.records, where, among)
+        finally:
+            if snapshot.pinned is not None:
+                snapshot.pinned.close()
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise SnapshotNeededError
 
-    find = select = index_get = index_items = index_locate = attributes = planes = calibration_queries = _refuse
+    find = index_get = index_items = index_locate = attributes = planes = calibration_queries = _refuse

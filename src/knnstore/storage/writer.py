@@ -33,8 +33,8 @@ UNCATALOGUED_HEAP_BYTES = 1 << 20
 class Writer:
     """Needs the writer lock from construction to commit. Only its own methods change `state`."""
 
-    def __init__(self, generation: Generation) -> None:
-        self.generation = generation
+    def __init__(self, generation: Generation, timeout: float | None = None) -> None:
+        self.generation, self._timeout = generation, timeout
         base = self.base = generation.trim()
         self.state, self.settings = base.state.copy(), base.settings
         lengths = file_lengths(base.state, base.settings)
@@ -152,7 +152,7 @@ class Writer:
                 appender.start_sync()
             for appender in self._appenders:
                 appender.sync()
-        self.generation.commit(self._publish)
+        self.generation.commit(self._publish, timeout=self._timeout)
 
     def _append(self, vectors: np.ndarray, table: np.ndarray, entries: list[bytes] | None) -> None:
         """Complete the table's rows, which have their keys, serials and targets, and append them."""

@@ -1,1 +1,1 @@
-"""LMDB, made safe against forks, damage and a map that grows."""
+"""LMDB files: written by LMDB, read straight from a map, and shared under locks of our own."""

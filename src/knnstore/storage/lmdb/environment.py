@@ -1,130 +1,183 @@
-"""One LMDB environment: opened once per process, grown on demand, and closed in forked children."""
+"""One LMDB data file, checked and opened. It holds one descriptor, and any number may be open on the same file."""
 
-# Its fork hook takes a lock that running queries need. Hooks run last registered first, so ours must come later.
-import concurrent.futures.thread  # noqa: F401
 import os
-import threading
+import sys
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
-import lmdb
+import numpy as np
 
-from knnstore.errors import DamagedError, StorageError
-from knnstore.storage.lmdb import gate
-from knnstore.storage.lmdb.database import Database, file_identity
+from knnstore.errors import DamagedError
+from knnstore.files import disk, forks
+from knnstore.files.maps import map_file, read_only
+from knnstore.storage.lmdb import engine, pages, pins
 from knnstore.storage.lmdb.failures import reported
-from knnstore.storage.lmdb.snapshot import Change, Snapshot
+from knnstore.storage.lmdb.snapshot import Change, PinnedSnapshot, Snapshot
+from knnstore.storage.lmdb.tree import Tree
 
-_environments: "weakref.WeakValueDictionary[tuple[int, int], Environment]" = weakref.WeakValueDictionary()
-_opening = threading.RLock()
-
-
-def open_environment(path: str, durable: bool, tables: tuple[str, ...] = (), create: bool = False) -> "Environment":
-    """The environment in a folder, shared with the rest of the process. It closes when its last user lets go."""
-    data_path = os.path.join(path, "data.mdb")
-    with _opening:
-        if not create:
-            try:
-                environment = _environments.get(file_identity(data_path))
-            except (FileNotFoundError, NotADirectoryError):
-                raise DamagedError(f"{data_path} is missing") from None
-            if environment is not None:
-                return environment
-        environment = Environment(path, durable, tables, create)
-        _environments[environment.identity] = environment
-        return environment
+_environments: "weakref.WeakSet[Environment]" = weakref.WeakSet()
 
 
-class Environment(Database):
-    """Runs transactions on a database."""
+class Environment:
+    """One that `only_grows` never reuses a page, so its readers need no pin. All who open a file must agree on that."""
+
+    def __init__(
+        self,
+        path: str,
+        writable: bool,
+        durable: bool,
+        tables: tuple[str, ...] = (),
+        create: bool = False,
+        only_grows: bool = False,
+    ) -> None:
+        self.path, self.durable, self._only_grows = path, durable, only_grows
+        self.data_path = os.path.join(path, "data.mdb")
+        self._maps: dict[bool, Any] = {False: b"", True: b""}
+        self._tree: Tree | None = None
+        self._unwalked = () if create else tables
+        with forks.HeldOff():
+            if create:
+                engine.create(path)
+            self.file = disk.Descriptor(self.data_path, writable)
+            _environments.add(self)
+        self.identity = self.file.identity
+        self._let_go = weakref.finalize(self, engine.let_go, self.identity)
+        self._page_bytes = self._checked_page_bytes(create)
+        metas = read_only(self._mapped(2 * self._page_bytes, scattered=True))
+        # Live views of the number in each meta page. Commit n is written to page n % 2.
+        self._commit_cells = [pages.commit_cell(metas, self._page_bytes, page) for page in (0, 1)]
+        if create and tables:
+            self.write(lambda change: change.make_tables(tables))
+        elif not create:
+            with self.snapshot() as snapshot:
+                snapshot.locate(None)
 
     def snapshot(self) -> Snapshot:
-        while True:
-            try:
-                return Snapshot(self)
-            except lmdb.MapResizedError:
-                self._grow()
-            except lmdb.ReadersFullError:
-                if not self.handle.reader_check():
-                    time.sleep(gate.POLL_SECONDS)
-            except (lmdb.Error, OSError):
-                with reported(self.path):
-                    raise
-
-    def write(self, edit: Callable[[Change], None]) -> None:
-        """Commit what `edit` does. It runs again from the start if the map had to grow."""
-
-        def attempt() -> None:
-            with Change(self, write=True, commits=True) as change:
-                self.handle.reader_check()
-                edit(change)
-                change.commit()
-
-        self._retrying(attempt)
-
-    def settle(self) -> None:
-        """Bring to light a commit whose writer died between writing it and announcing it to readers.
-
-        LMDB does so when its write mutex is next taken. Whoever is about to overwrite or remove files on the
-        strength of what is committed calls this first.
-        """
-        self._retrying(lambda: Change(self, write=True, commits=False).close())
-
-    def settle_if_behind(self) -> None:
-        """For a reader, which should not otherwise wait for the write mutex."""
-        with self.snapshot() as snapshot:
-            is_behind = snapshot.id < self.handle.info()["last_txnid"]
-        if is_behind and not self.unregistered:
-            self.settle()
-
-    def close(self) -> None:
-        """Close at once. Only for an environment that nobody else can have opened."""
-        with _opening:
-            _environments.pop(self.identity, None)
-            self.handle.close()
-            self._file.close()
-            self.commit_cells = []
-
-    def _retrying(self, attempt: Callable[[], None]) -> None:
+        """The latest commit that is complete."""
+        if (tree := self._tree) is not None and tree.next_commit[0] < tree.commit:
+            if self._only_grows:
+                return Snapshot(self, tree)
+            pinned = PinnedSnapshot(self, tree.commit)
+            if pinned.id > tree.next_commit[0]:
+                return pinned.reading(tree)
+            pinned.close()
         with reported(self.path):
             while True:
-                try:
-                    return attempt()
-                except (lmdb.MapFullError, lmdb.MapResizedError):
-                    self._grow()
+                newer = int(self._commit_cells[1][0] > self._commit_cells[0][0])
+                if found := self._snapshot_at(newer) or self._snapshot_at(1 - newer):
+                    return found
+                time.sleep(0)
 
-    def _grow(self) -> None:
-        if threading.get_ident() in gate.holders(self.number):
-            raise StorageError(f"{self.data_path} outgrew its map while this thread was reading it")
-        with self._remapping, reported(self.path):
-            try:
-                gate.pause(self.number)
-                needed = max(self.handle.info()["map_size"], os.path.getsize(self.data_path))
-                self.handle.set_mapsize(2 * needed)
-            finally:
-                gate.resume(self.number)
+    def write(self, edit: Callable[[Change], None], timeout: float | None = None) -> None:
+        """Commit what `edit` does. It runs again from the start if the map had to grow."""
+
+        def edit_and_commit(tree: engine.NewTree) -> None:
+            change = Change(self, tree)
+            edit(change)
+            change.commit()
+
+        with reported(self.path), forks.HeldOff():
+            self._walk_tables()
+            with pins.Claims(self.data_path, True, timeout) as claims:
+                disk.require_in_place(self.data_path, self.identity, claims.file.identity)
+                claims.stop_other_commits()
+                latest = max(cell[0] for cell in self._commit_cells)
+                claims.hide(latest + 1)
+                # Unasked, LMDB keeps the pages of the two latest commits.
+                oldest_read = 0 if self._only_grows else claims.oldest_pinned(before=latest - 1)
+                engine.write(claims.file, self.durable, oldest_read, edit_and_commit)
+
+    def close(self) -> None:
+        """Close at once. Only for an environment that no other thread has."""
+        self._let_go()
+        self._tree, self._commit_cells, self._maps = None, [], {}
+        self.file.close()
+
+    def pages(self) -> np.ndarray:
+        """The bytes of the file, on a map that reads ahead."""
+        with reported(self.path):
+            return np.frombuffer(read_only(self._mapped(len(self._maps[True]), scattered=False)), np.uint8)
+
+    def next_commit_cell(self, commit: int) -> memoryview:
+        """A live view of one number, which stays below `commit` until the next commit is written."""
+        return self._commit_cells[(commit + 1) % 2]
+
+    def is_in_place(self) -> bool:
+        return disk.identity(self.data_path) == self.identity
+
+    def is_stale(self) -> bool:
+        """Whether the file was replaced, or a writer in a container has copied it out of the image that is mapped."""
+        if not self.is_in_place():
+            return True
+        if sys.platform == "win32":
+            return False
+        metas = memoryview(os.pread(self.file.number, 2 * self._page_bytes, 0).ljust(2 * self._page_bytes))
+        written = (pages.commit_cell(metas, self._page_bytes, page)[0] for page in (0, 1))
+        return any(commit > cell[0] for commit, cell in zip(written, self._commit_cells, strict=True))
+
+    def structure_problems(self) -> list[str]:
+        """Walk the whole file without mapping it."""
+        with forks.HeldOff(), pins.Claims(self.data_path, writing=False) as claims:
+            claims.pin_every_commit()
+            if not pages.structure_problems(self.data_path):
+                return []
+            claims.stop_other_commits()  # one that came as the walk began looks like damage
+            return pages.structure_problems(self.data_path)
+
+    def _snapshot_at(self, page: int) -> Snapshot | None:
+        """The commit in a meta page, if it is the latest complete one once it is pinned."""
+        own, other = self._commit_cells[page], self._commit_cells[1 - page]
+        pinned = PinnedSnapshot(self, commit := own[0])
+        meta = pages.meta_at(self._maps[True], page * self._page_bytes)._replace(page_bytes=self._page_bytes)
+        is_latest = other[0] <= commit or pins.is_being_written(self.file.number, commit + 1)
+        if not (is_latest and pinned.id == meta.commit == own[0]):
+            pinned.close()
+            return None
+        tree = self._tree
+        if tree is None or tree.commit != commit:
+            tree = self._tree = Tree(self.data_path, self._mapped(meta.used_bytes, scattered=True), meta, other)
+        if not self._only_grows:
+            return pinned.reading(tree)
+        pinned.close()
+        return Snapshot(self, tree)
+
+    def _mapped(self, length: int, scattered: bool) -> Any:
+        """A map of at least `length` bytes, or of the whole file: its last pages may be free, and never written."""
+        mapped = self._maps[scattered]
+        while len(mapped) < length and len(mapped) < (size := self.file.size):
+            with suppress(ValueError):  # on Windows, a writer gave back its room just now
+                mapped = map_file(self.file.number, size, scattered)
+            if len(mapped) > len(self._maps[scattered]):  # another thread may have mapped more
+                self._maps[scattered] = mapped
+        return mapped
+
+    def _checked_page_bytes(self, is_new: bool) -> int:
+        # LMDB would take an empty file for a new database, and die of SIGBUS on a short one.
+        if not (is_new or pages.looks_whole(self.data_path)) and (problems := self.structure_problems()):
+            raise DamagedError(f"{self.data_path} is damaged: {problems[0]}")
+        metas = pages.read_metas(self.data_path)
+        disk.require_in_place(self.data_path, self.identity)
+        if metas is None:
+            raise DamagedError(f"{self.data_path} is damaged: it changed while it was being opened")
+        return metas[0].page_bytes
+
+    def _walk_tables(self) -> None:
+        """LMDB would follow a damaged size past the file's end, so look ahead before it first writes."""
+        if self._unwalked:
+            with self.snapshot() as snapshot:
+                for table in filter(snapshot.has_table, self._unwalked):
+                    snapshot.locate(table)
+            self._unwalked = ()
 
 
-def _before_fork() -> None:
-    # In this order, because a thread that holds a ticket may still need to open an environment.
-    gate.pause(gate.EVERY_ENVIRONMENT)
-    _opening.acquire()
-
-
-def _after_fork_in_parent() -> None:
-    gate.resume(gate.EVERY_ENVIRONMENT)
-    _opening.release()
-
-
-def _after_fork_in_child() -> None:
-    global _opening
-    _opening = threading.RLock()
-    gate.reset()
-    for environment in list(_environments.values()):
-        if not gate.holders(environment.number):
-            environment.close()
+def _close_inherited() -> None:
+    # A child that kept the descriptors would hold its parent's pins on after that was killed.
+    for environment in _environments:
+        environment.file.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+    os.register_at_fork(after_in_child=_close_inherited)

@@ -13,7 +13,7 @@ class reported(disk.reported):
     """Like `disk.reported`, for failures of LMDB as well."""
 
     def raise_ours(self, error: BaseException) -> None:
-        if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError):
+        if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError | lmdb.NotFoundError):
             raise DamagedError(f"{self.path} is damaged: {error}") from error
         if isinstance(error, lmdb.Error):
             # LMDB reports a short write as a plain I/O error.

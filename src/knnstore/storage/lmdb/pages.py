@@ -1,4 +1,4 @@
-"""What py-lmdb cannot tell, read from the file itself (LMDB's 0.9 format, 64-bit).
+"""The layout of a data file (LMDB's 0.9 format, 64-bit), and walks over the whole of one.
 
 page    number u64, pad u16, flags u16, lower u16, upper u16, then one u16 offset for each node
 node    size u32, flags u16, key size u16, key, value. A branch keeps its child's number in size and flags.
@@ -7,7 +7,7 @@ node    size u32, flags u16, key size u16, key, value. A branch keeps its child'
 
 import os
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,27 +17,34 @@ BRANCH_PAGE, LEAF_PAGE = 1, 2
 BIG_VALUE, NAMED_TABLE = 1, 2
 MAGIC = 0xBEEFC0DE
 
-# magic, page size, last page, commit number
-_META = struct.Struct("=16xI20xI92xQQ")
+_META = struct.Struct("=16xI20xI44x48sQQ")
 # depth, entries, root page
-_TABLE = struct.Struct("=6xH24xQQ")
-_UNNAMED_TABLE_OFFSET = 88
+TABLE = struct.Struct("=6xH24xQQ")
 
 
 class Meta(NamedTuple):
     magic: int
     page_bytes: int
+    unnamed_table: bytes
     last_page: int
     commit: int
+
+    @property
+    def used_bytes(self) -> int:
+        return (self.last_page + 1) * self.page_bytes
+
+
+def meta_at(file: Any, offset: int) -> Meta:
+    return Meta(*_META.unpack(file[offset : offset + _META.size]))
 
 
 def read_metas(path: str) -> tuple[Meta, Meta] | None:
     """The two meta pages, older first, or None if the file does not begin with them."""
     with open(path, "rb", buffering=0) as file:
         try:
-            first = Meta(*_META.unpack(file.read(_META.size)))
+            first = meta_at(file.read(_META.size), 0)
             file.seek(first.page_bytes)
-            second = Meta(*_META.unpack(file.read(_META.size)))
+            second = meta_at(file.read(_META.size), 0)
         except struct.error:
             return None
     if first.magic != MAGIC or second.magic != MAGIC or first.page_bytes != second.page_bytes:
@@ -50,11 +57,11 @@ def looks_whole(path: str) -> bool:
     metas = read_metas(path)
     if metas is None or metas[1].commit - metas[0].commit != 1:
         return False
-    return os.path.getsize(path) >= (metas[1].last_page + 1) * metas[1].page_bytes
+    return os.path.getsize(path) >= metas[1].used_bytes
 
 
-def commit_cell(file: np.ndarray, page_bytes: int, page: int) -> memoryview:
-    return file[page * page_bytes + _META.size - 8 :][:8].data.cast("Q")
+def commit_cell(file: memoryview, page_bytes: int, page: int) -> memoryview:
+    return file[page * page_bytes + _META.size - 8 :][:8].cast("Q")
 
 
 def structure_problems(path: str) -> list[str]:
@@ -67,24 +74,17 @@ def structure_problems(path: str) -> list[str]:
         if metas[1].commit - metas[0].commit != 1:
             return ["its two latest commits are not consecutive"]
         return verify.verify(path, subdir=False)
-    except (verify.VerifyError, OSError) as error:
+    except verify.VerifyError as error:
         return [str(error)]
-
-
-def unnamed_table(file: np.ndarray, page_bytes: int, commit: int) -> bytes | None:
-    """The description of the unnamed database, or None if a later commit may be overwriting it."""
-    table = file[commit % 2 * page_bytes + _UNNAMED_TABLE_OFFSET :][: _TABLE.size].tobytes()
-    other = Meta(*_META.unpack(file[(commit + 1) % 2 * page_bytes :][: _META.size].tobytes()))
-    return table if other.commit < commit else None
 
 
 def locate_values(file: np.ndarray, page_bytes: int, table: bytes) -> tuple[bytes, np.ndarray, np.ndarray] | None:
     """The joined keys of a table, and the offset and length of each value; None unless all lie within `file`.
 
-    `table` is LMDB's description of it. py-lmdb would fault in every page of every value.
+    `table` is LMDB's description of it. No page of a value is touched.
     """
     try:
-        depth, entries, root = _TABLE.unpack(table)
+        depth, entries, root = TABLE.unpack(table)
         if entries == 0 and depth == 0:
             return b"", np.empty(0, np.int64), np.empty(0, np.int64)
         level = np.array([root], np.int64)

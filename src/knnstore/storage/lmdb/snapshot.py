@@ -1,21 +1,27 @@
-"""One LMDB transaction, seen as a map whose values are checksummed.
+"""One commit, or one in the making, seen as a map whose values are checksummed.
 
 A value is its payload followed by the CRC-32 of key + payload, little-endian.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from zlib import crc32
 
-import lmdb
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.files.locks import FileLock
-from knnstore.storage.lmdb import gate, pages
-from knnstore.storage.lmdb.database import Database
+from knnstore.files import disk, forks
+from knnstore.files.byte_locks import try_lock, unlock
+from knnstore.storage.lmdb import pins
+from knnstore.storage.lmdb.tree import Tree
 
 CHECKSUM_BYTES = 4
+
+
+class DataFile(Protocol):
+    path: str
+    data_path: str
+    file: disk.Descriptor
 
 
 def _checksum(key: bytes, payload: bytes) -> bytes:
@@ -23,43 +29,16 @@ def _checksum(key: bytes, payload: bytes) -> bytes:
 
 
 class Snapshot:
-    """A read transaction. `table` None is the environment's unnamed database.
+    """`table` None is the environment's unnamed database."""
 
-    The LMDB object lives in `_transaction` alone and never in a local variable, where a traceback could keep it:
-    one that is alive at a fork, even a finished one, lets the child free the parent's reader slot.
-    """
+    __slots__ = ("_tree", "environment", "id")
 
-    __slots__ = ("__weakref__", "_commit_lock", "_ticket", "_transaction", "environment", "id")
-
-    def __init__(self, environment: Database, write: bool = False, commits: bool = False) -> None:
-        self.environment = environment
-        self._transaction: Any = None
-        self._commit_lock: FileLock | None = None
-        self._ticket: Any = gate.enter(self, environment.number)
-        try:
-            if commits or environment.unregistered:
-                self._commit_lock = environment.commit_lock(shared=not commits)
-            self._transaction = environment.handle.begin(None, None, write)
-            self.id: int = self._transaction.id()
-            # LMDB notes the latest commit's number and then reads its meta page. Two commits in between overwrite that.
-            while not write and environment.commit_cells[self.id % 2][0] > self.id:
-                self._transaction.abort()
-                self._transaction = environment.handle.begin(None, None, False)
-                overtaken, self.id = self.id, self._transaction.id()
-                if self.id == overtaken:  # so it is damage, which the records' own number will show
-                    break
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, environment: DataFile, tree: Any) -> None:
+        self.environment, self._tree = environment, tree
+        self.id: int = tree.commit
 
     def close(self) -> None:
-        if self._transaction is not None:
-            self._transaction.abort()
-            self._transaction = None
-        if self._commit_lock is not None:
-            self._commit_lock.release()
-        gate.tickets.pop(self._ticket, None)
-        self._ticket = None
+        self._tree = None
 
     def __enter__(self) -> Self:
         return self
@@ -68,14 +47,8 @@ class Snapshot:
         self.close()
 
     def get(self, key: bytes, table: str | None = None) -> bytes | None:
-        value = self._value(key, table)
+        value = self._tree.value(key, table)
         return None if value is None else self._payload(key, value, table)
-
-    def _value(self, key: bytes, table: str | None = None) -> bytes | None:
-        try:
-            return self._transaction.get(key, db=self._walked(table))
-        except lmdb.Error as error:
-            raise self._damaged(str(error)) from None
 
     def require(self, key: bytes) -> bytes:
         payload = self.get(key)
@@ -86,40 +59,19 @@ class Snapshot:
     def items(self, table: str | None = None, prefix: bytes = b"", start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """The entries whose keys begin with `prefix`, in order, from `prefix + start` on."""
         previous = b""
-        try:
-            cursor = self._transaction.cursor(self._walked(table))
-            if not (cursor.set_range(prefix + start) if prefix or start else cursor.first()):
-                return
-            for key, value in cursor:
-                if not key.startswith(prefix):
-                    return
-                if key <= previous:
-                    raise self._damaged("its keys are out of order")
-                previous = key
-                yield key, self._payload(key, value, table)
-        except lmdb.Error as error:
-            raise self._damaged(str(error)) from None
+        for key, value in self._tree.entries(prefix + start, prefix, table):
+            assert self._tree is not None, "the snapshot has ended"
+            if key <= previous:
+                raise self._damaged("its keys are out of order")
+            previous = key
+            yield key, self._payload(key, value, table)
 
-    def locate(self, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
-        """The joined keys of a named table, and the offset in the file and the length of each value."""
-        return self._walk(table, self._value(table.encode()) or b"")
+    def has_table(self, table: str) -> bool:
+        return self._tree.has_table(table)
 
-    def _walked(self, table: str | None) -> Any:
-        """LMDB's handle of a table. It would follow a damaged size past the file's end, so a first use looks ahead."""
-        environment = self.environment
-        if table in environment.unwalked and not isinstance(self, Change):
-            if table is not None:
-                self.locate(table)
-            elif described := pages.unnamed_table(environment.pages(), environment.page_bytes, self.id):
-                self._walk(None, described)
-        return environment.tables[table]
-
-    def _walk(self, table: str | None, described: bytes) -> tuple[bytes, np.ndarray, np.ndarray]:
-        located = pages.locate_values(self.environment.pages(), self.environment.page_bytes, described)
-        if located is None:
-            raise self._damaged("its pages do not form a tree within the file")
-        self.environment.unwalked.discard(table)
-        return located
+    def locate(self, table: str | None) -> tuple[bytes, np.ndarray, np.ndarray]:
+        """The joined keys of a table, and the offset in the file and the length of each value."""
+        return self._tree.locate(table)
 
     def _payload(self, key: bytes, value: bytes, table: str | None) -> bytes:
         payload = value[:-CHECKSUM_BYTES]
@@ -131,21 +83,58 @@ class Snapshot:
         return DamagedError(f"{self.environment.data_path} is damaged: {reason}")
 
 
+class PinnedSnapshot(Snapshot):
+    """Until it is closed or dropped, no writer reuses the pages of its commit, and no other thread forks."""
+
+    __slots__ = ("_byte",)
+
+    def __init__(self, environment: DataFile, commit: int) -> None:
+        """The pin counts only if the commit is still the latest afterwards. If it is refused, `id` is -1."""
+        self._byte = 0
+        self.environment = environment
+        forks.hold_off(self)
+        try:
+            seat = pins.free_seats.pop()
+        except IndexError:
+            seat = next(pins.new_seats)
+        self._byte = pins.first_byte(commit) + seat
+        self.id = commit if try_lock(environment.file.number, self._byte, 1, True) else -1
+
+    def reading(self, tree: Tree) -> Self:
+        self._tree = tree
+        return self
+
+    def close(self) -> None:
+        self._tree = None
+        if byte := self._byte:
+            if (descriptor := self.environment.file.number) >= 0:  # in a forked child, the pin is the parent's
+                unlock(descriptor, byte, 1)
+            self._byte = 0
+            pins.free_seats.append(byte % pins.BYTES_PER_COMMIT)
+        forks.busy.pop(id(self), None)
+
+    __del__ = close
+
+
 class Change(Snapshot):
     """A write transaction. It begins and ends within `Environment.write`, and so on one thread."""
 
     __slots__ = ()
 
     def put(self, key: bytes, payload: bytes, table: str | None = None) -> None:
-        self._transaction.put(key, payload + _checksum(key, payload), db=self.environment.tables[table])
+        self._tree.transaction.put(key, payload + _checksum(key, payload), db=self._tree.table(table))
 
     def append(self, items: Iterable[tuple[bytes, bytes]], table: str | None = None) -> None:
         """Put entries, filling pages completely for as long as each key is the largest so far."""
-        database = self.environment.tables[table]
+        transaction, database = self._tree.transaction, self._tree.table(table)
         for key, payload in items:
             value = payload + _checksum(key, payload)
-            if not self._transaction.put(key, value, append=True, db=database):
-                self._transaction.put(key, value, db=database)
+            if not transaction.put(key, value, append=True, db=database):
+                transaction.put(key, value, db=database)
+
+    def make_tables(self, tables: Iterable[str]) -> None:
+        for table in tables:
+            self._tree.table(table, create=True)
 
     def commit(self) -> None:
-        self._transaction.commit()
+        self._tree.transaction.commit()
