@@ -77,24 +77,41 @@ def _wordnet(folder: Path, kind: str) -> list[str]:
     return [line for file in lines for line in file.read_text().splitlines() if not line.startswith(" ")]
 
 
+def definitions(folder: Path) -> list[str]:
+    glosses = (entry.partition("|")[2] for entry in _wordnet(folder, "data"))
+    return list(dict.fromkeys(gloss.partition(";")[0].strip() for gloss in glosses))
+
+
 def minilm(folder: Path) -> Split:
     """WordNet's definitions embedded by all-MiniLM-L6-v2, 114,230 x 384."""
-    glosses = (entry.partition("|")[2] for entry in _wordnet(folder, "data"))
-    return hold_out_queries(_by_minilm(list(dict.fromkeys(gloss.partition(";")[0].strip() for gloss in glosses))))
+    return hold_out_queries(_by_minilm(definitions(folder)))
+
+
+def query_texts(folder: Path, kind: str) -> list[str]:
+    """The "questions" of Perl's FAQ and of the riddles in `fortunes`, or single "words" from WordNet."""
+    if kind == "questions":
+        pages = sorted(_debian_share(folder, "perl-doc", "fortunes-min").rglob("perlfaq?.pod"))
+        pages += _debian_share(folder, "perl-doc").rglob("riddles")
+        return re.findall(r"^(?:=head2|Q:)\s+(.+\?)$", "".join(page.read_text() for page in pages), re.MULTILINE)
+    words = [word for entry in _wordnet(folder, "index") if (word := entry.split()[0]).isalpha()]
+    return np.random.default_rng(0).choice(words, 1000, replace=False).tolist()
+
+
+def linux_manual(folder: Path) -> tuple[list[str], list[str]]:
+    """The distinct paragraphs of five words or more in the Linux kernel's documentation, and its distinct headings."""
+    pages = sorted(_debian_share(folder, "linux-doc-6.1").rglob("*.rst.txt"))
+    text = "\n\n".join(page.read_text(encoding="utf-8") for page in pages)
+    heading = re.compile(r"^(\w.*)\n[-=~^]{4,}$", re.MULTILINE)
+    paragraphs = (part.strip() for part in re.split(r"\n\s*\n", heading.sub("", text)))
+    passages = dict.fromkeys(part for part in paragraphs if len(re.findall(r"\w+", part)) >= 5)
+    return list(passages), list(dict.fromkeys(heading.findall(text)))
 
 
 def minilm_queries(folder: Path, kind: str) -> np.ndarray:
-    """Embedded "questions", from Perl's FAQ and the riddles of `fortunes`, or single "words" from WordNet."""
+    """`query_texts`, embedded."""
     file = folder / f"minilm.{kind}.npy"
     if not file.exists():
-        if kind == "questions":
-            pages = sorted(_debian_share(folder, "perl-doc", "fortunes-min").rglob("perlfaq?.pod"))
-            pages += _debian_share(folder, "perl-doc").rglob("riddles")
-            texts = re.findall(r"^(?:=head2|Q:)\s+(.+\?)$", "".join(page.read_text() for page in pages), re.MULTILINE)
-        else:
-            words = [word for entry in _wordnet(folder, "index") if (word := entry.split()[0]).isalpha()]
-            texts = np.random.default_rng(0).choice(words, 1000, replace=False).tolist()
-        np.save(file, _by_minilm(texts))
+        np.save(file, _by_minilm(query_texts(folder, kind)))
     return np.load(file)
 
 
