@@ -98,12 +98,12 @@ def query_texts(folder: Path, kind: str) -> list[str]:
 
 
 def linux_manual(folder: Path) -> tuple[list[str], list[str]]:
-    """The distinct paragraphs of five words or more in the Linux kernel's documentation, and its distinct headings."""
+    """The distinct paragraphs of four words or more in the Linux kernel's documentation, and its distinct headings."""
     pages = sorted(_debian_share(folder, "linux-doc-6.1").rglob("*.rst.txt"))
     text = "\n\n".join(page.read_text(encoding="utf-8") for page in pages)
     heading = re.compile(r"^(\w.*)\n[-=~^]{4,}$", re.MULTILINE)
     paragraphs = (part.strip() for part in re.split(r"\n\s*\n", heading.sub("", text)))
-    passages = dict.fromkeys(part for part in paragraphs if len(re.findall(r"\w+", part)) >= 5)
+    passages = dict.fromkeys(part for part in paragraphs if len(re.findall(r"\w+", part)) >= 4)
     return list(passages), list(dict.fromkeys(heading.findall(text)))
 
 

@@ -52,7 +52,7 @@ def put(write: Callable, numbers, version: int, group: int | None = None) -> Non
 def create(path: Path, family: str, rows: int = ROWS) -> Model:
     """A store with something of everything: blocks, a log, a tail, deletions and attributes."""
     shape = {"tables": 3, "bits": 7} if family == "hyperplane" else {}
-    with knnstore.open(path, "x", hash=family, threads=1, **shape) as store:
+    with knnstore.open(path, "x", hash=family, text="version", threads=1, **shape) as store:
         for start, stop in (0, rows - 110), (rows - 110, rows - 10), (rows - 10, rows):
             put(store.add, range(start, stop), 0)
         with store.transaction() as transaction:
@@ -133,6 +133,10 @@ def check(store: knnstore.Store, *allowed: Model) -> Model:
         truth = np.linalg.norm(points.vectors[probes, None].astype(float) - points.vectors[matches], axis=2)
         found = store.search(points.vectors[probes], 3, recall=1, where=where)
         require(np.allclose(found.distances, np.sort(truth)[:, :3], atol=1e-5), "an exact search is wrong")
+    if store.info()["text"]:
+        latest = max(model.values())[0]
+        matched = numbers_of(store.search(text=str(latest), k=len(model)).ids)
+        require(matched == [number for number in model if model[number][0] == latest], "a keyword search is wrong")
     return model
 
 
