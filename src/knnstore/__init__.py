@@ -13,6 +13,7 @@ from knnstore.errors import (
     StoreExistsError,
     StoreNotFoundError,
 )
+from knnstore.kernels.warming import warm
 from knnstore.predict.choice import KChoice
 from knnstore.predict.quality import Quality
 from knnstore.predict.tuning import Tuning
@@ -54,4 +55,5 @@ __all__ = [
     "create",
     "open",
     "temporary",
+    "warm",
 ]

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from knnstore.kernels.language import processors
+
 SEARCH = """
 import knnstore
 with knnstore.temporary() as store:
@@ -43,3 +45,78 @@ def test_an_untested_numba_searches_without_the_private_hooks(tmp_path):
     assert search(tmp_path, prelude)[0] == "1"
     answer, account = search(tmp_path, prelude)
     assert answer == "1" and "data loaded" in account
+
+
+# The smallest kernel stands for all of them.
+GAPS = """
+import numpy as np
+from knnstore.kernels.gaps import sum_gaps
+
+def gaps():
+    out = np.empty(32, np.float32)
+    sum_gaps(np.ones(1, np.float32), np.full(32, 4, np.float32), 1, 1, 1, 32, out)
+    assert (out == 3).all()
+"""
+
+
+def run(program, cache, **options):
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "NUMBA_DEBUG_CACHE": "1"}
+    return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=600, **options)
+
+
+@pytest.mark.skipif(processors.usable_baseline() is None, reason="this processor is of no common kind")
+def test_warm_serves_a_process_that_can_write_no_cache_and_has_another_processor(tmp_path):
+    # `warm` compiles in subprocesses, and there too it should find only the small kernel.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pkgutil\nreal = pkgutil.iter_modules\n"
+        "pkgutil.iter_modules = lambda path: [module for module in real(path) if module.name == 'gaps']\n"
+    )
+    warm = (
+        "import os, sys; sys.path.insert(0, os.getcwd()); sys.modules.pop('sitecustomize', 0); import sitecustomize\n"
+    )
+    account = run(warm + "import knnstore.cli; knnstore.cli.main(['warm'])", tmp_path / "cache", cwd=tmp_path)
+    assert account.count("data saved") == len(processors.BASELINES)  # and none for this very processor
+    read_only = "from numba.core import caching\ndef refuse(*_): raise PermissionError\n"
+    read_only += "caching._CacheLocator.ensure_cache_path = refuse\n"
+    assert "data loaded" in run(read_only + GAPS + "gaps()", tmp_path / "cache")
+    with pytest.raises(subprocess.CalledProcessError) as failed:
+        run(read_only + "import knnstore; knnstore.warm()", tmp_path / "cache", stderr=subprocess.STDOUT)
+    assert "set NUMBA_CACHE_DIR" in failed.value.output
+
+
+def test_only_a_terminal_is_told_of_a_compilation(tmp_path):
+    terminal = "import sys\nsys.stderr = sys.stdout\nsys.stdout.isatty = lambda: True\n"
+    assert "is compiling" not in run(GAPS + "gaps()", tmp_path / "piped", stderr=subprocess.STDOUT)
+    assert [run(terminal + GAPS + "gaps()", tmp_path).count("is compiling") for _ in range(2)] == [1, 0]
+
+
+FORK_WHILE_LOADING = """
+import os, signal, threading, time
+from numba.core import event
+
+class Slow(event.Listener):
+    def on_start(self, _):
+        if not loading.is_set():
+            loading.set()
+            time.sleep(0.3)
+    def on_end(self, _): pass
+
+loading = threading.Event()
+event.register("numba:compile", Slow())
+threading.Thread(target=gaps).start()
+loading.wait()
+if not os.fork():
+    signal.alarm(60)
+    gaps()
+    from knnstore.kernels.language.compiler import LOADERS
+    thread = threading.Thread(target=LOADERS[0])
+    thread.start()
+    thread.join()
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_loads_a_kernel_does_not_hang(tmp_path):
+    run(GAPS + FORK_WHILE_LOADING, tmp_path)

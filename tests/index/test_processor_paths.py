@@ -1,4 +1,4 @@
-"""The AVX-512, AVX2 and portable kernels give the same neighbours. Each is compiled in a process of its own."""
+"""The kernels for each kind of processor give the same neighbours. Each is compiled in a process of its own."""
 
 import os
 import platform
@@ -16,10 +16,13 @@ ROOT = Path(__file__).parents[2]
 HOST = binding.get_host_cpu_features()
 HAS_VNNI = HOST.get("avx512vnni") and HOST.get("avx512bw")
 AVX512 = {"NUMBA_CPU_NAME": "cascadelake", "NUMBA_CPU_FEATURES": "+avx2,+avx512f,+avx512bw,+avx512vnni"}
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
-PORTABLE = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+PORTABLE = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+sse2"}
 
-needs_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="an x86 path")
+NEON = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+neon"}
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
+
+needs_x86 = pytest.mark.skipif(not IS_X86, reason="an x86 path")
 
 
 def data():
@@ -36,9 +39,9 @@ def answers(store):
 
 def emulate_vnni():
     """Keep the AVX-512 path, but spell its one instruction out as the processor manual defines it."""
-    from knnstore.kernels.language import compiler
+    from knnstore.kernels.language import processors
 
-    compiler.PATH = "avx512"
+    processors.PATH = "avx512"
     from knnstore.kernels.language import products
 
     real_call = products.call_llvm
@@ -59,9 +62,9 @@ def emulate_vnni():
 def search_in_this_process(path, folder, emulated):
     if emulated:
         emulate_vnni()
-    from knnstore.kernels.language import compiler
+    from knnstore.kernels.language import processors
 
-    assert path == compiler.PATH
+    assert path == processors.PATH
     with knnstore.open(Path(folder, "store")) as store:
         np.save(Path(folder, f"{path}.npy"), answers(store))
 
@@ -91,15 +94,14 @@ def reference(tmp_path_factory):
         return folder, answers(store)
 
 
-@pytest.mark.parametrize(
-    "path", [pytest.param("avx512", marks=needs_x86), pytest.param("avx2", marks=needs_x86), "portable"]
-)
+# On Arm the reference has used dot products, if the processor has them.
+@pytest.mark.parametrize("path", ["avx512", "avx2", "portable"] if IS_X86 else ["neon"])
 def test_each_path_gives_the_same_neighbours(reference, tmp_path, path):
     folder, expected = reference
     emulated = path == "avx512" and not HAS_VNNI
-    if path != "portable" and not HOST.get("avx2"):
+    if path.startswith("avx") and not HOST.get("avx2"):
         pytest.skip("this processor has no AVX2")
-    settings = {"avx512": AVX2 if emulated else AVX512, "avx2": AVX2, "portable": PORTABLE}[path]
+    settings = {"avx512": AVX2 if emulated else AVX512, "avx2": AVX2, "portable": PORTABLE, "neon": NEON}[path]
     run(f"search_in_this_process({path!r}, {str(folder)!r}, {emulated})", settings, tmp_path)
     points, queries = (part.astype(np.float64) for part in data())
     truth = np.argsort((points**2).sum(1) - 2 * queries @ points.T, axis=1)[:, :10]

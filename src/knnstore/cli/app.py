@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from knnstore.cli.commands import maintenance, pictures, points, predictions, search, status
+from knnstore.cli.commands import maintenance, pictures, points, predictions, search, status, warm
 from knnstore.cli.output import note, safe_stdout
 from knnstore.errors import Error, StoreNotFoundError
 
@@ -50,6 +50,7 @@ class _Verbs(click.Group):
         maintenance.backup,
         pictures.plot,
         pictures.report,
+        warm.warm,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

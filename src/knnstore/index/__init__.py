@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from knnstore.files import forks
 from knnstore.index.fusion import fused, fusion_depth
 from knnstore.index.header import checked_settings, describe
 from knnstore.index.keywords.recipe import checked_language
@@ -24,7 +25,9 @@ else:
     def __getattr__(name: str) -> Any:
         for module, names in _COMPILED.items():
             if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
+                with forks.HeldOff():  # a child would wait for ever for an import that was under way
+                    globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
         raise AttributeError(name)
 
 

@@ -3,30 +3,25 @@
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_args
 
 import numba
 from numba import extending, types
-from numba.core.codegen import get_host_cpu_features
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+
+from knnstore.files import forks
+from knnstore.kernels.language.processors import IS_NUMBA_TESTED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-TESTED_RELEASES = {(0, minor) for minor in range(62, 69)}  # of Numba, for `shortcuts`
+# One for each kernel that has been imported.
+LOADERS: list[Callable[[], Any]] = []
 
-
-def _instruction_path() -> str:
-    """Numba's target decides, not the host, so that NUMBA_CPU_NAME is honoured."""
-    cpu, features = (vars(numba.config)[name] for name in ("CPU_NAME", "CPU_FEATURES"))
-    if features is None:
-        features = get_host_cpu_features()
-    enabled = set(features.split(","))
-    if {"+avx512vnni", "+avx512bw"} <= enabled:
-        return "avx512"
-    return "avx2" if "+avx2" in enabled or (cpu == "haswell" and not features) else "portable"
-
-
-PATH = _instruction_path()
+# A child would inherit it locked, and hang at its first kernel.
+forks.guard(global_compiler_lock)
 
 # Typed so, because an intrinsic is called without its first parameter.
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
@@ -43,7 +38,7 @@ def argument_types(function: Callable[..., Any]) -> tuple[Any, ...]:
 
 
 def dispatcher_for(function: Callable[..., Any], nogil: bool = False, forceinline: bool = False) -> Any:
-    if numba.version_info.short not in TESTED_RELEASES:
+    if not IS_NUMBA_TESTED:
         return numba.njit(function, nogil=nogil, forceinline=forceinline, error_model="numpy")
     from knnstore.kernels.language.shortcuts import Dispatcher
 
@@ -60,6 +55,22 @@ def inline(function: Function) -> Function:
     return cast(Function, dispatcher_for(function, forceinline=True))
 
 
+class _Notice(event.Listener):
+    """Tells a terminal, once, why it has to wait. Numba reports only what it did not find in the cache."""
+
+    is_given = False
+
+    def on_start(self, _: object) -> None:
+        if not _Notice.is_given and getattr(sys.stderr, "isatty", bool)():
+            from tqdm import tqdm
+
+            _Notice.is_given = True
+            tqdm.write("knnstore is compiling for this processor, which takes some seconds, once.", sys.stderr)
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
 def kernel(function: Function) -> Function:
     """A function that Python calls, with positional arguments. It runs without the GIL.
 
@@ -68,14 +79,19 @@ def kernel(function: Function) -> Function:
     dispatcher = dispatcher_for(function, nogil=True)
     run: Callable[..., Any]
 
-    def compile_and_run(*args: Any) -> Any:
+    def load() -> Callable[..., Any]:
         nonlocal run
-        with contextlib.suppress(RuntimeError):  # no writable cache folder
-            dispatcher.enable_caching()
-        run = dispatcher.compile(argument_types(function))
-        return run(*args)
+        with global_compiler_lock, event.install_listener("numba:compile", _Notice()):
+            with contextlib.suppress(RuntimeError):  # no writable cache folder
+                dispatcher.enable_caching()
+            run = dispatcher.compile(argument_types(function))
+        return run
 
-    run = compile_and_run
+    def load_and_run(*args: Any) -> Any:
+        return load()(*args)
+
+    run = load_and_run
+    LOADERS.append(load)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:

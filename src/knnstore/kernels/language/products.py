@@ -9,14 +9,17 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 
-from knnstore.kernels.language.compiler import PATH
+from knnstore.kernels.language import neon
 from knnstore.kernels.language.lanes import INTS, LANES, join, operation, pick, read, spread, write
 from knnstore.kernels.language.memory import call_llvm
+from knnstore.kernels.language.processors import PATH
 
 _I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
 _BYTES, _HALF_WORDS = ir.VectorType(_I8, 4 * LANES), ir.VectorType(_I16, LANES)
 _WORDS = ir.VectorType(_I16, 2 * LANES)
 _VNNI_OPERAND = INTS.llvm if binding.llvm_version_info < (22,) else _BYTES
+_ON_ARM = PATH in ("neon", "dotprod")
+_SUMS_WHOLE_LANES = PATH in ("avx512", "dotprod")
 
 
 def _pair_sums(builder: Any, left: Any, right: Any, result: Any, avx2_name: str, left_is_signed: bool) -> Any:
@@ -28,6 +31,8 @@ def _pair_sums(builder: Any, left: Any, right: Any, result: Any, avx2_name: str,
         low = builder.mul(lower_left(builder.shl(left, shift), shift), builder.ashr(builder.shl(right, shift), shift))
         return builder.add(low, builder.mul(lower_left(left, shift), builder.ashr(right, shift)))
     sides = [builder.bitcast(side, ir.VectorType(ir.IntType(bits), 2 * count)) for side in (left, right)]
+    if _ON_ARM:
+        return neon.pair_sums(builder, *sides)
     halves = []
     for start in 0, count:
         operands = (pick(builder, side, side, range(start, start + count)) for side in sides)
@@ -47,6 +52,8 @@ def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
     if PATH == "avx512":
         operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (nibbles, signed))
         return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, *operands)
+    if PATH == "dotprod":
+        return neon.add_dot_products(builder, sums, *(builder.bitcast(side, _BYTES) for side in (nibbles, signed)))
     pair_sums = _pair_sums(builder, nibbles, signed, _WORDS, "llvm.x86.avx2.pmadd.ub.sw", False)
     return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), pair_sums), lanes.llvm)
 
@@ -54,7 +61,7 @@ def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
 @operation(INTS)
 def dot4_total(builder: Any, lanes: Any, sums: Any, offset: Any) -> Any:
     """The value of running sums that started at zero, plus `offset`."""
-    if PATH == "avx512":
+    if _SUMS_WHOLE_LANES:
         return builder.add(sums, offset)
     sixteen = spread(builder, _I32(16))
     return builder.ashr(builder.add(sums, builder.shl(builder.add(sums, offset), sixteen)), sixteen)
@@ -62,7 +69,7 @@ def dot4_total(builder: Any, lanes: Any, sums: Any, offset: Any) -> Any:
 
 @operation(INTS)
 def dot4_merge(builder: Any, lanes: Any, sums: Any, more_sums: Any) -> Any:
-    if PATH == "avx512":
+    if _SUMS_WHOLE_LANES:
         return builder.add(sums, more_sums)
     return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), builder.bitcast(more_sums, _WORDS)), lanes.llvm)
 
@@ -104,6 +111,8 @@ def _halves(builder: Any, vector: Any) -> list[Any]:
 
 def _look_up(builder: Any, tables: Any, nibbles: Any) -> Any:
     """32 bytes, each from the table of its own sixteen."""
+    if _ON_ARM:
+        return neon.look_up(builder, tables, nibbles)
     if PATH != "portable":
         return call_llvm(builder, "llvm.x86.avx2.pshuf.b", tables.type, tables, nibbles)
     parts = []

@@ -1,51 +1,16 @@
-"""Overrides of Numba's private hooks. They halve the time to compile, and key the cache on all the kernels' sources.
+"""Overrides of Numba's private hooks. They halve the time to compile.
 
 `compiler` uses them only with the releases of Numba that they were tested on.
 """
 
-import contextlib
 import copy
-import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import numba
-from numba.core import caching, codegen, compiler
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core import codegen, compiler
+from numba.core.registry import CPUDispatcher
 
-from knnstore.values import metrics
-
-
-@functools.cache
-def _build_name() -> str:
-    """Numba keys its cache on one source file, but kernels inline helpers and constants from all of these."""
-    digest = hashlib.sha256(repr((cpu_target.target_context.codegen().magic_tuple(), numba.__version__)).encode())
-    for source in *sorted(Path(__file__).parents[1].rglob("*.py")), Path(metrics.__file__):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-class _DiskCache(caching.FunctionCache):
-    """A damaged or unwritable cache costs a compilation, never a query."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        name = f"{function.__name__}-{_build_name()}"
-        self._cache_file = caching.IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}-{name}", name)
-
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(signature, target_context)
-        except Exception:
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, compiled)
+from knnstore.kernels.language.cache import DiskCache
 
 
 class _RoutineCode(codegen.JITCodeLibrary):
@@ -85,7 +50,7 @@ class Dispatcher(CPUDispatcher):
         self._annotated_types = types
 
     def enable_caching(self) -> None:
-        self._cache = _DiskCache(self.py_func)
+        self._cache = DiskCache(self.py_func)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         if not self.overloads:
