@@ -11,9 +11,9 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 import knnstore
-from knnstore.errors import InputError, MissingExtraError, MissingIdError, StoreNotFoundError
+from knnstore.errors import InputError, MissingExtraError, StateError, StoreNotFoundError
 from knnstore.values.arguments import checked_k
-from knnstore.values.options import Include, Mode, OpenOptions, UnfilteredOptions, Where
+from knnstore.values.options import GroupedOptions, Include, Mode, OpenOptions, Where
 
 try:
     from langchain_core.documents import Document
@@ -34,6 +34,8 @@ _NAMING_FIELDS = ("model_name", "model", "model_id", "model_path", "model_uid", 
 # Other stores' keywords for a filter. Ignoring one would return or delete documents that it rules out.
 _FOREIGN_FILTER = re.compile("filter|where|^expr$")
 
+_SEARCH_OPTIONS = GroupedOptions.__optional_keys__ - {"where"} | {"text"}
+
 # Embeddings arrive as Python floats, which would otherwise be kept as float64.
 _NEW_STORE_SETTINGS: OpenOptions = {"metric": "cosine", "dtype": "float32"}
 
@@ -44,7 +46,8 @@ class KnnVectorStore(VectorStore):
     `mode` and `settings` go to `knnstore.open`; a new store defaults to cosine distance and float32.
     `relevance_score_fn` replaces the built-in mapping from a distance to a score between 0 and 1.
     `same_model=True` vouches that `embedding` is the model that filled the store, under another name.
-    Every search takes `filter`, and `recall`, `rho` or `among` as `Store.search` does.
+    `keywords=True` indexes the documents' words, for `keyword_search` and for a search with `hybrid=True`.
+    Every search takes `filter`, and the options of `Store.search` such as `recall`, `exclude` and `group_by`.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class KnnVectorStore(VectorStore):
         embedding: Embeddings,
         *,
         mode: Mode = "a",
+        keywords: bool = False,
         same_model: bool = False,
         relevance_score_fn: Callable[[float], float] | None = None,
         **settings: Unpack[OpenOptions],
@@ -60,10 +64,12 @@ class KnnVectorStore(VectorStore):
         self._embedding = embedding
         self._relevance_score_fn = relevance_score_fn
         self._model, self._same_model = _model_name(embedding), same_model
-        self.store = _open(path, mode, settings)
+        self.store = _open(path, mode, settings, {"text": TEXT_FIELD} if keywords else {})
         try:
             self._checked_models()
-        except InputError:
+            if keywords and self.store.info()["text"] is None:
+                self.store.rebuild(text=TEXT_FIELD)
+        except knnstore.Error:
             self.store.close()
             raise
 
@@ -136,17 +142,13 @@ class KnnVectorStore(VectorStore):
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """The documents with these IDs, in order. Unknown IDs and repeats are left out."""
-        documents = []
-        for key in dict.fromkeys(_checked_ids(_as_list(ids, "ids"))):
-            try:
-                documents.append(_document(key, self.store.get([key]).metadata[0]))
-            except MissingIdError:
-                continue
-        return documents
+        return _documents(self.store.get(list(dict.fromkeys(_checked_ids(_as_list(ids, "ids")))), missing="skip"))
 
     def similarity_search(self, query: str, k: int = 4, filter: Where = None, **options: Any) -> list[Document]:
         """The `k` documents nearest to the query, nearest first."""
-        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, filter, **options)
+        return self.similarity_search_by_vector(
+            self._embedding.embed_query(query), k, filter, **_worded(query, options)
+        )
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Where = None, **options: Any
@@ -158,7 +160,8 @@ class KnnVectorStore(VectorStore):
         self, query: str, k: int = 4, filter: Where = None, **options: Any
     ) -> list[tuple[Document, float]]:
         """Pairs of a document and its distance from the query. Smaller is nearer."""
-        return self.similarity_search_with_score_by_vector(self._embedding.embed_query(query), k, filter, **options)
+        embedding = self._embedding.embed_query(query)
+        return self.similarity_search_with_score_by_vector(embedding, k, filter, **_worded(query, options))
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: Where = None, **options: Any
@@ -166,6 +169,10 @@ class KnnVectorStore(VectorStore):
         """Pairs of a document and its distance from an embedding. Smaller is nearer."""
         found = self._nearest(embedding, k, filter, options)
         return list(zip(_documents(found), found.distances.tolist(), strict=True))
+
+    def keyword_search(self, query: str, k: int = 4, filter: Where = None, **options: Any) -> list[Document]:
+        """Up to `k` documents that have words of the query, best first by BM25. Nothing is embedded."""
+        return _documents(self._nearest(None, k, filter, {**options, "hybrid": False, "text": query}))
 
     def max_marginal_relevance_search(
         self,
@@ -177,7 +184,7 @@ class KnnVectorStore(VectorStore):
         **options: Any,
     ) -> list[Document]:
         """Of the `fetch_k` nearest documents, `k` that are like the query and unlike each other."""
-        embedding = self._embedding.embed_query(query)
+        embedding, options = self._embedding.embed_query(query), _worded(query, options)
         return self.max_marginal_relevance_search_by_vector(embedding, k, fetch_k, lambda_mult, filter, **options)
 
     def max_marginal_relevance_search_by_vector(
@@ -200,13 +207,25 @@ class KnnVectorStore(VectorStore):
         return [documents[place] for place in _most_varied(embedding, found.vectors, k, lambda_mult)]
 
     def _nearest(
-        self, embedding: list[float], k: int, filter: Where, options: dict[str, Any], include: Include = "metadata"
+        self,
+        embedding: list[float] | None,
+        k: int,
+        filter: Where,
+        options: dict[str, Any],
+        include: Include = "metadata",
     ) -> knnstore.Neighbors:
         """A retriever hands all its keywords to any kind of search, so those that mean nothing here are ignored."""
         _refuse_foreign_filters(options)
         self._checked_models()  # another writer may have filled the store since it was opened
-        ours = {name: options[name] for name in options.keys() & UnfilteredOptions.__optional_keys__}
-        return self.store.search(embedding, k, where=filter, include=include, **ours)
+        if options.get("hybrid") and options.get("text") is None:
+            raise InputError("a hybrid search by vector needs its words as text=")
+        ours = {name: options[name] for name in options.keys() & _SEARCH_OPTIONS}
+        try:
+            return self.store.search(embedding, k, where=filter, include=include, **ours)
+        except StateError:
+            if ours.get("text") is not None and not self.store.info()["text"]:
+                raise StateError("the store's words are not indexed; open it once with keywords=True") from None
+            raise
 
     def _checked_models(self) -> list[str]:
         """The names of the model that made the present vectors, if ours may be that model."""
@@ -218,6 +237,12 @@ class KnnVectorStore(VectorStore):
             )
         return known
 
+    def _similarity_search_with_relevance_scores(self, query: str, k: int = 4, **options: Any) -> Any:
+        return super()._similarity_search_with_relevance_scores(query, k, **_without_words(options))
+
+    async def _asimilarity_search_with_relevance_scores(self, query: str, k: int = 4, **options: Any) -> Any:
+        return await super()._asimilarity_search_with_relevance_scores(query, k, **_without_words(options))
+
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         if self._relevance_score_fn is not None:
             return self._relevance_score_fn
@@ -228,7 +253,7 @@ class KnnVectorStore(VectorStore):
         return lambda distance: 1.0 / (1.0 + distance)
 
 
-def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions) -> knnstore.Store:
+def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions, defaults: OpenOptions) -> knnstore.Store:
     """Open the store, applying the defaults only to a new one: they might conflict with one that exists."""
     if mode != "x":
         try:
@@ -236,7 +261,7 @@ def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions) -> kn
         except StoreNotFoundError:
             if mode != "a":
                 raise
-    return knnstore.open(path, mode, **(_NEW_STORE_SETTINGS | settings))
+    return knnstore.open(path, mode, **(_NEW_STORE_SETTINGS | defaults | settings))
 
 
 def _model_name(embedding: Any) -> str | None:
@@ -245,6 +270,16 @@ def _model_name(embedding: Any) -> str | None:
             return name
     cached = getattr(embedding, "underlying_embeddings", None)
     return _model_name(cached) if isinstance(cached, Embeddings) else None
+
+
+def _worded(query: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {"text": query, **options} if options.get("hybrid") else options
+
+
+def _without_words(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("hybrid") or options.get("text") is not None:
+        raise InputError("a hybrid search ranks documents, but has no relevance score to hold against a threshold")
+    return options
 
 
 def _refuse_foreign_filters(options: dict[str, Any]) -> None:
@@ -280,7 +315,7 @@ def _document(key: str, row: dict[str, Any]) -> Document:
     return Document(row.pop(TEXT_FIELD), id=key, metadata=row)
 
 
-def _documents(found: knnstore.Neighbors) -> list[Document]:
+def _documents(found: knnstore.Neighbors | knnstore.Points) -> list[Document]:
     return [_document(key, row) for key, row in zip(found.ids.tolist(), found.metadata, strict=True)]
 
 

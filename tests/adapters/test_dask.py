@@ -163,6 +163,43 @@ def test_parquet_files_with_vectors_targets_and_metadata(empty, tmp_path):
     np.testing.assert_array_equal(found.targets, Y[found.ids])
 
 
+def test_listings_groups_and_exclusions_equal_a_single_store(empty, tmp_path, monkeypatch):
+    """Only the first shard has the field `rare`, and an append that was cut short has left nearer points."""
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    rows = [{"few": n % 3, "many": f"f{n % 70}"} | ({"rare": n % 2} if n < 50 else {}) for n in range(600)]
+    table = pa.Table.from_pylist(rows).append_column("vector", pa.array(list(X))).append_column("label", pa.array(Y))
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=100)
+    pq.write_table(table[:250].set_column(3, "vector", pa.array(list(Q) * 10)), tmp_path / "b.parquet")
+    assert empty.count({"few": 1}) == len(empty.ids({"few": 1})) == len(empty.get([]).ids) == 0
+    empty.add_parquet(tmp_path / "a.parquet", "vector", target="label", metadata=list(rows[0]))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(append, "_agree", interrupt)
+        empty.add_parquet(tmp_path / "b.parquet", "vector", target="label", metadata=list(rows[0]))
+    single = knnstore.temporary()
+    single.add(X, targets=Y, metadata=rows)
+    calls = [
+        lambda store: (store.count(), store.count({"many": {"$prefix": "f1"}})),
+        lambda store: (store.ids(offset=598), store.ids({"few": 1}, limit=150, offset=90)),
+        lambda store: (store.get([599, 3, 3]), store.get(5)),
+        lambda store: store.search(Q, exclude=range(0, 600, 2)),
+        lambda store: store.classify(Q, exclude=[1, 2, 599]),
+        lambda store: store.search(Q, group_by="few", per_group=2, include="targets"),
+        lambda store: store.search(Q, group_by="many", exclude=range(100), include="metadata"),
+        lambda store: store.search(Q[0], 90, group_by="rare"),
+    ]
+    for call in calls:
+        np.testing.assert_equal(call(empty), call(single))
+    with pytest.raises(InputError, match="cannot group by 'none'"):
+        empty.search(Q, group_by="none")
+    with pytest.raises(knnstore.MissingIdError):
+        empty.get([1, 600])
+    with pytest.raises(InputError, match="unknown option 'text'"):
+        empty.search(Q, text="a")
+
+
 def test_parquet_parts_go_in_numeric_order_and_widen_to_a_common_type(empty, tmp_path):
     (tmp_path / "data").mkdir()
     for part, values in ((2, [1, 2]), (10, [3.5])):

@@ -91,6 +91,31 @@ def test_retrievers_pass_filters_and_thresholds(store, oracle):
     assert strict.invoke("text 7") == [DOCUMENTS[7]]
 
 
+def test_retrievers_pass_exclusions_and_groups(store, oracle):
+    ranked = [document.id for document in oracle.similarity_search("text 3", 60)]
+    assert [document.id for document in store.as_retriever().invoke("text 3", exclude=ranked[:2])] == ranked[2:6]
+    grouped = store.similarity_search("text 3", 60, group_by="tags", per_group=2)
+    assert sum(document.metadata["page"] % 2 for document in grouped) == 2 and len(grouped) == 32
+
+
+async def test_keywords_are_indexed_on_request_and_fused(store):
+    with pytest.raises(knnstore.StateError, match="keywords=True"):
+        store.similarity_search("17", hybrid=True)
+    with KnnVectorStore(store.store.path, EMBEDDING, keywords=True) as worded:
+        worded.add_texts(["Error ERR-4711 in the pumps"], ids=["pump"])
+    assert [document.id for document in store.keyword_search("pump 17", filter={"page": {"$ne": 17}})] == ["pump"]
+    assert store.similarity_search("err-4711")[0].id != "pump"
+    assert (await store.as_retriever(search_kwargs={"hybrid": True}).ainvoke("err-4711"))[0].id == "pump"
+    assert store.similarity_search_with_score("err-4711", hybrid=True)[0][0].id == "pump"
+    assert "pump" in [each.id for each in store.max_marginal_relevance_search("err-4711", 2, 2, hybrid=True)]
+    with pytest.raises(knnstore.InputError, match="no relevance score"):
+        store.similarity_search_with_relevance_scores("a", hybrid=True, score_threshold=0.5)
+    with pytest.raises(knnstore.InputError, match="no relevance score"):
+        await store.asimilarity_search_with_relevance_scores("a", hybrid=True)
+    with pytest.raises(knnstore.InputError, match="text="):
+        store.similarity_search_by_vector(EMBEDDING.embed_query("a"), hybrid=True)
+
+
 def test_reopening_needs_no_settings(tmp_path):
     KnnVectorStore.from_documents(DOCUMENTS, EMBEDDING, path=tmp_path / "store", metric="euclidean").close()
     for mode in ("a", "r"):

@@ -213,6 +213,62 @@ def test_mass_delete_asks_first(run, monkeypatch):
     assert run("delete homes.knn H0001 nobody --json").json() == {"deleted": 1, "count": 399 - matches}
 
 
+def test_count_ids_get_and_export_agree_with_pandas(run):
+    homes = pd.read_csv("examples/homes.csv")
+    wanted = homes.id[homes.district.str.startswith("Har", na=False) & homes.id.str.contains("1")].tolist()
+    where = "--where district^=Har --where id~=1"
+    assert run(f"count homes.knn {where}").json() == len(wanted) > 5
+    assert run(f"ids homes.knn {where} --limit 3 --offset 2").out.split() == wanted[2:5]
+    assert [row["id"] for row in run(f"get homes.knn {where}").rows()] == wanted
+    assert [row["id"] for row in run(f"get homes.knn {where} --offset 4 --json").json()] == wanted[4:]
+    assert [json.loads(line)["id"] for line in run(f"export homes.knn {where}").out.splitlines()] == wanted
+    assert [row["id"] for row in run("get homes.knn nobody H0002 --skip-missing").rows()] == ["H0002"]
+
+
+def test_listed_ids_are_read_back_as_they_are(run):
+    names = ["a,b", "=c", 'd"e', "f\tg", "h\ni", "007", "id"]
+    with knnstore.open("odd.knn", "x") as store:
+        store.add(np.eye(len(names)), names)
+    Path("ids.txt").write_text(run("ids odd.knn").out, newline="")
+    assert [point["id"] for point in run("get odd.knn --ids-from ids.txt --json").json()] == names
+
+
+def test_update_sets_fields_and_the_target_and_asks_first(run):
+    assert "pass --yes" in run("update homes.knn --where district=Harbour --set sold=true", 1).err
+    updated = run("update homes.knn --where district=Harbour --set sold=true --yes --json").json()["updated"]
+    assert updated == run("count homes.knn --where sold=true --where district=Harbour").json() > 0
+    (before,) = run("get homes.knn H0001 --json").json()
+    run("""update homes.knn H0001 --set Price=5 --set zip=007 --set land=NA --set 'n="3"' --set '{"tags": [1]}'""")
+    fields = before["metadata"] | {"zip": "007", "land": "NA", "n": "3", "tags": [1]}
+    assert run("get homes.knn H0001 --json").json() == [before | {"target": 5, "metadata": fields}]
+
+
+def test_search_by_keywords_in_groups_and_without_some_points(run):
+    rows = "id,file,Body,x\na,tea,Green teas,0\nb,tea,Black tea please,1\nc,errors,4711,2\nd,errors,Café,3\n"
+    Path("notes.csv").write_text(rows, encoding="utf-8")
+
+    def found(options, store="notes.knn"):
+        return "".join(row["id"] for row in run(f"search {store} {options}").rows())
+
+    for _ in range(2):
+        run("add notes.knn notes.csv --text body --features x --upsert")
+    assert "in 'Body', language english" in run("info notes.knn").out
+    assert (found("--text tea"), found("--text 4711"), found("--text tea --group-by FILE")) == ("ab", "c", "a")
+    assert found("--id a --group-by file") == "bc" and found("--id a --exclude b --exclude c") == "d"
+    assert found("--id a --text cafe") == "dbc" and found("notes.csv --text cafe -k 1") == "dddd"
+    run("export notes.knn notes.jsonl")
+    run("add restored.knn notes.jsonl")
+    run("backup restored.knn copy.knn")
+    run("convert copy.knn small.knn --dtype float16")
+    run("delete small.knn a")
+    run("compact small.knn")
+    assert found("--text teas", "small.knn") == "b"
+    run("rebuild small.knn --text File --language none")
+    assert (found("--text errors", "small.knn"), found("--text error", "small.knn")) == ("cd", "")
+    run("rebuild small.knn --no-text")
+    assert "rebuild --text" in run("search small.knn --text tea", 1).err
+
+
 def test_upkeep_keeps_the_points_and_buckets_add_up(run):
     def exported_points(name):
         return [json.loads(line) | {"knnstore": None} for line in run(f"export {name}").out.splitlines()]
@@ -248,6 +304,15 @@ def test_verify_and_report_show_damage(run):
         ("add homes.knn examples/homes.csv", "already in the store; --upsert"),
         ("add homes.knn examples/new_homes.csv", "target column 'price'"),
         ("add homes.knn examples/homes.csv --metric cosine", "cosine"),
+        ("add new.knn examples/homes.csv --text distrct", "did you mean 'district'"),
+        ("add homes.knn examples/homes.csv --upsert --text district", "rebuild --text"),
+        ("rebuild homes.knn --text distrct", "no point has a field"),
+        ("update homes.knn H0001 --set rooms=3", "a feature"),
+        ("update homes.knn H0001 --set sold", "a field and a value"),
+        ("update homes.knn H0001 --set price=dear", "these are str"),
+        ("update homes.knn nobody --set sold=true", "nobody"),
+        ("convert homes.knn examples --metric dot", "never overwritten"),
+        ("search homes.knn --id H0001 --group-by distrct", "no point has a field"),
         ("search homes.knn H0001", "pass --id"),
         ("search homes.knn --id nobody", "nobody"),
         ("delete homes.knn --where distrct!=Harbour --yes", "no point has a field 'distrct'"),

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from knnstore.cli.commands import maintenance, pictures, points, predictions, search, status, warm
+from knnstore.cli.commands import listings, maintenance, pictures, points, predictions, search, status, warm
 from knnstore.cli.output import note, safe_stdout
 from knnstore.errors import Error, StoreNotFoundError
 
@@ -38,9 +38,12 @@ class _Verbs(click.Group):
         predictions.predict,
         predictions.evaluate,
         predictions.tune,
-        points.get,
+        listings.count,
+        listings.ids,
+        listings.get,
+        points.update,
         points.delete,
-        points.export,
+        listings.export,
         status.info,
         status.buckets,
         status.recall,
@@ -48,6 +51,7 @@ class _Verbs(click.Group):
         maintenance.rebuild,
         maintenance.compact,
         maintenance.backup,
+        maintenance.convert,
         pictures.plot,
         pictures.report,
         warm.warm,

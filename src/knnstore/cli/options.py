@@ -11,6 +11,7 @@ import knnstore
 from knnstore.cli.output import note
 from knnstore.predict.tasks import TASKS, Task
 from knnstore.tables import READ_FORMATS, Reading, infer_task
+from knnstore.values.metrics import METRICS
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
@@ -61,6 +62,19 @@ weights_option = click.option(
     "--weights", type=click.Choice(["uniform", "distance"]), help="How much a neighbour counts."
 )
 average_option = click.option("--average", type=click.Choice(["mean", "median"]), help="Of the neighbours' quantities.")
+record_options = combined(
+    click.option("--metric", type=click.Choice(METRICS), help="The distance; euclidean in a new store."),
+    click.option("--dtype", type=click.Choice(["float16", "float32", "float64"]), help="How vectors are stored."),
+)
+keyword_options = combined(
+    click.option("--text", metavar="COLUMN", help="The column to index for keyword search."),
+    click.option("--language", help="Of that column, such as german; or none, for no stemming.  [default: english]"),
+)
+page_options = combined(
+    click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Print at most so many."),
+    click.option("--offset", type=click.IntRange(min=0), default=0, metavar="N", help="Skip so many first."),
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 index_options = combined(
     click.option("--hash", type=click.Choice(["voronoi", "hyperplane"]), help="The hash family."),
     click.option("--tables", type=int, help="The number of hyperplane tables."),

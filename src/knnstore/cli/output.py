@@ -105,9 +105,17 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = iter(rows)
     # The first row comes before the header is printed, so that a refusal prints nothing.
     first = list(islice(rows, 1))
+    _printer(",").writerows(map(csv_cell, row) for row in chain([header], first, rows))
+
+
+def print_lines(values: Iterable[Any]) -> None:
+    """One on each line, in quotes if a reader of such lists would else take it apart."""
+    _printer("\t").writerows([value] for value in values)
+
+
+def _printer(separator: str) -> Any:
     # The writer quotes a carriage return only if its line end has one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: print(line[:-2])), lineterminator="\r\n")
-    writer.writerows(map(csv_cell, row) for row in chain([header], first, rows))
+    return csv.writer(SimpleNamespace(write=lambda line: print(line[:-2])), delimiter=separator, lineterminator="\r\n")
 
 
 def unlike(name: str, taken: Sequence[str]) -> str:

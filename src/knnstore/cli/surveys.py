@@ -72,6 +72,7 @@ def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
         ("Classes", listed(info["classes"] or [], 20)),
         ("Tuned", quality.method(knnstore.Tuning.from_dict(info["tuning"])) if info["tuning"] else ""),
         ("Metadata", listed(list(columns.get("metadata", ())))),
+        ("Keywords", f"in {info['text']!r}, language {info['language']}" if info["text"] else ""),
         ("Index", family),
         ("Index state", _INDEX_STATES.get(index["state"], index["state"])),
         (

@@ -2,8 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -11,21 +12,30 @@ import numpy as np
 from distributed import Client, get_client
 
 import knnstore
-from knnstore.dask import append, worker
+from knnstore.dask import append, merge, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
 from knnstore.dask.sources import Paths, array_pieces, as_names, parquet_pieces
 from knnstore.dask.worker import NeighborArrays
-from knnstore.errors import InputError, StateError, StoreExistsError
+from knnstore.errors import InputError, MissingIdError, StateError, StoreExistsError
 from knnstore.predict import averages, plain
 from knnstore.predict.tasks import check_targets
 from knnstore.predict.ties import Piece, gathered, with_ties
 from knnstore.predict.weights import Weighting
-from knnstore.values.arguments import checked_integer, checked_k, checked_path, checked_timeout
+from knnstore.values.arguments import (
+    checked_include,
+    checked_integer,
+    checked_k,
+    checked_options,
+    checked_page,
+    checked_path,
+    checked_timeout,
+)
 from knnstore.values.column_names import column_names, in_order
+from knnstore.values.ids import as_ids
 from knnstore.values.limits import MAX_K
 from knnstore.values.metrics import DEFAULT_METRIC
-from knnstore.values.options import Include, SearchOptions, StoreSettings
+from knnstore.values.options import GroupedOptions, Include, SearchOptions, StoreSettings, Where
 from knnstore.values.vectors import as_queries
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
@@ -121,11 +131,37 @@ class ShardedStore:
             pieces = parquet_pieces(paths, names, target, metadata, len(manifest.shards))
             return append.append(self.path, manifest, pieces, names if len(names) > 1 else None, self._placement)
 
+    def count(self, where: Where = None) -> int:
+        """How many points match the filter."""
+        manifest = Manifest.read(self.path)
+        if where is None:
+            return manifest.count
+        return sum(self._on_each_shard(manifest, worker.Listing(where, manifest.count).size))
+
+    def ids(self, where: Where = None, *, limit: int | None = None, offset: int = 0) -> np.ndarray:
+        """As `Store.ids`: those that match, ascending."""
+        manifest, page = Manifest.read(self.path), checked_page(limit, offset)
+        if where is None:
+            return np.arange(*page.indices(manifest.count))
+        found = self._on_each_shard(manifest, worker.Listing(where, manifest.count, page.stop).ids)
+        return np.sort(np.concatenate([np.empty(0, np.int64), *found]))[page]
+
+    def get(self, ids: Any) -> knnstore.Points:
+        """The points with these IDs, in this order. A missing one raises."""
+        manifest, ids = Manifest.read(self.path), as_ids(ids, None, False, "int", must_fit=True)
+        if (missing := next((name for name in ids if not 0 <= name < manifest.count), None)) is not None:
+            raise MissingIdError(f"ID {missing} is not in the store")
+        if not manifest.count:
+            with knnstore.temporary(**manifest.settings) as empty:
+                return empty.get([])
+        return merge.points(manifest, self._on_each_shard(manifest, worker.points, np.unique(ids)), np.asarray(ids))
+
     def search(
-        self, Q: Any, k: int = 10, *, include: Include = (), **options: Unpack[SearchOptions]
+        self, Q: Any, k: int = 10, *, include: Include = (), **options: Unpack[GroupedOptions]
     ) -> knnstore.Neighbors:
         """As `Store.search`: arrays of shape (k,) for a vector and (n, k) for a matrix, over all the shards."""
         manifest = Manifest.read(self.path)
+        checked_options(options, GroupedOptions)
         if not manifest.count:
             with knnstore.temporary(**manifest.settings) as empty:
                 return empty.search(Q, k, include=include, **options)
@@ -153,6 +189,7 @@ class ShardedStore:
 
     def _predictions(self, task: str, Q: Any, k: int, weights: Weighting, average: str, options: SearchOptions) -> Any:
         manifest, k = Manifest.read(self.path), checked_k(k)
+        checked_options(options)
         metric = manifest.settings.get("metric", DEFAULT_METRIC)
         check_targets(task, weights, metric, manifest.count, manifest.targets)
         queries, was_vector = _as_queries(manifest, Q)
@@ -176,12 +213,19 @@ class ShardedStore:
         batches = []
         for batch in np.array_split(queries, 1 + queries.nbytes // _QUERY_BATCH_BYTES):
             query = worker.Query(batch, k, manifest.count, options)
-            batches.append(_nearest_of(self._placement.run([(shard, query.search) for shard in shards]), k))
-        fields = _joined(batches, axis=0)
-        if "targets" in fields and manifest.targets == "int":
-            # A failed append of fractions may have widened a shard's integers.
-            fields["targets"] = fields["targets"].astype(np.int64)
-        return fields, was_vector
+            if options.get("group_by") is None:
+                batches.append(merge.nearest(self._placement.run([(shard, query.search) for shard in shards]), k))
+            else:
+                asked = replace(
+                    query, options=options | {"include": [*checked_include(options["include"]), "metadata"]}
+                )
+                answers = self._placement.run([(shard, asked.search_groups) for shard in shards])
+                batches.append(merge.nearest_of_groups(answers, k, options))
+        return merge.whole(manifest, batches), was_vector
+
+    def _on_each_shard(self, manifest: Manifest, call: Callable[..., Any], *arguments: Any) -> list[Any]:
+        self._placement.locate(manifest.filled_shards)
+        return self._placement.run([(shard, call, *arguments) for shard in manifest.filled_shards])
 
     @contextmanager
     def _appending(self) -> Iterator[Manifest]:
@@ -216,13 +260,3 @@ def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if "threads" in settings:
         raise InputError("a shard uses as many threads as its Dask worker has; set them there")
     return settings
-
-
-def _joined(parts: list[NeighborArrays], axis: int) -> NeighborArrays:
-    return {name: np.concatenate([part[name] for part in parts], axis=axis) for name in parts[0]}
-
-
-def _nearest_of(answers: list[NeighborArrays], k: int) -> NeighborArrays:
-    """The k nearest over all shards. IDs follow insertion order, so ties fall as in a single store."""
-    fields = _joined(answers, axis=1)
-    return worker.take(fields, np.lexsort((fields["ids"], fields["distances"]))[:, :k])

@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ import knnstore
 from knnstore.dask.manifest import Shard, ShardError
 from knnstore.dask.sources import Batch
 from knnstore.errors import InputError, StoreNotFoundError
-from knnstore.values.options import Mode
+from knnstore.values.groups import NoGroupsError
+from knnstore.values.ids import id_set
+from knnstore.values.options import Mode, Where
 from knnstore.values.targets import as_targets
 
 # The attribute in which a shard notes the latest append, and the runs of IDs it took from it.
@@ -95,9 +97,23 @@ class Query:
 
     def search(self, shard: Shard) -> NeighborArrays:
         """The shard's nearest committed points."""
-        store = _reader(shard)
-        _check_rows(shard, len(store))
-        return self._committed_neighbors(store, self.queries, self.k)
+        return self._committed_neighbors(_whole_reader(shard), self.queries, self.k)
+
+    def search_groups(self, shard: Shard) -> tuple[NeighborArrays, NoGroupsError | None]:
+        """The same under `group_by`, and the error if no point of this shard has the field."""
+        store, options = _whole_reader(shard), dict(self.options)
+        while True:
+            try:
+                found = store.search(self.queries, self.k, **options)
+            except NoGroupsError as error:
+                return replace(self, options=options | {"group_by": None, "per_group": 1}).search(shard), error
+            if (found.ids < self.count).all():
+                return _as_arrays(found), None
+            # Uncommitted points come last in a shard, and must not take a group's places.
+            given = self.options.get("exclude")
+            options["exclude"] = id_set([] if given is None else given, "int") | set(
+                store.ids(offset=shard.rows).tolist()
+            )
 
     def _committed_neighbors(self, store: knnstore.Store, queries: np.ndarray, fetch: int) -> NeighborArrays:
         fields = _as_arrays(store.search(queries, fetch, **self.options))
@@ -115,6 +131,27 @@ class Query:
             for name, values in further.items():
                 fields[name][query, :width] = values[0]
         return {name: values[:, :width] for name, values in fields.items()}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The points that match a filter, among the first `count`."""
+
+    where: Where
+    count: int
+    most: int | None = None
+
+    def ids(self, shard: Shard) -> np.ndarray:
+        ids = _whole_reader(shard).ids(self.where, limit=self.most)
+        return ids[ids < self.count]
+
+    def size(self, shard: Shard) -> int:
+        return len(self.ids(shard))
+
+
+def points(shard: Shard, ids: np.ndarray) -> knnstore.Points:
+    """Those that the shard holds."""
+    return _whole_reader(shard).get(ids, missing="skip")
 
 
 def take(fields: NeighborArrays, places: np.ndarray) -> NeighborArrays:
@@ -156,6 +193,12 @@ def _reader(shard: Shard) -> knnstore.Store:
         if path not in _open_stores:
             _open_stores[path] = _open(shard, "r")
         return _open_stores[path]
+
+
+def _whole_reader(shard: Shard) -> knnstore.Store:
+    store = _reader(shard)
+    _check_rows(shard, len(store))
+    return store
 
 
 def _check_rows(shard: Shard, held: int) -> None:

@@ -18,13 +18,14 @@ def answer(
     if Q is None and text is None:
         raise InputError("search needs a vector, text=, or both")
     # An iterator would be used up if the first attempt had to be repeated.
-    text = list(text) if isinstance(text, Iterator) else text
-    asked = asked._replace(exclude=list(asked.exclude)) if isinstance(asked.exclude, Iterator) else asked
-    cached: Any = None if asked.needs_snapshot else folder.cached_view()
+    if hasattr(text, "__next__") or hasattr(asked.among, "__next__") or hasattr(asked.exclude, "__next__"):
+        text, *lists = (list(each) if isinstance(each, Iterator) else each for each in (text, *asked))
+        asked = Asked(*lists)
+    cached: Any = folder.cached_view() if asked.group_by is None else None
     if cached is not None:
         with suppress(SnapshotNeededError):
             found = _neighbors(searcher, cached, Q, text, k, asked, include)
-            if text is None and asked.rho is None and found.ids.ndim == 1 and len(found.ids):
+            if text is asked.where is asked.among is asked.rho is None and found.ids.ndim == 1 and len(found.ids):
                 cached.last_search = k, asked.recall, repeater(searcher, cached, k, asked.recall)
             return found
     with folder.read() as view:

@@ -10,7 +10,7 @@ from knnstore.errors import InputError
 from knnstore.results import Points
 from knnstore.storage import Records, Selection, View
 from knnstore.store import lookup
-from knnstore.values.arguments import checked_integer
+from knnstore.values.arguments import checked_integer, checked_page
 from knnstore.values.ids import as_ids
 from knnstore.values.messages import shown
 
@@ -25,7 +25,7 @@ def count(view: View, where: Any) -> int:
 
 def page(view: View, where: Any, limit: Any = None, offset: Any = 0) -> np.ndarray:
     """The matching rows, in order of insertion."""
-    records, span, selection = view.records, _span(limit, offset), lookup.selection(view, where, None)
+    records, span, selection = view.records, checked_page(limit, offset), lookup.selection(view, where, None)
     if records.is_in_insertion_order:
         return np.arange(*span.indices(records.rows)) if selection is None else selection.rows[span]
     last = _last_listing.get(records)
@@ -48,15 +48,10 @@ def asked_rows(view: View, ids: Any, where: Any, limit: Any, offset: Any, missin
         rows = rows[rows >= 0]
     if (selection := lookup.selection(view, where, None)) is not None:
         rows = rows[selection.mask[rows]]
-    return rows[_span(limit, offset)]
+    return rows[checked_page(limit, offset)]
 
 
 def batches(view: View, size: Any, where: Any, marks: bool) -> Iterator[Points]:
     """The iterator outlives the view."""
     size, records, rows = checked_integer(size, "size"), view.records, page(view, where)
     return (lookup.points(records, rows[start : start + size], marks) for start in range(0, len(rows), size))
-
-
-def _span(limit: Any, offset: Any) -> slice:
-    start = checked_integer(offset, "offset", least=0)
-    return slice(start, None if limit is None else start + checked_integer(limit, "limit", least=0))

@@ -1,21 +1,19 @@
 """From callers' IDs, column names and filters to rows, and from rows to results."""
 
-from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from knnstore.errors import InputError, MissingIdError
+from knnstore.errors import MissingIdError
 from knnstore.results import Neighbors, Points
 from knnstore.storage import Records, Selection, View
 from knnstore.values import filters
 from knnstore.values.column_names import in_order
+from knnstore.values.groups import NoGroupsError
 from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.messages import shown
-from knnstore.values.options import IncludeName
 from knnstore.values.table_layout import coordinate_names
 
-INCLUDABLE = get_args(IncludeName)
 _new_tuple = tuple.__new__  # a named tuple's own constructor costs a twentieth of a small search
 
 
@@ -47,10 +45,10 @@ def selection(view: View, where: Any, among: Any) -> Selection | None:
 
 
 def groups(view: View, field: str) -> np.ndarray:
-    """The group of each row. A field that no point has is a slip, which would else group nothing unnoticed."""
+    """The group of each row."""
     found = view.columns.groups(view.snapshot, view.records, field)
     if view.records.live and not found:
-        raise InputError(f"cannot group by {shown(field)}: no point has a number, text or time in such a field")
+        raise NoGroupsError(f"cannot group by {shown(field)}: no point has a number, text or time in such a field")
     return found.below(view.records.rows)
 
 
@@ -61,16 +59,6 @@ def points(records: Records, rows: np.ndarray, marks: bool = False) -> Points:
         vectors[start : start + len(chunk)] = records.checked(chunk).vectors
         start += len(chunk)
     return Points(records.ids(rows), vectors, records.targets(rows), records.metadata(rows, marks))
-
-
-def checked_include(include: Any) -> tuple[str, ...]:
-    if include is None:
-        return ()
-    names = tuple(include) if isinstance(include, Iterable) and not isinstance(include, str) else (include,)
-    for name in names:
-        if not isinstance(name, str) or name not in INCLUDABLE:
-            raise InputError(f"include may name {', '.join(INCLUDABLE)}, not {shown(name)}")
-    return names
 
 
 def neighbors(records: Records, rows: np.ndarray, distances: np.ndarray, include: tuple[str, ...]) -> Neighbors:

@@ -13,9 +13,9 @@ from knnstore.predict.sample import drawn, fingerprints
 from knnstore.predict.ties import Piece, with_ties
 from knnstore.storage import Selection, View
 from knnstore.store import lookup
-from knnstore.store.search import checked_options, stacked, vector_fetch
+from knnstore.store.search import stacked, vector_fetch
 from knnstore.store.thinning import Thinning, thinning_for
-from knnstore.values.arguments import checked_accuracy
+from knnstore.values.arguments import checked_accuracy, checked_options
 from knnstore.values.metrics import Metric
 from knnstore.values.options import SearchOptions
 from knnstore.values.vectors import as_queries

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knnstore import index
-from knnstore.errors import InputError, StateError
+from knnstore.errors import StateError
 from knnstore.storage import Selection, Settings, View
 from knnstore.store import lookup
 from knnstore.store.settings import awaits_scale
 from knnstore.store.thinning import Fetch, Ranking, stricter, thinning_for
-from knnstore.values.arguments import checked_accuracy, checked_k, checked_radius
-from knnstore.values.options import GroupedOptions, SearchOptions
+from knnstore.values.arguments import checked_accuracy, checked_k, checked_options, checked_radius
+from knnstore.values.options import GroupedOptions
 from knnstore.values.progress import advance, is_watched
 from knnstore.values.vectors import as_queries, checked_rows
 
@@ -30,10 +30,6 @@ class Asked(NamedTuple):
     exclude: Any = None
     group_by: Any = None
     per_group: Any = 1
-
-    @property
-    def needs_snapshot(self) -> bool:
-        return self.where is not None or self.among is not None or self.group_by is not None
 
 
 def nearest(
@@ -127,13 +123,6 @@ def hashable_vectors(view: View, X: Any) -> tuple[np.ndarray, bool]:
         raise StateError("the store has no buckets before its first batch")
     vectors, is_single = as_queries(lookup.by_name(view, X), settings.dim, settings.dtype)
     return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single
-
-
-def checked_options(options: Any, known: Any = SearchOptions) -> Any:
-    for name in options:
-        if name not in known.__optional_keys__:
-            raise InputError(f"unknown option {name!r}; this call takes {', '.join(known.__annotations__)}")
-    return options
 
 
 def nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,7 @@ from knnstore.store.prediction import Predictor
 from knnstore.store.search import Asked, hashable_vectors, nearest_others, within_radius
 from knnstore.store.thinning import Exclusion
 from knnstore.store.transaction import Transaction, transaction
-from knnstore.values.arguments import checked_path
+from knnstore.values.arguments import checked_include, checked_path
 from knnstore.values.ids import as_ids
 from knnstore.values.metrics import Metric
 from knnstore.values.options import DType, GroupedOptions, Hash, Include, SearchOptions, Watcher, Where
@@ -241,7 +241,7 @@ class Store:
         >>> store.search([3, 3], k=2, include=["targets"]).targets
         array([20, 10])
         """
-        names = () if type(include) is tuple and not include else lookup.checked_include(include)
+        names = () if type(include) is tuple and not include else checked_include(include)
         is_plain = where is None and among is None and group_by is None and per_group == 1 and rho is None
         view: Any = self._folder.cached_view() if is_plain else None
         if view is not None and text is None:
@@ -271,7 +271,7 @@ class Store:
         >>> store.within([0, 0], radius=5).ids
         array([0, 1])
         """
-        names = lookup.checked_include(include)
+        names = checked_include(include)
         with self._folder.read() as view:
             found, is_single = within_radius(
                 self._searcher, view, Q, radius, Asked(where=where, among=among, exclude=exclude)
@@ -289,7 +289,7 @@ class Store:
         **options: Unpack[GroupedOptions],
     ) -> Neighbors:
         """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k)."""
-        names = lookup.checked_include(include)
+        names = checked_include(include)
         with reporting(progress), self._folder.read() as view:
             rows, distances = nearest_others(self._searcher, view, lookup.find_points(view, ids), k, options)
         if np.isscalar(ids) or isinstance(ids, UUID):
@@ -527,8 +527,7 @@ class Store:
         vars(self).pop("_searcher", None)
 
     def _records(self) -> Records:
-        with self._folder.read() as view:
-            return view.records
+        return self._folder.records()
 
     @contextmanager
     def _points(self, options: SearchOptions) -> Iterator[Neighborhoods]:

@@ -13,7 +13,7 @@ from knnstore.errors import InputError
 from knnstore.storage import Selection, View
 from knnstore.store import lookup
 from knnstore.values.arguments import checked_field, checked_integer
-from knnstore.values.groups import ALONE
+from knnstore.values.groups import ALONE, first_of_each
 from knnstore.values.ids import as_ids, id_set
 
 _DEEPEST = 16
@@ -76,15 +76,9 @@ class Thinning:
             places = [place for place, row in zip(places, rows[places].tolist(), strict=True) if row != own]
         if self._groups is None:
             return list(places[:k])
-        groups, counts, kept = self._groups[rows].tolist(), {} if earlier is None else earlier, []
-        for place in places:
-            count = counts.get(group := groups[place], 0)
-            if count < self._per_group or group == ALONE:
-                counts[group] = count + 1
-                kept.append(place)
-                if len(kept) == k:
-                    break
-        return kept
+        return first_of_each(
+            self._groups[rows].tolist(), places, k, self._per_group, {} if earlier is None else earlier
+        )
 
     def thinned(self, ranking: Ranking, k: int) -> Ranking:
         kept = self.kept(ranking[0], k)

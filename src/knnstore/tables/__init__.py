@@ -1,9 +1,10 @@
 """Users' files and DataFrames, into a store and out of it."""
 
 from knnstore.tables.add import Added, add_table
+from knnstore.tables.assignments import parse_assignments
 from knnstore.tables.evaluation import Assessment, Evaluation, assess_table, evaluate_table
 from knnstore.tables.exports import EXPORT_FORMATS, export, point_records
-from knnstore.tables.places import StoredColumns
+from knnstore.tables.places import StoredColumns, field_name
 from knnstore.tables.query import Queries, encode_table, open_queries, parse_ids, predict_table
 from knnstore.tables.readers import READ_FORMATS
 from knnstore.tables.schema.columns import Feature, Schema, schema_of
@@ -30,8 +31,10 @@ __all__ = [
     "encode_table",
     "evaluate_table",
     "export",
+    "field_name",
     "infer_task",
     "open_queries",
+    "parse_assignments",
     "parse_ids",
     "parse_where",
     "point_records",

@@ -21,7 +21,7 @@ from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
-from knnstore.tables.table import VECTOR, Reading, Table
+from knnstore.tables.table import VECTOR, Reading, Table, name_key
 from knnstore.tables.tuning import tune_if_due
 from knnstore.values.messages import RowError, listed
 from knnstore.values.metrics import DEFAULT_METRIC, METRICS
@@ -48,6 +48,7 @@ class _Plan:
     attributes: dict[str, Any] = field(default_factory=dict)
     # The encoder of a later table, whose rows may widen the remembered bounds.
     later: VectorEncoder | None = None
+    text_field: str | None = None
 
 
 def add_table(
@@ -79,6 +80,7 @@ def add_table(
     """
     roles = map(as_columns, (target, id, features, metadata, categorical, ignore))
     choices = Choices(*roles, task=task and checked_task(task), targets_from=targets_from, ids_from=ids_from, tune=tune)
+    choices = replace(choices, text=settings.pop("text", None))
     with ExitStack() as cleanup:
         store = None
         with suppress(knnstore.StoreNotFoundError):
@@ -107,6 +109,7 @@ class _Job:
             raise InputError(f"{self.table.label} is meant for the distance {metric!r}; pick one of ours with --metric")
         plan = self._first_plan(metric)
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
+        settings["text"] = plan.text_field or self.choices.text or settings.get("text")
         with knnstore.create(folder, **settings) as store:
             return self.write(store, plan)
 
@@ -127,7 +130,7 @@ class _Job:
         elif self.standardize is False:
             settings["standardize"] = False
         batches = self._batches(match, None, learner.target_kind)
-        return _Plan(batches, settings, {TABLE_ATTRIBUTE: learner.schema.as_attribute()})
+        return _Plan(batches, settings, {TABLE_ATTRIBUTE: learner.schema.as_attribute()}, text_field=learner.text_field)
 
     def _manifest(self) -> dict[str, Any] | None:
         """Giving an export's columns the roles that they have anyway changes nothing."""
@@ -141,6 +144,8 @@ class _Job:
         table, info, schema = self.table, store.info(), schema_of(store)
         if self.standardize not in (None, bool(info["standardize"])):
             raise InputError(f"the scaling of {store.path} was fixed when it was made; see rebuild --standardize")
+        if (text := self.choices.text) is not None and name_key(text) != name_key(info["text"] or ""):
+            raise InputError(f"{store.path} does not index {text!r} for keywords; see rebuild --text")
         if info["ids"] is None:
             return self._first_plan(store.metric, can_scale=False)
         if manifest := self._manifest():
@@ -182,6 +187,11 @@ class _Job:
             yield Batch(vectors, ids, targets, match.encoder.marked(metadata, len(chunk)), chunk.places)
         table.notes += match.encoder.notes()
 
+    def _report_upkeep(self, stage: str, steps: int, total: int | None) -> None:
+        """The store counts each batch's rows apart, whereas `write` counts those of the table."""
+        if stage != "Adding":
+            self.progress(stage, steps, total)
+
     def write(self, store: knnstore.Store, plan: _Plan) -> Added:
         rows, labels = 0, set()
         known = set(store.classes()) if store.info()["targets"] == "str" else set()
@@ -190,7 +200,7 @@ class _Job:
         if TUNING_ATTRIBUTE in attributes and not _has_distance(store, plan.settings):
             del attributes[TUNING_ATTRIBUTE]
             tunes = tunes is not False
-        with store.transaction() as transaction:
+        with store.transaction(progress=self._report_upkeep) as transaction:
             for name, value in attributes.items():
                 transaction.set_attribute(name, value)
             for batch in plan.batches:

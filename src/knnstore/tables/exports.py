@@ -23,6 +23,7 @@ from knnstore.tables.readers.frames import parquet_module
 from knnstore.tables.table import CHUNK_BYTES, VECTOR
 from knnstore.values.csv_cells import csv_cell
 from knnstore.values.metadata import FILLED
+from knnstore.values.options import Where
 from knnstore.values.table_layout import table_places
 from knnstore.values.text_forms import spelled
 
@@ -44,9 +45,10 @@ def export(
     path: str | os.PathLike[str],
     format: str | None = None,
     *,
+    where: Where = None,
     on_rows: Callable[[int], None] = lambda count: None,
 ) -> list[Path]:
-    """Write every point to `path` ("-" for standard output), and return the files written.
+    """Write every point that matches to `path` ("-" for standard output), and return the files written.
 
     The format is "parquet", "jsonl", "csv" or "npy", by default from the name. `add_table` makes the same store again.
     """
@@ -63,7 +65,7 @@ def export(
         columns.append(FILLED_COLUMN)
 
     def batches() -> Iterator[Points]:
-        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1, marks=True):
+        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1, where=where, marks=True):
             yield points
             on_rows(len(points.ids))
 

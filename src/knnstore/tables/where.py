@@ -16,7 +16,7 @@ from knnstore.values.conditions import TEXT_TESTS
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==|\^=|~=|=|<|>)\s*(.*)", re.DOTALL)
 _SECOND_CONDITION = re.compile(r"\s(and|or|&&?|\|\|?)\s+\w[^<>=]*[<>=]", re.IGNORECASE)
-_QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
+QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "=": "$in", "==": "$in", "!=": "$nin", "<>": "$nin"}
 _OPERATORS |= {"^=": "$prefix", "~=": "$contains"}
@@ -38,10 +38,10 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     field, operator, spelled = field_name(store, match[1]), _OPERATORS[match[2]], match[3]
     if (not spelled and operator != "$in") or _SECOND_CONDITION.search(spelled):
         raise InputError(f"--where takes one field and one value, not {text!r}; repeat the option, or give JSON")
-    if quoted := _QUOTED.fullmatch(spelled):
+    if quoted := QUOTED.fullmatch(spelled):
         # Quotes as in SQL, unless they are part of the stored text.
         return {field: {operator: [quoted[2], spelled] if operator in ("$in", "$nin") else quoted[2]}}
-    value = spelled if operator in TEXT_TESTS else _typed(spelled)
+    value = spelled if operator in TEXT_TESTS else typed_value(spelled)
     if operator not in ("$in", "$nin"):
         return {field: {operator: value}}
     # A shell cannot tell 3 from "3", so either matches. A long fraction may have been stored as a float.
@@ -49,7 +49,7 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     return {field: {operator: [value, spelled, *([float(value)] if is_fraction else [])]}}
 
 
-def _typed(text: str) -> Any:
+def typed_value(text: str) -> Any:
     if _PLAIN_NUMBER.fullmatch(text):
         return Decimal(text)  # with every digit
     with suppress(ValueError):

@@ -2,15 +2,18 @@
 
 import math
 import os
+from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_K
 from knnstore.values.messages import shown
+from knnstore.values.options import IncludeName, SearchOptions
 from knnstore.values.sequences import kind_of
 
 DEFAULT_RECALL = 0.99
+INCLUDABLE = get_args(IncludeName)
 
 
 def checked_integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
@@ -28,6 +31,28 @@ def checked_field(field: Any, name: str) -> str:
     if not isinstance(field, str) or not field:
         raise InputError(f"{name} must be the name of a metadata field, not {shown(field)}")
     return str.__str__(field)
+
+
+def checked_include(include: Any) -> tuple[str, ...]:
+    if include is None:
+        return ()
+    names = tuple(include) if isinstance(include, Iterable) and not isinstance(include, str) else (include,)
+    for name in names:
+        if not isinstance(name, str) or name not in INCLUDABLE:
+            raise InputError(f"include may name {', '.join(INCLUDABLE)}, not {shown(name)}")
+    return names
+
+
+def checked_options(options: Any, known: Any = SearchOptions) -> Any:
+    for name in options:
+        if name not in known.__optional_keys__:
+            raise InputError(f"unknown option {name!r}; this call takes {', '.join(known.__annotations__)}")
+    return options
+
+
+def checked_page(limit: Any, offset: Any) -> slice:
+    start = checked_integer(offset, "offset", least=0)
+    return slice(start, None if limit is None else start + checked_integer(limit, "limit", least=0))
 
 
 def checked_accuracy(recall: Any, rho: Any, metric: str) -> tuple[float, float]:

@@ -2,13 +2,32 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from knnstore.errors import InputError
 from knnstore.values.field_column import Column
 
 ALONE = -1
+
+
+class NoGroupsError(InputError):
+    """No point has a value in the field. That is a slip, which would else group nothing unnoticed."""
+
+
+def first_of_each(groups: Sequence[int], places: Iterable[int], k: int, most: int, counts: dict[int, int]) -> list[int]:
+    """The first k of the places that leave no group with more than `most`. `counts` is read and updated."""
+    kept = []
+    for place in places:
+        count = counts.get(group := groups[place], 0)
+        if count < most or group == ALONE:
+            counts[group] = count + 1
+            kept.append(place)
+            if len(kept) == k:
+                break
+    return kept
 
 
 class Groups:

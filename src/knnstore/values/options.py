@@ -47,16 +47,13 @@ class OpenOptions(StoreSettings, HandleOptions):
     """The keywords of `knnstore.open`."""
 
 
-class UnfilteredOptions(TypedDict, total=False):
+class SearchOptions(TypedDict, total=False):
+    """The keywords that choose which neighbours a search finds."""
+
     recall: float | None
     rho: float | None
     among: Any
     exclude: Any
-
-
-class SearchOptions(UnfilteredOptions, total=False):
-    """The keywords that choose which neighbours a search finds."""
-
     where: Where
 
 

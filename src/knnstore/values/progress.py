@@ -62,7 +62,8 @@ def bar() -> Iterator[Progress]:
     shown: dict[tuple[str, int | None], Any] = {}
 
     def draw(stage: str, steps: int, total: int | None) -> None:
-        if (stage, total) not in shown:
+        line = shown.get((stage, total))
+        if line is None or (total is not None and line.n + steps > total):  # a stage can come round again
             from tqdm import tqdm
 
             cleanup.close()
@@ -70,7 +71,7 @@ def bar() -> Iterator[Progress]:
             layout = None if steps else "{desc} ..." if total is None else "{l_bar}{bar}| [{elapsed}]"
             line = tqdm(desc=stage, total=total, unit=" rows", bar_format=layout, leave=False)
             shown[stage, total] = cleanup.enter_context(line)
-        shown[stage, total].update(steps)
+        line.update(steps)
 
     with ExitStack() as cleanup:
         yield draw

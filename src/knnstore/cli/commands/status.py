@@ -139,8 +139,8 @@ def verify(path: str, as_json: bool) -> None:
       knnstore verify homes.knn
     """
     try:
-        with knnstore.open(path) as store:
-            problems = store.verify().problems
+        with knnstore.open(path) as store, output.progress_bar() as progress:
+            problems = store.verify(progress=progress).problems
     except DamagedError as error:
         problems = [str(error)]
     if as_json:

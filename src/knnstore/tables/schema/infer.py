@@ -17,6 +17,7 @@ from knnstore.tables.schema.profile import profile_columns
 from knnstore.tables.schema.roles import Role, is_numeric, refuse_units, role_of
 from knnstore.tables.table import VECTOR, Table, name_key
 from knnstore.tables.vector_cells import refuse_cut_vectors, vector_block, vector_widths
+from knnstore.values.field_paths import heads
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.moments import Moments
 
@@ -52,6 +53,7 @@ class Choices:
     targets_from: Any = None
     ids_from: Any = None
     tune: bool | None = None
+    text: str | None = None
 
     def names(self) -> list[str]:
         groups = self.target, self.id, self.features, self.metadata, self.categorical, self.ignore
@@ -84,8 +86,9 @@ class Learner:
             self._id = self._usual_id({self._target, *self._chosen, *kept, *ignored})
         if self._target in self._chosen:
             raise InputError(f"{table.names[self._target]!r} cannot be both the target and a feature")
+        self._text = self._text_column()
         others = [at for at in range(len(table.names)) if at not in {self._target, self._id} and at not in ignored]
-        candidates = self._chosen or self._usual_features(sorted(set(others) - set(kept)))
+        candidates = self._chosen or self._usual_features(sorted(set(others) - {*kept, self._text}))
         refuse_cut_vectors(table, candidates + ([] if self._target is None else [self._target]))
         if not (kept and self._chosen):
             kept = kept + sorted(set(others) - set(candidates) - set(kept))
@@ -93,7 +96,7 @@ class Learner:
         wanted = {*candidates, *(kept if table.is_text else ()), *([] if self._target is None else [self._target])}
         self._profiles = profile_columns(table, sorted(wanted - set(self._widths)), self._categorical, on_rows)
         self._features: dict[int, Feature] = {}
-        kept += self._learn_features(candidates)
+        kept += self._learn_features(candidates) + ([] if self._text is None else [self._text])
         self.schema = Schema(
             features=list(self._features.values()),
             columns=table.names,
@@ -101,13 +104,29 @@ class Learner:
             id=None if self._id is None else table.names[self._id],
             target=None if self._target is None else table.names[self._target],
             task=choices.task,
-            metadata={table.names[at]: self._metadata_kind(at) for at in sorted(set(kept))},
+            metadata={
+                table.names[at]: "text" if at == self._text else self._metadata_kind(at) for at in sorted(set(kept))
+            },
             missing=list(table.missing),
             dash=table.dash,
             marks_filled=True,
             tunes=choices.tune is not False,
         )
         self.target_kind = self._target_kind()
+
+    @property
+    def text_field(self) -> str | None:
+        """The field for keyword search, as the table spells it."""
+        return self._choices.text if self._text is None else self._table.names[self._text]
+
+    def _text_column(self) -> int | None:
+        """None also for a field that lies within a column of dicts."""
+        table, name = self._table, self._choices.text
+        if name is None:
+            return None
+        if table.find(name) is None and {"metadata", *heads(name)} & set(table.names):
+            return None
+        return one_column(table, [name], "--text")
 
     def _usual_target(self) -> list[str]:
         names = self._table.names
