@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tools.stress import damage, faults, kills, sharing
+from tools.stress import damage, faults, kills, sharing, tenants
 from tools.stress.workload import FAMILIES, KINDS
 
 SMALL_DISK_BYTES = 1 << 30
@@ -73,4 +73,14 @@ def run_damage(folder: Path, count: int, seed: int) -> Counter:
     return damage.run(folder, count, seed)
 
 
-main()
+@main.command("tenants", help=tenants.__doc__)
+@click.option("--stores", default=200, show_default=True)
+@click.option("--rows", default=20_000, show_default=True)
+@click.option("--dim", default=384, show_default=True)
+@click.pass_obj
+def run_tenants(folder: Path, **options) -> Counter:
+    return tenants.run(folder, **options)
+
+
+if __name__ == "__main__":
+    main()

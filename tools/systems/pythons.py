@@ -11,14 +11,17 @@ import click
 ROOT = Path(__file__).parents[2]
 PYTHON = "3.11"
 GLIBC = "2.28"
+LINKER = "x86_64-w64-mingw32-ld"
 
 
 def windows(folder: Path) -> Path:
     launcher, environment = folder / "python", folder / "env"
     if not launcher.exists():
-        _require("wine", "apt-get install --no-install-recommends wine wine64")
+        for program in "wine", LINKER:
+            _require(program, "apt-get install --no-install-recommends wine wine64 binutils-mingw-w64-x86-64")
         _install_python(environment, "win-64", "ucrt")
         _install_packages(environment / "Lib" / "site-packages", "x86_64-pc-windows-msvc")
+        _supply_random_numbers(environment)
         settings = {
             "WINEPREFIX": folder / "drive",
             "WINEDEBUG": "-all",
@@ -67,6 +70,13 @@ def _install_packages(target: Path, platform: str) -> None:
     """knnstore is among them for its metadata. The checkout comes first on the path."""
     options = "--quiet", "--target", target, "--python-version", PYTHON, "--python-platform", platform
     _run(sys.executable, "-m", "uv", "pip", "install", *options, f"{ROOT}[test]")
+
+
+def _supply_random_numbers(environment: Path) -> None:
+    """Packages written in Rust import a function that Wine 8 lacks. This library forwards it to its older name."""
+    exports = environment / "bcryptprimitives.def"
+    exports.write_text("LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    _run(LINKER, "--shared", "--entry", "0", "--output", exports.with_suffix(".dll"), exports)
 
 
 def _write_launcher(launcher: Path, settings: dict[str, object], command: str) -> None:
