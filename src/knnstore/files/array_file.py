@@ -30,9 +30,6 @@ class ArrayFile:
         if create:
             Path(path).touch()
         self.identity = disk.Descriptor(path, writable).identity
-        self.close()
-
-    def close(self) -> None:
         self._maps: dict[bool, Any] = {False: b"", True: b""}
 
     def opened(self, writable: bool) -> disk.Descriptor:

@@ -1,6 +1,7 @@
 """The file operations that durability rests on. The stress tool injects its faults here and in `Change.commit`."""
 
 import errno
+import itertools
 import os
 import shutil
 import sys
@@ -8,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +23,7 @@ _WINDOWS_SHORTAGES = {1450, 1455}  # of system resources, of paging file
 Identity = tuple[int, int]
 Result = TypeVar("Result")
 
-_unremoved: dict[str | Path, Identity | None] = {}
+_unremoved: dict[str | Path, tuple[Identity | None, Callable[[], None]]] = {}
 
 
 class reported:
@@ -158,25 +160,40 @@ def rename(source: str | Path, target: str | Path) -> None:
     when_unshared(lambda: os.replace(source, target))
 
 
-def remove_folder(path: str | Path) -> None:
-    """Remove what can be removed. The rest is a leftover for the next writer."""
+def remove_folder(path: str | Path, retry: Callable[[], None] | None = None) -> None:
+    """Remove what can be removed. The rest is a leftover for the next writer.
+
+    Windows removes no file that is open or mapped. There, this or `retry` runs again when the process lets go of one.
+    """
     shutil.rmtree(path, ignore_errors=True)
     if sys.platform == "win32" and os.path.exists(path):
-        _unremoved[path] = identity(path)
+        _unremoved[path] = identity(path), retry or partial(remove_folder, path)
 
 
 def retry_removals() -> None:
-    """Windows removes no file that is open or mapped, so try again whenever this process lets go of one."""
     for path in list(_unremoved):
         with suppress(KeyError, OSError):
-            if _unremoved.pop(path) == identity(path):
-                remove_folder(path)
+            left, retry = _unremoved.pop(path)
+            if left == identity(path):
+                retry()
+
+
+def first_unused(number: int, path_of: Callable[[int], str | Path]) -> int:
+    """The first number from this one on whose path no leftover has."""
+    return next(number for number in itertools.count(number) if not os.path.lexists(path_of(number)))
 
 
 def remove_with(owner: object, path: str | Path) -> weakref.finalize:
     """Remove a folder when `owner` goes or the result is called, but not in a forked child."""
-    process = os.getpid()
-    return weakref.finalize(owner, lambda: remove_folder(path) if os.getpid() == process else None)
+    process, reference = os.getpid(), weakref.ref(owner)
+
+    def remove() -> None:
+        if os.getpid() == process:
+            if sys.platform == "win32":  # at exit, the owner may still have its files open
+                getattr(reference(), "close", bool)()
+            remove_folder(path)
+
+    return weakref.finalize(owner, remove)
 
 
 def folder_bytes(path: str) -> int:

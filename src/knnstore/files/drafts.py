@@ -51,9 +51,11 @@ def workspace(path: str | Path, timeout: float | None = None) -> Iterator[Path]:
         lock = _locked(root / "lock", timeout)
     try:
         with disk.reported(path):
-            disk.remove_folder(root / "work")
-            (root / "work").mkdir()
-        yield root / "work"
+            _clear(root)
+            work = root / "work"
+            work /= str(disk.first_unused(0, lambda number: work / str(number)))
+            work.mkdir(parents=True)
+        yield work
     finally:
         _remove(root, lock)
 
@@ -70,10 +72,14 @@ def clear_abandoned(*roots: Path) -> None:
                 _remove(root, FileLock(os.fspath(root / "lock"), 0))
 
 
+def _clear(root: Path) -> bool:
+    disk.remove_folder(root / "work", lambda: clear_abandoned(root))
+    return not os.path.lexists(root / "work")
+
+
 def _remove(root: Path, lock: FileLock) -> None:
     with lock, suppress(OSError):  # the next attempt may have moved in already
-        if lock.is_in_place():  # not in a forked child
-            disk.remove_folder(root / "work")
+        if lock.is_in_place() and _clear(root):  # not in a forked child
             lock.remove()
             root.rmdir()
 

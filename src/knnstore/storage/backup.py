@@ -1,7 +1,6 @@
 """Backup: the live points of one commit, copied into a new store."""
 
 import os
-from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from knnstore.errors import DamagedError, InputError
@@ -24,27 +23,30 @@ _OWN_KEYS = (STATE_KEY, SETTINGS_KEY)
 def backup(folder: Folder, target: str, build_index: Indexer) -> None:
     if target.startswith(folder.path + os.sep):
         raise InputError(f"cannot back {folder.path} up into itself")
-    with reported(target), new_store(target, folder.timeout) as draft, ExitStack() as opened:
-        os.mkdir(draft)
-        # Rows need no transaction, so the snapshot ends before the bulk of the work.
-        with folder.read() as view:
-            records, queries, attributes = view.records, view.calibration_queries(), view.snapshot.get(ATTRIBUTES_KEY)
-            copy = opened.enter_context(closing(Generation(generation_path(draft, 1), True, True, records.settings)))
-            # Dead rows have left their mark on the labels, the lookup tables and the index, so those are made anew.
-            is_indexed = not records.state.dead and _copy_entries(view, copy)
-        if records.state.dead:
-            copy_live_rows(records, queries, copy)
-            put_value(copy, ATTRIBUTES_KEY, attributes)
-        else:
-            advance("Copying")
-            records.check_live_rows()
-            _copy_arrays(records, copy)
-            copy.commit(
-                lambda _, state: replace(records.state, index=state.index, settings_commit=state.settings_commit)
-            )
-        if not is_indexed:
-            build_index(copy)
+    with reported(target), new_store(target, folder.timeout) as draft:
+        _copy(folder, draft, build_index)
         marker.write(draft, 1, durable=True)
+
+
+def _copy(folder: Folder, draft: str, build_index: Indexer) -> None:
+    """The copy's files close as this returns, before they are renamed."""
+    os.mkdir(draft)
+    # Rows need no transaction, so the snapshot ends before the bulk of the work.
+    with folder.read() as view:
+        records, queries, attributes = view.records, view.calibration_queries(), view.snapshot.get(ATTRIBUTES_KEY)
+        copy = Generation(generation_path(draft, 1), True, True, records.settings)
+        # Dead rows have left their mark on the labels, the lookup tables and the index, so those are made anew.
+        is_indexed = not records.state.dead and _copy_entries(view, copy)
+    if records.state.dead:
+        copy_live_rows(records, queries, copy)
+        put_value(copy, ATTRIBUTES_KEY, attributes)
+    else:
+        advance("Copying")
+        records.check_live_rows()
+        _copy_arrays(records, copy)
+        copy.commit(lambda _, state: replace(records.state, index=state.index, settings_commit=state.settings_commit))
+    if not is_indexed:
+        build_index(copy)
 
 
 def _copy_entries(view: View, copy: Generation) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from knnstore.errors import StorageError
 from knnstore.files import disk
-from knnstore.storage.folder import WRITER_LOCK, Folder, generation_number, generation_path
+from knnstore.storage.folder import WRITER_LOCK, Folder, generation_path
 from knnstore.storage.generation import Generation
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY, QUERIES_KEY
@@ -27,7 +27,7 @@ def compact(folder: Folder, old: Generation, build_index: Indexer, patient: bool
         before, queries = view.records, view.calibration_queries()
     if not before.rows:
         return
-    number, started = generation_number(old) + 1, time.monotonic()
+    number, started = folder.next_generation_number(old), time.monotonic()
     try:
         new = Generation(generation_path(folder.path, number), True, folder.durable, before.settings)
         copied = copy_live_rows(before, queries, new)

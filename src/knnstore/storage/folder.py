@@ -58,8 +58,10 @@ def holds_store(path: str) -> bool:
             names = set(os.listdir(path))
         except FileNotFoundError:
             return False
-        except NotADirectoryError:
-            raise StorageError(f"{path} is a file, and a store is a folder") from None
+        except OSError as error:
+            if isinstance(error, NotADirectoryError) or os.path.isfile(path):
+                raise StorageError(f"{path} is a file, and a store is a folder") from None
+            raise
         if marker.NAME in names:
             return True
         if marker.CREATION_NAME in names or all(map(_is_clutter, names - {WRITER_LOCK})):
@@ -179,6 +181,9 @@ class Folder:
         """Hold the upkeep lock, under which no one else changes the index or the generation."""
         with self.lock(UPKEEP_LOCK, wait), reported(self.path):
             yield self.remove_other_generations()
+
+    def next_generation_number(self, current: Generation) -> int:
+        return disk.first_unused(generation_number(current) + 1, lambda number: generation_path(self.path, number))
 
     def remove_other_generations(self) -> Generation:
         """Remove every generation but the current one, and return it. Needs the upkeep lock."""

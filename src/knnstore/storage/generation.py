@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -50,12 +51,6 @@ class Generation:
                 disk.sync_folder(path)
         with self.environment.snapshot() as snapshot:
             self.latest = self._load(snapshot, None)
-
-    def close(self) -> None:
-        """Close every file at once. Only for a generation that nobody else can have opened."""
-        for part in (self._index.environment, self.environment, *self.files):
-            if part is not None:
-                part.close()
 
     def is_in_place(self) -> bool:
         return not self.environment.is_stale() and all(disk.identity(file.path) == file.identity for file in self.files)
@@ -116,7 +111,7 @@ class Generation:
     @contextmanager
     def new_index(self) -> Iterator["IndexDraft"]:
         """A draft index. It is removed unless it gets published."""
-        number = self.remove_other_indexes() + 1
+        number = disk.first_unused(self.remove_other_indexes() + 1, partial(index_path, self.path))
         try:
             with reported(self.path):
                 draft = IndexDraft(self, IndexFile.create(self.path, number))

@@ -55,7 +55,7 @@ def _checked_place(path: str, replace: bool) -> bool:
 def _replace(generation: str, path: str, timeout: float | None) -> None:
     """The old generation names no successor, so stores that are open know not to write to the new one."""
     with closing(Folder(path, True, True, timeout)) as folder, folder.upkeep() as old, folder.lock(WRITER_LOCK):
-        number = generation_number(old) + 1
+        number = folder.next_generation_number(old)
         drafts.publish(generation, generation_path(path, number))
         marker.write(path, number, durable=True)
         disk.remove_folder(old.path)
