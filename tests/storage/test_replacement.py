@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import knnstore
+from knnstore.files import disk
 from knnstore.storage import folder
 
 X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
@@ -78,9 +79,10 @@ def test_a_reader_moves_to_the_new_store(tmp_path, pass_a_second, replace):
         assert searched.verify().ok
 
 
-@needs_posix
 @pytest.mark.parametrize("has_read", [False, True])
-@pytest.mark.parametrize("replace", [create_again, *(way for way in WAYS if way is not overwrite)])
+@pytest.mark.parametrize(
+    "replace", [create_again, *(pytest.param(way, marks=needs_posix) for way in WAYS if way is not overwrite)]
+)
 def test_a_writer_refuses_to_go_on_in_the_new_store(tmp_path, pass_a_second, replace, has_read):
     path, other = made(tmp_path / "s", 0), made(tmp_path / "other", 1000)
     with knnstore.open(path, "r+") as store:
@@ -130,3 +132,16 @@ def test_upkeep_and_a_touched_marker_are_no_replacement(tmp_path, pass_a_second)
                 store.add(X[:1])
                 pass_a_second()
         assert len(store) == 2106 and store.verify().ok
+
+
+def test_a_replaced_generation_that_is_still_there_is_neither_written_nor_revived(tmp_path, pass_a_second, monkeypatch):
+    path = made(tmp_path / "s", 0)
+    with knnstore.open(path, "r+") as store:
+        with monkeypatch.context() as patch:
+            remove = disk.remove_folder
+            patch.setattr(disk, "remove_folder", lambda gone, *rest: "gen-" in str(gone) or remove(gone, *rest))
+            create_again(path, None)
+        for write in store.compact, lambda: store.add(X[:1]):
+            with pytest.raises(knnstore.StorageError, match="replaced"):
+                write()
+    assert knnstore.open(path).ids().tolist() == list(range(1000, 1300))

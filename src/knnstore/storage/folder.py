@@ -269,6 +269,8 @@ class Folder:
                     current.remove_other_indexes()
 
     def _generation_to_write(self) -> Generation:
+        if marker.version(self.path) != self._marker_version:  # a replaced generation may not have been removed
+            self.follow_replacement()
         generation = self._latest()[0]
         if self._was_replaced or not generation.environment.is_in_place():
             raise StorageError(f"{self.path} was removed or replaced while it was open; open it again")
