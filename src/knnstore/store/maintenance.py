@@ -23,6 +23,7 @@ from knnstore.storage.records.records import file_lengths
 from knnstore.store.retuning import forget_dead_points, retune
 from knnstore.store.settings import awaits_scale, keyword_settings, restandardized
 from knnstore.values.messages import counted
+from knnstore.values.progress import advance
 from knnstore.values.vectors import as_queries, checked_rows
 
 MOST_CALIBRATION_QUERIES = 2000
@@ -68,6 +69,7 @@ def rebuild(folder: Folder, threads: int | None, standardize: Any, changes: dict
         settings = _with_index_settings(settings, **changes)
         if _is_indexable(settings):
             with logged(folder, "rebuilding the index"):
+                advance("Indexing")
                 index.build_index(generation, threads, settings)
         else:
             generation.commit(lambda change, state: put_settings(change, state, settings))
@@ -138,6 +140,7 @@ def _catch_up(folder: Folder, threads: int | None) -> None:
         _first_batch_held_off(folder, generation, wait=False),
         logged(folder, work, level),
     ):
+        advance("Indexing")
         index.catch_up(generation, threads)
 
 
@@ -146,6 +149,7 @@ def _index_copy(threads: int | None, copy: Generation) -> None:
     with copy.read() as view:
         if _index_step(view) is None:
             return
+    advance("Indexing")
     index.build_index(copy, threads)
 
 

@@ -4,6 +4,8 @@ That needs no lookup of IDs and no pass over all rows, either of which costs sev
 still short of points at a depth of `_DEEPEST` times k goes on under a mask.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -122,8 +124,8 @@ class Thinning:
         mask[excluded := self.excluded_rows()] = False
         mask[own] &= own < 0
         share = k / (k + np.isin(found[0], excluded).sum().item())
-        rows, distances = found[0][:0], found[1][:0]
-        while len(found[0]):
+        rows, distances, depth = found[0][:0], found[1][:0], k
+        for turn in itertools.count():
             kept = self.kept(found[0], k - len(rows), own, counts)
             rows, distances = np.append(rows, found[0][kept]), np.append(distances, found[1][kept])
             if len(rows) == k:
@@ -132,9 +134,11 @@ class Thinning:
             if self._groups is not None:
                 full = [group for group, count in counts.items() if count >= self._per_group and group != ALONE]
                 mask &= ~np.isin(self._groups, full)
-            if not mask.any():
+            if not len(found[0]) or not mask.any():
                 break
-            (found,) = fetch([query], k, Selection(mask.nonzero()[0], mask.copy()), share)
+            # Many large groups would take a round each, so later rounds look ever deeper.
+            depth = min(4 * depth, records.rows) if turn * k > _DEEPEST**2 else k
+            (found,) = fetch([query], depth, Selection(mask.nonzero()[0], mask.copy()), share)
         # A later round may find what an earlier one missed.
         order = np.lexsort((records.serials[rows], distances))
         return rows[order], distances[order]
@@ -142,5 +146,5 @@ class Thinning:
 
 def _next_depth(depth: int, filled: float, enough: int | None) -> int:
     """By few distinct steps, so that the queries of a batch stay together."""
-    further = depth * (2 if filled > 0.6 else 4 if filled > 0.3 else 8)
+    further = math.ceil(depth * (1.5 if filled > 0.8 else 2 if filled > 0.6 else 4 if filled > 0.3 else 8))
     return further if enough is None else min(further, enough)
