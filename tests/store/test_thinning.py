@@ -12,20 +12,8 @@ import pytest
 
 import knnstore
 from knnstore.tables import add_table
-from tests.support.oracles import METRICS, distances
+from tests.support.oracles import METRICS, distances, first_of_groups
 from tests.support.paths import exact_plans
-
-
-def walked(ranked, k, groups=None, per_group=1, skipped=()):
-    kept, counts, skipped = [], Counter(), set(skipped)
-    for row in ranked:
-        group = None if groups is None else groups[row]
-        if row not in skipped and (group is None or counts[group] < per_group):
-            counts[group] += 1
-            kept.append(row)
-            if len(kept) == k:
-                break
-    return kept
 
 
 def ranking(Q, X, metric="euclidean"):
@@ -59,7 +47,9 @@ def test_exact_results_are_those_of_the_walk_through_writes(seed):
                     {"group_by": "g", "per_group": per_group} if per_group else {}
                 )
                 skipped = {*gone, *exclude, *range(stop, len(X)), *(range(0, len(X), 2) if where else ())}
-                expected = [walked(each, k, groups if per_group else None, per_group, skipped) for each in ranked]
+                expected = [
+                    first_of_groups(each, k, groups if per_group else None, per_group, skipped) for each in ranked
+                ]
                 found = store.search(Q, k, **options)
                 assert found.ids.tolist() == expected
                 assert np.allclose(found.distances, np.take_along_axis(distances(Q, X, metric), found.ids, 1))
@@ -99,7 +89,7 @@ def test_recall_without_fifty_points(large, indexed, kind, target):
     with exact_plans() as exact:
         found = [indexed.search(q, exclude=ids, recall=target).ids for q, ids in zip(Q, excluded, strict=True)]
     assert not any(np.isin(*pair).any() for pair in zip(found, excluded, strict=True))
-    expected = [walked(rows, 10, skipped=ids) for rows, ids in zip(ranked, excluded, strict=True)]
+    expected = [first_of_groups(rows, 10, skipped=ids) for rows, ids in zip(ranked, excluded, strict=True)]
     assert share_found(found, expected) >= target - 0.005
     assert target > 0.9 or exact == []
 
@@ -111,13 +101,16 @@ def test_recall_by_groups(large, indexed, field, per_group, target):
     found = indexed.search(Q, group_by=field, per_group=per_group, recall=target)
     assert max(max(Counter(groups[field][ids]).values()) for ids in found.ids) <= per_group
     assert (np.diff(found.distances) >= 0).all()
-    assert share_found(found.ids, [walked(rows, 10, groups[field], per_group) for rows in ranked]) >= target - 0.005
+    assert (
+        share_found(found.ids, [first_of_groups(rows, 10, groups[field], per_group) for rows in ranked])
+        >= target - 0.005
+    )
 
 
 def test_rho_bounds_each_kept_distance(large, indexed):
     X, Q, groups, ranked = large
     found = indexed.search(Q[:50], rho=1.3, group_by="patch", exclude=ranked[:50, 0])
-    expected = np.array([walked(rows, 10, groups["patch"], 1, ranked[:50, 0]) for rows in ranked[:50]])
+    expected = np.array([first_of_groups(rows, 10, groups["patch"], 1, ranked[:50, 0]) for rows in ranked[:50]])
     assert (found.distances <= 1.3 * np.take_along_axis(distances(Q[:50], X), expected, 1) + 1e-9).all()
 
 

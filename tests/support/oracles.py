@@ -1,6 +1,7 @@
 """Slow, plain answers to hold the store against: float64 brute force, and filters evaluated row by row."""
 
 import operator
+from collections import Counter
 from decimal import Decimal
 
 import numpy as np
@@ -88,6 +89,19 @@ class BruteForce:
         if self._metric == "cosine":
             return true, np.full(true.shape, ROUNDING / 100)
         return true, ROUNDING * (self._term_sizes[places] if self._metric == "dot" else np.nan_to_num(true, posinf=0))
+
+
+def first_of_groups(ranked, k, groups=None, per_group=1, skipped=()):
+    """The first k of the ranked rows that are not skipped, and whose group, if they have one, still has room."""
+    kept, counts, skipped = [], Counter(), set(skipped)
+    for row in ranked:
+        group = None if groups is None else groups[row]
+        if row not in skipped and (group is None or counts[group] < per_group):
+            counts[group] += 1
+            kept.append(row)
+            if len(kept) == k:
+                break
+    return kept
 
 
 def contents(store):

@@ -54,11 +54,11 @@ class TemporaryBacking:
     def __setstate__(self, state: tuple[dict[str, bytes], int | None]) -> None:
         files, self.threads = state
         folder = Path(tempfile.mkdtemp(prefix="knnstore-"))
-        disk.remove_with(self, folder)
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         self.store = knnstore.open(folder, "r+", threads=self.threads)
+        disk.remove_with(self.store, folder)
 
 
 class FolderBacking:

@@ -22,6 +22,7 @@ from knnstore.values.times import with_nanoseconds
 # The key under which a row lists its filled columns. Users' keys are strings, so none can clash with it.
 FILLED = b"filled"
 
+_NO_FIELDS, _LONG_LIST = b"\x80", b"\xdd"  # in msgpack
 _SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 _BUILT_IN: dict[Any, Callable[[Any], Any]] = {
     str: str.__str__,
@@ -73,6 +74,12 @@ def pack_value(value: Any) -> bytes:
 def unpack(packed: bytes | memoryview) -> Any:
     """What `pack_rows` or `pack_value` was given."""
     return extensions.unpack(packed) if len(packed) else {}
+
+
+def unpack_rows(packed: list[bytes]) -> list:
+    """`unpack` of each. As the items of one msgpack list, they take a third of the time."""
+    header = _LONG_LIST + len(packed).to_bytes(4, "big")
+    return extensions.unpack(b"".join([header, *[row or _NO_FIELDS for row in packed]]))
 
 
 def with_marks_of(old: bytes, new: bytes) -> bytes:

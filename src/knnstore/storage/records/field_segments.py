@@ -101,6 +101,8 @@ def _bulky_positions(values: list) -> list[int]:
 
 
 def _is_bulky(value: Any) -> bool:
+    if type(value) is str:
+        return len(value) > _BULKY_LENGTH
     return (hasattr(value, "__len__") and len(value) > _BULKY_LENGTH) or len(pack(value)) > _BULKY_LENGTH
 
 

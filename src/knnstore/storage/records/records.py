@@ -134,7 +134,7 @@ class Records:
         if self.state.id_dtype != "int64":
             packed = [entry[metadata_start(entry, self.state.ids) :] for entry in packed]
         try:
-            unpacked: list[Any] = list(map(metadata.unpack, packed))
+            unpacked = metadata.unpack_rows(packed)
         except (ValueError, TypeError, OverflowError):
             raise self._damaged("a row's metadata cannot be read") from None
         if not set(map(type, unpacked)) <= {dict}:
