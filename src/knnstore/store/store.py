@@ -247,7 +247,7 @@ class Store:
         if view is not None and text is None:
             last_k, last_recall, repeat = view.last_search
             if repeat and k is last_k and recall is last_recall and (found := repeat(Q)):
-                if exclude is not None and (exclude := Exclusion(view, exclude)).thins(found[0]):
+                if exclude is not None and (exclude := Exclusion(view, exclude)).thins(view.records.ids(found[0])):
                     return answer(self._folder, self._searcher, Q, None, k, Asked(recall, exclude=exclude), names)
                 return lookup.neighbors(view.records, found[0], found[1], names)
         elif view and Q is recall is exclude is None and (found := lone_text(self._searcher, view, text, k)):

@@ -19,6 +19,7 @@ from knnstore.values.groups import ALONE, first_of_each
 from knnstore.values.ids import as_ids, id_set
 
 _DEEPEST = 16
+_SHALLOW_RESULTS = 256  # that rounds under a mask may fetch in all, before they look deeper
 
 Ranking = tuple[np.ndarray, np.ndarray]  # rows and their distances, best first
 # Ranks the points of a selection for the queries at some places, to a depth. It is also told the share that is wanted.
@@ -26,17 +27,17 @@ Fetch = Callable[[list[int], int, Selection | None, float], Iterable[Ranking]]
 
 
 class Exclusion:
-    """The IDs of `exclude`. `spared` is how many of a plain search's rows were not among them, if one was tried."""
+    """The IDs of `exclude`. `spared` is how many of a plain search's were not among them, if one was tried."""
 
-    __slots__ = ("_records", "ids", "spared")
+    __slots__ = ("ids", "spared")
 
     def __init__(self, view: View, ids: Any) -> None:
-        self._records, self.spared = view.records, -1
+        self.spared = -1
         self.ids = set() if ids is None else id_set(ids, view.records.state.ids)
 
-    def thins(self, rows: np.ndarray) -> bool:
-        self.spared = len(rows) - len(self.ids.intersection(self._records.ids(rows).tolist()))
-        return self.spared < len(rows)
+    def thins(self, found: np.ndarray) -> bool:
+        self.spared = len(found) - len(self.ids.intersection(found.tolist()))
+        return self.spared < len(found)
 
 
 def thinning_for(view: View, exclude: Any, group_by: Any = None, per_group: Any = 1) -> "Thinning | None":
@@ -122,7 +123,8 @@ class Thinning:
         records, counts = self._view.records, dict[int, int]()
         mask = records.live_mask() if selection is None else selection.mask.copy()
         mask[excluded := self.excluded_rows()] = False
-        mask[own] &= own < 0
+        if own >= 0:
+            mask[own] = False
         share = k / (k + np.isin(found[0], excluded).sum().item())
         rows, distances, depth = found[0][:0], found[1][:0], k
         for turn in itertools.count():
@@ -137,7 +139,7 @@ class Thinning:
             if not len(found[0]) or not mask.any():
                 break
             # Many large groups would take a round each, so later rounds look ever deeper.
-            depth = min(4 * depth, records.rows) if turn * k > _DEEPEST**2 else k
+            depth = min(4 * depth, records.rows) if turn * k > _SHALLOW_RESULTS else k
             (found,) = fetch([query], depth, Selection(mask.nonzero()[0], mask.copy()), share)
         # A later round may find what an earlier one missed.
         order = np.lexsort((records.serials[rows], distances))
