@@ -95,7 +95,7 @@ def test_a_backup_with_no_dead_rows_copies_the_lists(store, tmp_path):
 
 @pytest.mark.parametrize("damage", ["log", "head of a block", "file"])
 def test_a_damaged_index_gives_way_to_the_records(store, damage):
-    expected, ((block,), ((_, logged),)) = answers(store), blocks(store)
+    expected, ((block, _), ((_, logged),)) = answers(store), blocks(store)
     store.close()
     content = bytearray(index_file(store.path).read_bytes())
     if damage == "file":
@@ -113,14 +113,14 @@ def test_a_damaged_index_gives_way_to_the_records(store, damage):
 
 @pytest.mark.parametrize("part", ["entries", "buckets", "lengths", "weights", "rows"])
 def test_a_block_full_of_noise_is_searched_within_bounds_and_verify_finds_it(store, part):
-    (block,), _ = blocks(store)
+    (block, _), _ = blocks(store)
     store.delete(5)
     store.close()
     noisy = Segment(bytearray(block))
     words = getattr(noisy, part).view(np.uint16)
     noise = np.random.default_rng(0).integers(0, 1 << 16, len(words))
     # The terms stay, or no list would be found.
-    words[:] = np.where(np.arange(len(words)) % 12 < 4, words, noise * (noise % 2)) if part == "entries" else noise
+    words[:] = np.where(np.arange(len(words)) % 8 < 4, words, noise * (noise % 2)) if part == "entries" else noise
     index_file(store.path).write_bytes(index_file(store.path).read_bytes().replace(block, noisy.block.tobytes()))
     with knnstore.open(store.path) as store, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about sums of noise

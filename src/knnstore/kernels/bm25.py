@@ -3,9 +3,9 @@
 import math
 
 from knnstore.kernels.distances import Rows
-from knnstore.kernels.language.compiler import kernel
+from knnstore.kernels.language.compiler import kernel, routine
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct
-from knnstore.kernels.posting_scan import Collection, ListScan, live_rows_with, scan_lists, sort_terms
+from knnstore.kernels.posting_scan import Collection, ListScan, live_rows_with, scan_lists
 from knnstore.kernels.words import Splitter, hash_lines
 
 K1, B = 1.2, 0.75
@@ -14,6 +14,20 @@ K1, B = 1.2, 0.75
 class KeywordScan(Struct):
     splitter: Splitter
     lists: ListScan
+
+
+@routine
+def _sort(terms: Longs, count: int) -> None:
+    """Shell's method."""
+    gap = count
+    while gap > 1:
+        gap = max(gap * 5 // 11, 1)
+        for first in range(gap, count):
+            term, place = terms[first], first
+            while place >= gap and terms[place - gap] > term:
+                terms[place] = terms[place - gap]
+                place -= gap
+            terms[place] = term
 
 
 @kernel
@@ -33,8 +47,8 @@ def search_stems(
     count, spelled_terms = splitter.word_count, scan.entries  # which the scan does not need yet
     hash_lines(stems, size, spelled_terms)
     for word in range(count):
-        terms[word], weights[word] = spelled_terms[splitter.numbers[word]], 1.0
-    sort_terms(scan, count)  # so that repeats meet
+        terms[word] = spelled_terms[splitter.numbers[word]]
+    _sort(terms, count)  # so that repeats meet, and scores are summed in one order
     distinct = first = 0
     for word in range(count):
         if word + 1 == count or terms[word + 1] != terms[word]:

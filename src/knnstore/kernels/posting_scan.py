@@ -1,52 +1,69 @@
-"""The k rows with the highest sums over some posting lists, exactly.
+"""The k rows with the highest scores, exactly. A score is the sum of term weight times share over a row's postings.
 
-In each segment the lists are added up one at a time, the weightiest first. The k-th best partial sum is a threshold
-that the final one can only pass. A row is a candidate while its sum, plus the most that the remaining lists could add,
-reaches that threshold. Once no new row could, long lists are no longer read, only probed for the candidates. This is
-MaxScore, a term at a time.
+In each segment the scan first adds up levels, the shares rounded up to a byte. Those of short lists are added row by
+row. Those of dense lists are added for many rows at once, and only where they could lift one far enough. A sum of levels
+bounds the score from both sides: the k-th best lower bound is a threshold, and the few rows whose upper bounds reach it
+are scored in float64.
 """
+
+import numpy as np
 
 from knnstore.kernels.distances import Rows, is_eligible
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.memory import Bytes, Doubles, Ints, Longs, Struct, as_floats
+from knnstore.kernels.language.lanes import (
+    LANES,
+    at_most,
+    first_set,
+    float_lanes,
+    load,
+    load_bytes,
+    maximum,
+    multiply_add,
+    store,
+)
+from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct
 from knnstore.kernels.postings import (
     ABSENT,
-    PEAK,
-    SIZE,
-    SPARSITY,
-    START,
+    TILE,
+    TOP_LEVEL,
+    Formula,
     Lists,
     entry_of,
-    entry_words,
-    live_size,
+    first_level,
+    first_posting,
+    is_dense,
     row_at,
+    share_at,
+    size_of,
+    tiled,
 )
 from knnstore.kernels.top_k import NO_ROW, Nearest, clear, keep, sort
 
 REMEMBERED_TERMS = 1 << 12
 
-_SLACK = 1 - 1e-9  # for bounds that are summed in another order than the scores
-_LEAST_SUM = 1e-300  # a sum of 0 marks a row that is no candidate
-_POSTINGS_PER_PROBE = 12  # that take the same time
-_FIRST_PIECE = 256
+_FLOAT32_ERROR = 2.0**-22  # of one step, with room to spare
+_LEAST_SUM = 1e-30  # rows with no term have 0
+_ROWS_PER_VISIT = 8  # reading this many sums in order takes as long as going to one
+
+
+class Source(Struct):
+    """A segment as one commit sees it."""
+
+    lists: Lists
+    levels: Bytes
+    most_per_level: float  # of a share. The two differ if the levels were made for another mean length
+    least_per_level: float
+    has_dead: bool  # whether a list holds a row that has died
 
 
 class Collection(Struct):
-    """Every segment of one commit, and how a posting counts.
-
-    A posting of weight w, in a row of length n, adds its term's weight times
-    w / (`saturation` * w + `offset` + `per_length` * n).
-    """
-
-    segments: Lists
-    segment_count: int
+    sources: Source
+    source_count: int
+    formula: Formula
     occupied: int  # live rows that have any term
     alive: Bytes
-    alive_length: int
+    alive_length: int  # rows past it are alive
     has_dead: bool
-    saturation: float
-    offset: float
-    per_length: float
 
 
 class ListScan(Struct):
@@ -54,14 +71,24 @@ class ListScan(Struct):
 
     terms: Longs
     weights: Doubles  # of the terms; positive
-    entries: Longs  # of the terms, in the segment at hand
-    rests: Doubles  # the most that the terms from each on can add there
-    sums: Doubles  # by row; all 0 between segments
-    candidates: Ints
-    places: Ints
-    best: Nearest  # its distances are minus the sums
-    trial: Nearest
+    best: Nearest  # its distances are minus the scores
     remembered: Longs  # pairs of a term and its live rows plus 1; to be zeroed when the collection changes
+    # The rest is of the segment at hand.
+    entries: Longs  # of the terms
+    dense_levels: Longs  # where those of each dense list start
+    dense_weights: Floats
+    dense_count: int
+    dense_most: float  # that they can add to a sum
+    sums: Floats  # by row; all 0 between segments
+    most_per_sum: float  # a score is at most the sum times this,
+    least_per_sum: float  # and at least this times what is left of the sum after
+    rounding: float  # this
+    cut: float  # the sum that a row needs
+    trial: Nearest  # the best, with the lower bounds of the candidates
+    candidates: Ints
+    candidate_count: int
+    scores: Doubles  # of the candidates; at first their sums
+    places: Ints  # of the candidates in a list
 
 
 @routine
@@ -70,144 +97,168 @@ def live_rows_with(scan: ListScan, collection: Collection, term: int) -> int:
     memory = scan.remembered + 2 * (term & (REMEMBERED_TERMS - 1))
     if collection.has_dead and memory[0] == term and memory[1]:
         return memory[1] - 1
-    count = 0
-    for number in range(collection.segment_count):
-        lists = collection.segments + number
+    count, alive, alive_length = 0, collection.alive, collection.alive_length
+    for number in range(collection.source_count):
+        source = collection.sources + number
+        lists = source.lists
         entry = entry_of(lists, term)
         if entry != ABSENT:
-            count += live_size(lists, entry, collection.alive, collection.alive_length)
+            size, rows, first_row = size_of(lists, entry), lists.rows + first_posting(lists, entry), lists.first_row
+            count += size
+            for place in range(size if source.has_dead else 0):
+                row = first_row + row_at(rows, place)
+                count -= row < alive_length and alive[row] == 0
     if collection.has_dead:
         memory[0], memory[1] = term, count + 1
     return count
 
 
+@inline
+def _set_cut(scan: ListScan, nearest: Nearest) -> None:
+    scan.cut = max(-nearest.distances[0] / scan.most_per_sum, _LEAST_SUM)
+
+
 @routine
-def sort_terms(scan: ListScan, count: int) -> None:
-    """By falling weight, then by term: an order that owes nothing to the state of the index. It is a Shell sort."""
-    terms, weights, gap = scan.terms, scan.weights, count
-    while gap > 1:
-        gap = max(gap * 5 // 11, 1)
-        for first in range(gap, count):
-            term, weight, place = terms[first], weights[first], first
-            while place >= gap and (weights[place - gap], term) < (weight, terms[place - gap]):
-                terms[place], weights[place] = terms[place - gap], weights[place - gap]
-                place -= gap
-            terms[place], weights[place] = term, weight
+def _look_up(scan: ListScan, source: Source, count: int) -> int:
+    """Returns how many postings the short lists have."""
+    lists, postings, dense, dense_weight, weight = source.lists, 0, 0, 0.0, 0.0
+    for term in range(count):
+        entry = scan.entries[term] = entry_of(lists, scan.terms[term])
+        if entry == ABSENT:
+            continue
+        weight += scan.weights[term]
+        if is_dense(lists, size_of(lists, entry)):
+            scan.dense_levels[dense], scan.dense_weights[dense] = first_level(lists, entry), scan.weights[term]
+            dense, dense_weight = dense + 1, dense_weight + scan.weights[term]
+        else:
+            postings += size_of(lists, entry)
+    slack = 1 + (count + 4) * _FLOAT32_ERROR
+    scan.dense_count, scan.dense_most, scan.rounding = dense, dense_weight * TOP_LEVEL * slack, weight * slack
+    scan.most_per_sum, scan.least_per_sum = source.most_per_level * slack, source.least_per_level / slack
+    _set_cut(scan, scan.best)
+    return postings
 
 
 @inline
-def _share(saturation: float, offset: float, per_length: float, weight: float, length: float) -> float:
-    return weight / (saturation * weight + offset + per_length * length)
+def _is_short(lists: Lists, entry: int) -> bool:
+    return entry != ABSENT and not is_dense(lists, size_of(lists, entry))
 
 
 @routine
-def _look_up(scan: ListScan, collection: Collection, lists: Lists, count: int) -> None:
-    scan.rests[count] = 0.0
-    for term in range(count - 1, -1, -1):
-        entry = scan.entries[term] = entry_of(lists, scan.terms[term])
-        most = 0.0
-        if entry != ABSENT:
-            extremes = as_floats(entry_words(lists, entry))
-            peak = extremes[PEAK] * 1.0
-            most = _share(
-                collection.saturation, collection.offset, collection.per_length, peak, peak * extremes[SPARSITY]
-            )
-        scan.rests[term] = scan.rests[term + 1] + scan.weights[term] * most
+def _add_short_lists(scan: ListScan, source: Source, count: int) -> None:
+    lists, sums, last = source.lists, scan.sums, source.lists.row_count - 1
+    for term in range(count):
+        entry = scan.entries[term]
+        if _is_short(lists, entry):
+            rows, levels = lists.rows + first_posting(lists, entry), source.levels + first_level(lists, entry)
+            weight = np.float32(scan.weights[term])
+            for place in range(size_of(lists, entry)):
+                sums[min(row_at(rows, place), last)] += weight * np.float32(levels[place])
 
 
 @routine
-def _sweep(
-    scan: ListScan, collection: Collection, lists: Lists, factor: float, start: int, end: int, least: float, held: int
-) -> int:
-    """Add postings to the sums that then reach `least`. Returns the new number of candidates."""
-    saturation, offset, per_length = collection.saturation, collection.offset, collection.per_length
-    rows, weights, lengths, last = lists.rows, lists.weights, lists.lengths, lists.row_count - 1
-    sums, candidates = scan.sums, scan.candidates
-    for place in range(start, end):
-        row = min(row_at(rows, place), last)
-        before = sums[row]
-        after = before + factor * _share(saturation, offset, per_length, weights[place], lengths[row])
-        is_kept = after >= least
-        sums[row] = after if is_kept else before
-        candidates[held] = row
-        held += is_kept & (before == 0)
-    return held
+def _consider(scan: ListScan, rows: Rows, lists: Lists, row: int, total: float) -> None:
+    if total >= scan.cut and row < lists.row_count and is_eligible(rows, lists.first_row + row):
+        scan.candidates[scan.candidate_count], scan.scores[scan.candidate_count] = row, total
+        scan.candidate_count += 1
+        keep(rows, scan.trial, (scan.rounding - total) * scan.least_per_sum, lists.first_row + row)
+        _set_cut(scan, scan.trial)
 
 
 @routine
-def _probe(
-    scan: ListScan, collection: Collection, lists: Lists, factor: float, start: int, end: int, held: int
-) -> None:
-    """Add the candidates' postings. Their binary searches go in step, so that they wait for memory together."""
-    saturation, offset, per_length = collection.saturation, collection.offset, collection.per_length
-    rows, weights, lengths = lists.rows + start, lists.weights + start, lists.lengths
-    sums, candidates, places, span = scan.sums, scan.candidates, scan.places, end - start
+def _collect_listed(scan: ListScan, rows: Rows, source: Source, count: int) -> None:
+    """Visit the rows of the short lists, when no other can reach the cut."""
+    lists, sums, last = source.lists, scan.sums, source.lists.row_count - 1
+    needed = max(scan.cut - scan.dense_most, _LEAST_SUM)
+    for term in range(count):
+        entry = scan.entries[term]
+        if _is_short(lists, entry):
+            listed = lists.rows + first_posting(lists, entry)
+            for place in range(size_of(lists, entry)):
+                row = min(row_at(listed, place), last)
+                total, sums[row] = sums[row] * 1.0, 0
+                if total >= needed:
+                    for dense in range(scan.dense_count):
+                        total += scan.dense_weights[dense] * source.levels[scan.dense_levels[dense] + row]
+                    _consider(scan, rows, lists, row, total)
+                    needed = max(scan.cut - scan.dense_most, _LEAST_SUM)
+
+
+@routine
+def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
+    lists, levels, zeros = source.lists, source.levels, float_lanes(0.0)
+    dense_levels, dense_weights, dense_count = scan.dense_levels, scan.dense_weights, scan.dense_count
+    cut, needed = float_lanes(scan.cut), float_lanes(scan.cut - scan.dense_most)
+    for start in range(0, tiled(lists.row_count), TILE):
+        tile = scan.sums + start
+        a, b, c, d = load(tile), load(tile + LANES), load(tile + 2 * LANES), load(tile + 3 * LANES)
+        if at_most(needed, maximum(maximum(a, b), maximum(c, d))):
+            for dense in range(dense_count):
+                own, weight = levels + dense_levels[dense] + start, dense_weights[dense]
+                a, b = multiply_add(load_bytes(own), weight, a), multiply_add(load_bytes(own + LANES), weight, b)
+                c = multiply_add(load_bytes(own + 2 * LANES), weight, c)
+                d = multiply_add(load_bytes(own + 3 * LANES), weight, d)
+            if lists.first_row + start + TILE <= rows.mask_length:
+                mask = rows.mask + lists.first_row + start
+                a, b = a * load_bytes(mask), b * load_bytes(mask + LANES)
+                c, d = c * load_bytes(mask + 2 * LANES), d * load_bytes(mask + 3 * LANES)
+            if at_most(cut, maximum(maximum(a, b), maximum(c, d))):
+                for part, totals in enumerate((a, b, c, d)):
+                    store(tile + part * LANES, totals)
+                for part in range(0, TILE, LANES):
+                    reached = at_most(cut, load(tile + part))
+                    while reached:
+                        place = part + first_set(reached)
+                        _consider(scan, rows, lists, start + place, tile[place])
+                        reached &= reached - 1
+                cut, needed = float_lanes(scan.cut), float_lanes(scan.cut - scan.dense_most)
+        for part in range(0, TILE, LANES):
+            store(tile + part, zeros)
+
+
+@routine
+def _score(scan: ListScan, lists: Lists, formula: Formula, term: int, held: int) -> None:
+    """Add one term to the candidates' scores. Their binary searches go in step, so as to wait for memory together."""
+    start, span = first_posting(lists, scan.entries[term]), size_of(lists, scan.entries[term])
+    rows, candidates, places = lists.rows, scan.candidates, scan.places
     for candidate in range(held):
-        places[candidate] = 0
+        places[candidate] = start
     while span > 1:
         half = span >> 1
         for candidate in range(held):
             place = places[candidate]
-            places[candidate] = place + half * (row_at(rows, place + half) <= candidates[candidate])
+            places[candidate] = place + (half & (row_at(rows, place + half) - candidates[candidate] - 1) >> 63)
         span -= half
     for candidate in range(held):
         row, place = candidates[candidate], places[candidate]
-        share = _share(saturation, offset, per_length, weights[place], lengths[row])
-        sums[row] += factor * share if (row_at(rows, place) == row) & (share > 0) else 0.0
+        if row_at(rows, place) == row:
+            scan.scores[candidate] += scan.weights[term] * share_at(lists, formula, place, row)
 
 
 @routine
-def _offer(scan: ListScan, rows: Rows, lists: Lists, nearest: Nearest, least: float, held: int) -> float:
-    """Offer the candidates whose sums reach `least`. Returns the new threshold."""
-    sums, candidates = scan.sums, scan.candidates
+def _scan_source(scan: ListScan, rows: Rows, source: Source, formula: Formula, count: int) -> None:
+    lists, best, trial = source.lists, scan.best, scan.trial
+    postings = _look_up(scan, source, count)
+    if scan.rounding * TOP_LEVEL < scan.cut:
+        return
+    for place in range(best.k):
+        trial.rows[place], trial.distances[place] = best.rows[place], best.distances[place]
+    scan.candidate_count = held = 0
+    _add_short_lists(scan, source, count)
+    if scan.dense_most < scan.cut and postings * _ROWS_PER_VISIT < lists.row_count:
+        _collect_listed(scan, rows, source, count)
+    else:
+        _collect_all(scan, rows, source)
+    for candidate in range(scan.candidate_count):
+        is_kept = scan.scores[candidate] >= scan.cut
+        scan.candidates[held], scan.scores[held] = scan.candidates[candidate], 0.0
+        held += is_kept
+    for term in range(count if held else 0):
+        if scan.entries[term] != ABSENT:
+            _score(scan, lists, formula, term, held)
     for candidate in range(held):
-        row = candidates[candidate]
-        if sums[row] >= least and is_eligible(rows, lists.first_row + row):
-            keep(rows, nearest, -sums[row], lists.first_row + row)
-            least = max(least, -nearest.distances[0] * _SLACK)
-    return least
-
-
-@routine
-def _prune(scan: ListScan, rows: Rows, lists: Lists, least: float, held: int) -> int:
-    sums, candidates, first_row, kept = scan.sums, scan.candidates, lists.first_row, 0
-    for candidate in range(held):
-        row = candidates[candidate]
-        is_kept = (sums[row] >= least) & is_eligible(rows, first_row + row)
-        sums[row] = sums[row] if is_kept else 0.0
-        candidates[kept] = row
-        kept += is_kept
-    return kept
-
-
-@routine
-def _scan_segment(scan: ListScan, collection: Collection, rows: Rows, lists: Lists, count: int) -> None:
-    best, trial, held = scan.best, scan.trial, 0
-    threshold = -best.distances[0] * _SLACK
-    _look_up(scan, collection, lists, count)
-    for term in range(count):
-        if scan.entries[term] == ABSENT:
-            continue
-        words, rest, factor = entry_words(lists, scan.entries[term]), scan.rests[term], scan.weights[term]
-        start, piece = words[START] + 0, _FIRST_PIECE
-        end = start + words[SIZE]
-        while start < end:
-            # Only where it may save more than it costs.
-            if held and end - start > held + best.k:
-                for place in range(best.k):
-                    trial.rows[place], trial.distances[place] = best.rows[place], best.distances[place]
-                threshold = _offer(scan, rows, lists, trial, threshold, held)
-                held = _prune(scan, rows, lists, threshold - rest, held)
-            if rest < threshold and held * _POSTINGS_PER_PROBE < end - start:
-                _probe(scan, collection, lists, factor, start, end, held)
-                break
-            piece = max(piece, 4 * held)
-            least, stop = max(threshold - scan.rests[term + 1], _LEAST_SUM), min(start + piece, end)
-            held = _sweep(scan, collection, lists, factor, start, stop, least, held)
-            start, piece = stop, 8 * piece
-    _offer(scan, rows, lists, best, threshold, held)
-    for candidate in range(held):
-        scan.sums[scan.candidates[candidate]] = 0.0
+        if scan.scores[candidate] > 0:
+            keep(rows, best, -scan.scores[candidate], lists.first_row + scan.candidates[candidate])
 
 
 @routine
@@ -218,9 +269,8 @@ def scan_lists(
     best = scan.best
     best.rows, best.distances, best.k, scan.trial.k = found, distances, k, k
     clear(best, 0.0)
-    sort_terms(scan, count)
-    for number in range(collection.segment_count):
-        _scan_segment(scan, collection, rows, collection.segments + number, count)
+    for number in range(collection.source_count):
+        _scan_source(scan, rows, collection.sources + number, collection.formula, count)
     sort(rows, best)
     while k and found[k - 1] == NO_ROW:
         k -= 1

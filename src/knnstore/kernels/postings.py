@@ -1,20 +1,20 @@
 """Posting lists: for each term, the rows that have it, with a positive weight. Their making, and finding one.
 
-A term is a well-mixed 64-bit code. `index/postings/segment.py` has the layout. Segments are read in place with no
-checksum tested, so every number from one is bounded before it is used as a position.
+A term is a well-mixed 64-bit code. `index/postings/` has the layouts. Segments are read in place with no checksum
+tested, so every number from one is bounded before it is used as a position.
 """
 
 from knnstore.kernels.language.compiler import inline, kernel
 from knnstore.kernels.language.memory import Bytes, Floats, Ints, Longs, Shorts, Struct, as_floats, as_ints
 
 SEGMENT_ROWS = 1 << 16
-
-# A term's entry in a segment, in 32-bit words. The term itself takes the first two.
-ENTRY_WORDS = 6
-START, SIZE, PEAK, SPARSITY = 2, 3, 4, 5
+TOP_LEVEL = 255
 ABSENT = -1
 
-_ROUNDED_DOWN = 1 - 2.0**-22  # even after a conversion to float32
+# A list that has this share of a segment's rows gets a level for every row, and others one for each posting.
+# A processor adds about as many levels side by side in the time that it takes to add one at a given row.
+ROWS_PER_POSTING = 16
+TILE = 64  # the levels of every row are padded to a multiple of this
 
 
 class Lists(Struct):
@@ -24,29 +24,52 @@ class Lists(Struct):
     row_count: int
     term_count: int
     posting_count: int
+    level_count: int
     bucket_count: int
     buckets: Ints  # where each bucket's entries start
-    entries: Longs
+    entries: Longs  # for each term: itself, then where its postings and its levels start. The next entry ends them
     lengths: Floats  # of each row
-    weights: Floats
     rows: Shorts
-    has_dead: bool  # whether a list holds a row that has died
+    weights: Bytes
+    weight_bytes: int  # 1 for whole numbers, or 4 for floats
+
+
+class Formula(Struct):
+    """A posting of weight w, in a row of length n, has the share w / (`saturation` * w + `offset` + `per_length` * n)."""
+
+    saturation: float
+    offset: float
+    per_length: float
 
 
 @inline
-def entry_of(lists: Lists, term: int) -> int:
-    bucket = ((term >> 32) + (1 << 31)) * lists.bucket_count >> 32
-    for entry in range(max(lists.buckets[bucket], 0), min(lists.buckets[bucket + 1], lists.term_count)):
-        if lists.entries[entry * (ENTRY_WORDS // 2)] == term:
-            words = as_ints(lists.entries) + entry * ENTRY_WORDS
-            is_sound = words[START] >= 0 and 0 < words[SIZE] <= lists.posting_count - words[START]
-            return entry if is_sound else ABSENT
-    return ABSENT
+def first_posting(lists: Lists, entry: int) -> int:
+    return as_ints(lists.entries)[4 * entry + 2] + 0
 
 
 @inline
-def entry_words(lists: Lists, entry: int) -> Ints:
-    return as_ints(lists.entries) + entry * ENTRY_WORDS
+def first_level(lists: Lists, entry: int) -> int:
+    return as_ints(lists.entries)[4 * entry + 3] + 0
+
+
+@inline
+def size_of(lists: Lists, entry: int) -> int:
+    return first_posting(lists, entry + 1) - first_posting(lists, entry)
+
+
+@inline
+def is_dense(lists: Lists, size: int) -> bool:
+    return size * ROWS_PER_POSTING >= tiled(lists.row_count)
+
+
+@inline
+def tiled(count: int) -> int:
+    return (count + TILE - 1) & -TILE
+
+
+@inline
+def _level_count(lists: Lists, size: int) -> int:
+    return tiled(lists.row_count) if is_dense(lists, size) else size
 
 
 @inline
@@ -55,51 +78,73 @@ def row_at(rows: Shorts, place: int) -> int:
 
 
 @inline
-def live_size(lists: Lists, entry: int, alive: Bytes, alive_length: int) -> int:
-    """How many rows of a list are alive. Rows past `alive` are."""
-    words = entry_words(lists, entry)
-    size, rows = words[SIZE], lists.rows + words[START]
-    if not lists.has_dead:
-        return size
-    live = 0
-    for place in range(size):
-        row = lists.first_row + row_at(rows, place)
-        live += row >= alive_length or alive[row] != 0
-    return live
+def share_at(lists: Lists, formula: Formula, posting: int, row: int) -> float:
+    weight = 1.0 * (lists.weights[posting] if lists.weight_bytes == 1 else as_floats(lists.weights)[posting])
+    return weight / (formula.saturation * weight + formula.offset + formula.per_length * lists.lengths[row])
+
+
+@inline
+def _is_sound(lists: Lists, entry: int) -> bool:
+    posting, level, size = first_posting(lists, entry), first_level(lists, entry), size_of(lists, entry)
+    fits = size <= lists.posting_count - posting and _level_count(lists, size) <= lists.level_count - level
+    return fits and min(posting, level, size - 1) >= 0
+
+
+@inline
+def entry_of(lists: Lists, term: int) -> int:
+    bucket = ((term >> 32) + (1 << 31)) * lists.bucket_count >> 32
+    for entry in range(max(lists.buckets[bucket], 0), min(lists.buckets[bucket + 1], lists.term_count)):
+        if lists.entries[2 * entry] == term:
+            return entry if _is_sound(lists, entry) else ABSENT
+    return ABSENT
 
 
 @kernel
-def count_postings(numbers: Ints, rows: Shorts, count: int, latest: Ints, sizes: Ints) -> None:
-    """Pair i puts `rows[i]` on list `numbers[i]`. A list's rows ascend, and may repeat. `latest` starts as -1."""
-    for pair in range(count):
-        number, row = numbers[pair], row_at(rows, pair)
-        sizes[number] += latest[number] != row
-        latest[number] = row
+def count_postings(numbers: Ints, rows: Shorts, count: int, tallies: Ints) -> None:
+    """Pair i puts `rows[i]` on list `numbers[i]`. A list's rows ascend, and may repeat.
 
-
-@kernel
-def fill_postings(lists: Lists, numbers: Ints, rows: Shorts, weights: Floats, count: int, ends: Ints) -> None:
-    """The same pairs again, into zeroed lists. A repeated row's weights add up.
-
-    `ends` has two numbers a list: where it starts, and -1.
+    `tallies` has two numbers a list: its size, from 0, and its last row, from -1.
     """
-    listed_rows, listed_weights = lists.rows, lists.weights
     for pair in range(count):
-        end, row = ends + 2 * numbers[pair], row_at(rows, pair)
-        place = end[0] - (end[1] == row)
-        end[0], end[1] = place + 1, row
-        listed_rows[place] = row
-        listed_weights[place] += weights[pair]
+        tally, row = tallies + 2 * numbers[pair], row_at(rows, pair)
+        tally[0], tally[1] = tally[0] + (tally[1] != row), row
 
 
 @kernel
-def note_extremes(lists: Lists) -> None:
-    """Give each entry its list's largest weight and least length per weight, which together bound its scores."""
-    rows, weights, lengths = lists.rows, lists.weights, lists.lengths
+def fill_postings(
+    numbers: Ints, rows: Shorts, weights: Floats, count: int, tallies: Ints, listed_rows: Shorts, sums: Floats
+) -> None:
+    """The same pairs again, with each size in `tallies` starting where its list does. Repeats add to `sums`."""
+    for pair in range(count):
+        tally, row = tallies + 2 * numbers[pair], row_at(rows, pair)
+        place = tally[0] - (tally[1] == row)
+        tally[0], tally[1] = place + 1, row
+        listed_rows[place] = row
+        sums[place] += weights[pair]
+
+
+@kernel
+def place_levels(lists: Lists) -> int:
+    """Complete the entries, and return how many levels they take."""
+    count = 0
     for entry in range(lists.term_count):
-        words = entry_words(lists, entry)
-        peak, sparsity = 0.0, 1e38
-        for place in range(words[START], words[START] + words[SIZE]):
-            weight = weights[place]
-            peak, sparsity = max(peak, weight), min(sparsity, lengths[row_at(rows, place)] / weight)
-        as_floats(words)[PEAK], as_floats(words)[SPARSITY] = peak, sparsity * _ROUNDED_DOWN
+        as_ints(lists.entries)[4 * entry + 3] = count
+        count += _level_count(lists, size_of(lists, entry))
+    return count
+
+
+@kernel
+def fill_levels(lists: Lists, formula: Formula, shares: Floats, levels: Bytes) -> float:
+    """Round each share up to a whole number of units, into zeroed `levels`. Returns the unit."""
+    rows, last, largest = lists.rows, lists.row_count - 1, 0.0
+    for posting in range(lists.posting_count):
+        shares[posting] = share = share_at(lists, formula, posting, min(row_at(rows, posting), last))
+        largest = max(largest, share)
+    per_unit = (TOP_LEVEL - 0.5) / largest
+    for entry in range(lists.term_count):
+        start, size = first_posting(lists, entry), size_of(lists, entry)
+        own, by_row = levels + first_level(lists, entry), is_dense(lists, size)
+        for place in range(size if _is_sound(lists, entry) else 0):
+            level = int(shares[start + place] * per_unit) + 1
+            own[min(row_at(rows, start + place), last) if by_row else place] = level
+    return 1 / per_unit

@@ -8,11 +8,15 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index.keywords.analyzer import Analyzer
 from knnstore.index.keywords.characters import normalized
+from knnstore.index.postings.levels import Scoring
 from knnstore.index.postings.segment import Segment
+from knnstore.kernels.bm25 import K1, B
 from knnstore.kernels.postings import SEGMENT_ROWS
 from knnstore.kernels.words import terms_of_lines
 from knnstore.storage import Records
 from knnstore.values.field_paths import LIST_TYPES, reached
+
+BM25 = Scoring(saturation=1.0, offset=K1 * (1 - B), per_mean=K1 * B)
 
 _MOST_HEAP_BYTES = 32 << 20  # for one segment; it bounds the memory of a build
 _ROWS_UNPACKED = 512  # at a time, so that their dicts die young

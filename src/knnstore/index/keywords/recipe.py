@@ -8,7 +8,7 @@ from knnstore.values.messages import shown
 
 DEFAULT_LANGUAGE = "english"
 NO_STEMMING = "none"
-_RULES = 1  # goes up when words are split or folded otherwise
+_VERSION = 2  # goes up when words are split or folded otherwise, or segments laid out otherwise
 
 
 def checked_language(language: Any) -> str | None:
@@ -29,4 +29,4 @@ def recipe_of(settings: Settings) -> list[Any] | None:
     import Stemmer
 
     # Snowball's feature releases change some stems.
-    return [settings.text, settings.language or DEFAULT_LANGUAGE, _RULES, Stemmer.version().split(".")[:2]]
+    return [settings.text, settings.language or DEFAULT_LANGUAGE, _VERSION, Stemmer.version().split(".")[:2]]

@@ -11,11 +11,11 @@ from knnstore.index.flat import kernel_rows
 from knnstore.index.header import read_header
 from knnstore.index.keywords.analyzer import Analyzer
 from knnstore.index.keywords.characters import normalized
-from knnstore.index.keywords.field import text_segments
+from knnstore.index.keywords.field import BM25, text_segments
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.postings.opened import OpenedLists, new_scan
 from knnstore.index.scratch import ScratchPool
-from knnstore.kernels.bm25 import K1, B, KeywordScan, search_stems
+from knnstore.kernels.bm25 import KeywordScan, search_stems
 from knnstore.storage import Selection, View
 from knnstore.values.messages import shown
 
@@ -35,13 +35,12 @@ class KeywordIndex:
         if earlier is not None and earlier._source == self._source:
             lists, self._is_unusable = earlier.lists, earlier._is_unusable
         try:
-            self.lists: OpenedLists = OpenedLists(view, self._indexed(view, recipe), text_segments, lists)
+            self.lists: OpenedLists = OpenedLists(view, self._indexed(view, recipe), text_segments, BM25, lists)
         except DamagedError as error:
             message = f"{error}; keyword searches index the text in memory until rebuild() makes a new index"
             warnings.warn(message, IndexWarning, stacklevel=2)
-            self.lists, self._is_unusable = OpenedLists(view, 0, text_segments, None), True
-        mean_length = self.lists.total_length / max(self.lists.occupied, 1)
-        self.collection = self.lists.collection(1.0, K1 * (1 - B), K1 * B / (mean_length or 1))
+            self.lists, self._is_unusable = OpenedLists(view, 0, text_segments, BM25, None), True
+        self.collection = self.lists.collection
 
     def _indexed(self, view: View, recipe: Any) -> int:
         header = None if self._is_unusable else read_header(view)
@@ -72,7 +71,7 @@ class KeywordSearch:
         records = index.records
         self.index, self.selection = index, selection
         self._rows = kernel_rows(records, *((selection.mask, len(selection.rows)) if selection else ()))
-        self._most = min(self._rows.eligible, index.lists.occupied)
+        self._most = min(self._rows.eligible, index.collection.occupied)
         self._pool = _pool(records.settings.language)
 
     def best(self, text: str, k: int) -> tuple[np.ndarray, np.ndarray]:

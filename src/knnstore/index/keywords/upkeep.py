@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from knnstore.index.keywords.field import text_segments
+from knnstore.index.keywords.field import BM25, text_segments
 from knnstore.index.postings import stored
 from knnstore.index.postings.segment import Segment
-from knnstore.storage import Generation, IndexDraft, Records, View
+from knnstore.storage import Generation, IndexDraft, Records
 from knnstore.values.progress import advance
 
 
@@ -15,7 +15,7 @@ def build(draft: IndexDraft, records: Records) -> None:
             yield segment
             advance("Indexing words", len(segment.lengths), records.rows)
 
-    stored.write_blocks(draft, reported())
+    stored.write_blocks(draft, reported(), BM25)
 
 
 def log_items(records: Records, indexed: int) -> list[tuple[str, bytes, bytes]]:
@@ -23,10 +23,5 @@ def log_items(records: Records, indexed: int) -> list[tuple[str, bytes, bytes]]:
 
 
 def merge(generation: Generation, draft: IndexDraft, records: Records, indexed: int) -> None:
-    stored.write_blocks(draft, stored.carried_over(generation, records, indexed, text_segments(records, indexed)))
-
-
-def check(view: View, indexed: int) -> None:
-    """Raises a DamagedError unless every segment is there, and whole."""
-    for _ in stored.checked_segments(view, indexed):
-        pass
+    segments = stored.carried_over(generation, records, indexed, text_segments(records, indexed))
+    stored.write_blocks(draft, segments, BM25)

@@ -1,62 +1,80 @@
 """The posting lists of one commit, ready to be scanned."""
 
 from collections.abc import Callable, Iterable
+from typing import Self
 
 import numpy as np
 
 from knnstore.index.postings import stored
-from knnstore.index.postings.segment import Segment, extended
+from knnstore.index.postings.levels import Levels, Scoring
+from knnstore.index.postings.segment import Segment, extended, mean_length
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.posting_scan import REMEMBERED_TERMS, Collection, ListScan
-from knnstore.kernels.postings import SEGMENT_ROWS, Lists
+from knnstore.kernels.language.memory import aligned
+from knnstore.kernels.posting_scan import REMEMBERED_TERMS, Collection, ListScan, Source
+from knnstore.kernels.postings import SEGMENT_ROWS
 from knnstore.kernels.top_k import Nearest
 from knnstore.storage import Records, View
 
 Encoder = Callable[[Records, int], Iterable[Segment]]  # the segments of the rows from the given one on
 
+_MOST_DRIFT = 1.1  # of the mean length. It loosens the bounds by as much, so past this the levels are made anew
+
 
 class OpenedLists:
     """The rows below `indexed` come from the index, and the others from `encode`.
 
-    `earlier` saves work, if it has the same blocks and encoder. Nothing changes once made, so threads may share it.
+    `earlier` saves work, if it has the same blocks, encoder and scoring. Nothing changes once made, so threads may
+    share it. Keep it for as long as its `collection` is in use.
     """
 
-    def __init__(self, view: View, indexed: int, encode: Encoder, earlier: "OpenedLists | None") -> None:
-        records = self.records = view.records
-        self.indexed, alive = indexed, records.alive
-        # Another thread's later commit has more rows, and may have dropped some that are still alive here.
-        if earlier is not None and (earlier.records.state.commit > records.state.commit or earlier.indexed > indexed):
-            earlier = None
-        self._stamp: object = earlier._stamp if earlier else view.index_stamp  # keeps the blocks mapped
-        self._blocks: list[Segment] = (
-            earlier._blocks if earlier else stored.mapped_blocks(view, indexed) if indexed else []
-        )
-        known: list[Segment] = earlier._logged if earlier else []
-        self._logged: list[Segment] = extended(known, stored.logged(view, _end(self._blocks + known), indexed), alive)
-        known = earlier._tail if earlier and earlier.indexed == indexed else []
-        self._tail: list[Segment] = extended(known, encode(records, _end(known) or indexed), alive)
-        self._segments = [segment for segment in self._blocks + self._logged + self._tail if len(segment.rows)]
-        totals = [segment.live_totals(alive) for segment in self._segments]
-        self.occupied, self.total_length = sum(total[0] for total in totals), sum(total[1] for total in totals)
+    _stamp: object  # keeps the blocks mapped
+    _blocks: list[Segment]
+    _logged: list[Segment]
+    _tail: list[Segment]
+    _levels: dict[Segment, Levels]
 
-    def collection(self, saturation: float, offset: float, per_length: float) -> Collection:
-        """For kernels. Keep this object for as long as the collection is in use."""
-        alive = self.records.alive
-        has_dead = [len(segment.dead_lengths(alive)) > 0 for segment in self._segments]
-        columns = {
-            name: np.array([segment.lists.current(name) for segment in self._segments])
-            for name in Lists.numba_type.fields
-        }
+    def __init__(self, view: View, indexed: int, encode: Encoder, scoring: Scoring, earlier: Self | None) -> None:
+        records = view.records
+        self._commit: int = records.state.commit
+        self._indexed: int = indexed
+        # Another thread's later commit has more rows, and may have dropped some that are still alive here.
+        if earlier is None or earlier._commit > self._commit or earlier._indexed > indexed:
+            known = stored.mapped_blocks(view, indexed) if indexed else {}
+            self._stamp, self._blocks, logged, tail = view.index_stamp, list(known), [], []
+        else:
+            self._stamp, self._blocks, logged, known = earlier._stamp, earlier._blocks, earlier._logged, earlier._levels
+            tail = earlier._tail if earlier._indexed == indexed else []
+        self._logged = extended(logged, stored.logged(view, _end(self._blocks + logged), indexed), records.alive)
+        self._tail = extended(tail, encode(records, _end(tail) or indexed), records.alive)
+        self.collection = self._collect(records.alive, scoring, known)
+
+    def _collect(self, alive: np.ndarray | None, scoring: Scoring, known: dict[Segment, Levels]) -> Collection:
+        segments = [segment for segment in self._blocks + self._logged + self._tail if len(segment.rows)]
+        totals = [segment.live_totals(alive) for segment in segments]
+        mean, self._levels = mean_length(totals), {}
+        for segment in segments:
+            levels = known.get(segment)
+            if levels is None or not 1 / _MOST_DRIFT <= mean / levels.mean_length <= _MOST_DRIFT:
+                levels = Levels.of(segment, scoring, mean)
+            self._levels[segment] = levels
+        units = np.array([levels.unit for levels in self._levels.values()])
+        drifted = np.array([levels.unit * mean / levels.mean_length for levels in self._levels.values()])
+        has_dead = np.array([len(segment.dead_lengths(alive)) > 0 for segment in segments])
+        sources = Source.from_columns(
+            lists=np.array([segment.lists.address for segment in segments]),
+            levels=np.array([levels.address for levels in self._levels.values()]),
+            most_per_level=np.maximum(units, drifted),
+            least_per_level=np.minimum(units, drifted),
+            has_dead=has_dead,
+        )
         return Collection(
-            segments=Lists.from_columns(**columns | {"has_dead": np.array(has_dead)}),
-            segment_count=len(self._segments),
-            occupied=self.occupied,
+            sources=sources,
+            source_count=len(segments),
+            formula=scoring.formula(mean),
+            occupied=sum(occupied for occupied, _ in totals),
             alive=0 if alive is None else alive,
             alive_length=0 if alive is None else len(alive),
-            has_dead=any(has_dead),
-            saturation=saturation,
-            offset=offset,
-            per_length=per_length,
+            has_dead=bool(has_dead.any()),
         )
 
 
@@ -65,14 +83,16 @@ def new_scan(term_count: int, k: int) -> ListScan:
     return ListScan(
         terms=np.empty(term_count, np.int64),
         weights=np.empty(term_count),
-        entries=np.empty(term_count, np.int64),
-        rests=np.empty(term_count + 1),
-        sums=np.zeros(SEGMENT_ROWS),
-        candidates=np.empty(SEGMENT_ROWS + 1, np.int32),
-        places=np.empty(SEGMENT_ROWS, np.int32),
         best=Nearest(),
-        trial=Nearest(rows=np.empty(k + LANES, np.int64), distances=np.empty(k + LANES)),
         remembered=np.zeros(2 * REMEMBERED_TERMS, np.int64),
+        entries=np.empty(term_count, np.int64),
+        dense_levels=np.empty(term_count, np.int64),
+        dense_weights=np.empty(term_count, np.float32),
+        sums=aligned(SEGMENT_ROWS, np.float32),
+        trial=Nearest(rows=np.empty(k + LANES, np.int64), distances=np.empty(k + LANES)),
+        candidates=np.empty(SEGMENT_ROWS, np.int32),
+        scores=np.empty(SEGMENT_ROWS),
+        places=np.empty(SEGMENT_ROWS, np.int32),
     )
 
 

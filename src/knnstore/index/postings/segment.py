@@ -1,59 +1,54 @@
 """A segment: every term's posting list for a run of rows, as one block of bytes that never changes.
 
-head      first row, rows, terms, postings, rows that have any term (int64); the rows' total length (float64)
-entries   by ascending term: term (int64); its list's start and size (int32), peak and sparsity (float32)
+head      first row, rows, terms, postings, bytes a weight, levels, rows that have any term (int64);
+          the rows' total length (float64)
+entries   by ascending term: term (int64), where its postings and its levels start (int32). One more ends the last
 buckets   where each bucket's entries start, then their number (int32). A term's top bits are its bucket
 lengths   of each row (float32); 0 if it has no term
-weights   of each posting (float32)
 rows      of each posting, counted from the first row (uint16); they ascend within a list
+weights   of each posting (uint8 if that holds them all, or float32)
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.kernels.postings import SEGMENT_ROWS, Lists, count_postings, fill_postings, note_extremes
+from knnstore.kernels.postings import SEGMENT_ROWS, Lists, count_postings, fill_postings, place_levels
 
-_HEAD = struct.Struct("<5qd")
-_ENTRY = np.dtype([("term", "<i8"), ("start", "<i4"), ("size", "<i4"), ("peak", "<f4"), ("sparsity", "<f4")])
-_ARRAY_TYPES: list[np.dtype] = [_ENTRY, *(np.dtype(name) for name in ("<i4", "<f4", "<f4", "<u2"))]
+_HEAD = struct.Struct("<7qd")
+_ENTRY = np.dtype([("term", "<i8"), ("posting", "<i4"), ("level", "<i4")])
+_WEIGHT_TYPES = {1: "u1", 4: "<f4"}
 _TERMS_PER_BUCKET = 2
 _MOST_MERGED_POSTINGS = 1 << 22  # bounds the memory of a merge
-
-
-def _layout(row_count: int, term_count: int, posting_count: int) -> list[tuple[np.dtype, int]]:
-    counts = term_count, term_count // _TERMS_PER_BUCKET + 2, row_count, posting_count, posting_count
-    return list(zip(_ARRAY_TYPES, counts, strict=True))
-
-
-def _size(layout: list[tuple[np.dtype, int]]) -> int:
-    return _HEAD.size + sum(dtype.itemsize * count for dtype, count in layout)
 
 
 class Segment:
     def __init__(self, block: Any) -> None:
         """`block` is any buffer of bytes. It is not copied."""
         self.block = np.frombuffer(block, np.uint8)
-        head = _HEAD.unpack_from(block) if len(self.block) >= _HEAD.size else (-1,) * 6
-        self.first_row, row_count, term_count, posting_count, self._occupied, self._total_length = head
-        self.end_row, layout = self.first_row + row_count, _layout(row_count, term_count, posting_count)
-        if min(head) < 0 or not 0 < row_count <= SEGMENT_ROWS or _size(layout) != len(self.block):
+        head = _HEAD.unpack_from(block) if len(self.block) >= _HEAD.size else (-1,) * 8
+        self.first_row, row_count, term_count, posting_count, weight_bytes, level_count = head[:6]
+        self.end_row, self._occupied, self._total_length = self.first_row + row_count, head[6], head[7]
+        layout = _layout(row_count, term_count, posting_count, weight_bytes) if weight_bytes in _WEIGHT_TYPES else []
+        if min(head) < 0 or not 0 < row_count <= SEGMENT_ROWS or not layout or _size(layout) != len(self.block):
             raise DamagedError("the index has a malformed segment of posting lists")
         arrays, offset = [], _HEAD.size
         for dtype, count in layout:
             arrays.append(np.frombuffer(block, dtype, count, offset))
             offset += arrays[-1].nbytes
-        self.entries, self.buckets, self.lengths, self.weights, self.rows = arrays
+        self.entries, self.buckets, self.lengths, self.rows, self.weights = arrays
         self.lists = Lists(
             first_row=self.first_row,
             row_count=row_count,
             term_count=term_count,
             posting_count=posting_count,
+            weight_bytes=weight_bytes,
+            level_count=level_count,
             bucket_count=len(self.buckets) - 1,
-            **{name: getattr(self, name) for name in ("entries", "buckets", "lengths", "weights", "rows")},
+            **{name: getattr(self, name) for name in ("entries", "buckets", "lengths", "rows", "weights")},
         )
         self._died: tuple[np.ndarray | None, np.ndarray] = None, self.lengths[:0]
 
@@ -72,24 +67,18 @@ class Segment:
         A term's rows must come in order. `terms` may repeat, and so may pairs, whose weights then add up.
         """
         terms, positions = np.unique(terms, return_inverse=True)
-        numbers = positions.astype(np.int32).take(which)
-        rows, weights = np.ascontiguousarray(rows, np.uint16), np.ascontiguousarray(weights, np.float32)
-        sizes = np.zeros(len(terms), np.int32)
-        count_postings(numbers, rows, len(rows), np.full(len(terms), -1, np.int32), sizes)
-        ends, used = np.full((len(terms), 2), -1, np.int32), np.flatnonzero(sizes)
-        ends[:, 0] = sizes.cumsum() - sizes
-        counts = len(lengths), len(used), int(sizes.sum())
-        block = np.zeros(_size(_layout(*counts)), np.uint8)
-        _HEAD.pack_into(block.data, 0, first_row, *counts, np.count_nonzero(lengths), lengths.sum(dtype=np.float64))
-        segment = cls(block)
-        entries, bucket_count = segment.entries, len(segment.buckets) - 1
-        entries["term"], entries["start"], entries["size"] = terms[used], ends[used, 0], sizes[used]
-        buckets = ((entries["term"] >> 32) + (1 << 31)) * bucket_count >> 32
-        segment.buckets[1:] = np.bincount(buckets, minlength=bucket_count).cumsum()
-        segment.lengths[:] = lengths
-        fill_postings(segment.lists, numbers, rows, weights, len(rows), ends)
-        note_extremes(segment.lists)
-        return segment
+        starts, rows, weights = _inverted(len(terms), positions.astype(np.int32)[which], rows, weights)
+        if weights.max(initial=0) <= np.iinfo(np.uint8).max and ((whole := weights.astype(np.uint8)) == weights).all():
+            weights = whole
+        used = np.flatnonzero(starts[1:] > starts[:-1])
+        terms, bucket_count = terms[used], len(used) // _TERMS_PER_BUCKET + 1
+        entries, buckets = np.zeros(len(used) + 1, _ENTRY), np.zeros(bucket_count + 1, "<i4")
+        entries["term"][:-1], entries["posting"][:-1], entries["posting"][-1] = terms, starts[used], len(rows)
+        buckets[1:] = np.bincount(((terms >> 32) + (1 << 31)) * bucket_count >> 32, minlength=bucket_count).cumsum()
+        level_count = place_levels(Lists(row_count=len(lengths), term_count=len(terms), entries=entries))
+        counts = len(lengths), len(terms), len(rows), weights.itemsize, level_count, np.count_nonzero(lengths)
+        head = _HEAD.pack(first_row, *counts, lengths.sum(dtype=np.float64))
+        return cls(b"".join([head, *(part.data for part in (entries, buckets, lengths.astype("<f4"), rows, weights))]))
 
     def dead_lengths(self, alive: np.ndarray | None) -> np.ndarray:
         """The lengths of the listed rows that have died. `alive` is that of `Records`."""
@@ -105,6 +94,35 @@ class Segment:
         return self._occupied - len(dead), self._total_length - (float(dead.sum(dtype=np.float64)) if len(dead) else 0)
 
 
+def _layout(row_count: int, term_count: int, posting_count: int, weight_bytes: int) -> list[tuple[np.dtype, int]]:
+    types = _ENTRY, *(np.dtype(name) for name in ("<i4", "<f4", "<u2", _WEIGHT_TYPES[weight_bytes]))
+    counts = term_count + 1, term_count // _TERMS_PER_BUCKET + 2, row_count, posting_count, posting_count
+    return list(zip(types, counts, strict=True))
+
+
+def _size(layout: list[tuple[np.dtype, int]]) -> int:
+    return _HEAD.size + sum(dtype.itemsize * count for dtype, count in layout)
+
+
+def _inverted(list_count: int, numbers: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A counting sort of pairs by their lists' numbers: where each list starts and the last ends, rows, and weights."""
+    rows, weights = np.ascontiguousarray(rows, np.uint16), np.ascontiguousarray(weights, np.float32)
+    tallies, starts = np.zeros((list_count, 2), np.int32), np.zeros(list_count + 1, np.int64)
+    tallies[:, 1] = -1
+    count_postings(numbers, rows, len(rows), tallies)
+    np.cumsum(tallies[:, 0], out=starts[1:])
+    tallies[:, 0], tallies[:, 1] = starts[:-1], -1
+    listed_rows, sums = np.empty(starts[-1], np.uint16), np.zeros(starts[-1], np.float32)
+    fill_postings(numbers, rows, weights, len(rows), tallies, listed_rows, sums)
+    return starts, listed_rows, sums
+
+
+def mean_length(totals: Collection[tuple[int, float]]) -> float:
+    """From each segment's `live_totals`. It is 1 if no row has a length."""
+    occupied, total = sum(count for count, _ in totals), sum(length for _, length in totals)
+    return total / occupied if occupied > 0 and total > 0 else 1.0
+
+
 def fit_together(segments: Sequence[Segment]) -> bool:
     rows, postings = segments[-1].end_row - segments[0].first_row, sum(len(segment.rows) for segment in segments)
     return rows <= SEGMENT_ROWS and postings <= _MOST_MERGED_POSTINGS
@@ -115,8 +133,9 @@ def merged(segments: Sequence[Segment], alive: np.ndarray | None) -> Segment:
     first_row, has_dead = segments[0].first_row, any(len(segment.dead_lengths(alive)) for segment in segments)
     if len(segments) == 1 and not has_dead:
         return segments[0]
-    terms = np.concatenate([segment.entries["term"] for segment in segments])
-    which = np.arange(len(terms), dtype=np.int32).repeat(np.concatenate([part.entries["size"] for part in segments]))
+    terms = np.concatenate([segment.entries["term"][:-1] for segment in segments])
+    sizes = np.concatenate([np.diff(segment.entries["posting"]) for segment in segments])
+    which = np.arange(len(terms), dtype=np.int32).repeat(sizes)
     rows = np.concatenate([segment.rows + np.uint16(segment.first_row - first_row) for segment in segments])
     weights = np.concatenate([segment.weights for segment in segments])
     lengths = np.concatenate([segment.lengths for segment in segments])
