@@ -4,7 +4,7 @@ import math
 
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.language.compiler import kernel, routine
-from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct
+from knnstore.kernels.language.memory import BytesObject, Doubles, Longs, Struct, as_bytes
 from knnstore.kernels.posting_scan import Collection, ListScan, live_rows_with, scan_lists
 from knnstore.kernels.words import Splitter, hash_lines
 
@@ -35,7 +35,7 @@ def search_stems(
     scratch: KeywordScan,
     collection: Collection,
     rows: Rows,
-    stems: Bytes,
+    stems: BytesObject,
     size: int,
     k: int,
     found: Longs,
@@ -45,7 +45,7 @@ def search_stems(
     splitter, scan = scratch.splitter, scratch.lists
     terms, weights = scan.terms, scan.weights
     count, spelled_terms = splitter.word_count, scan.entries  # which the scan does not need yet
-    hash_lines(stems, size, spelled_terms)
+    hash_lines(as_bytes(stems), size, spelled_terms)
     for word in range(count):
         terms[word] = spelled_terms[splitter.numbers[word]]
     _sort(terms, count)  # so that repeats meet, and scores are summed in one order

@@ -1,8 +1,8 @@
 """The k rows with the highest scores, exactly. A score is the sum of term weight times share over a row's postings.
 
 In each segment the scan first adds up levels, the shares rounded up to a byte. Those of short lists are added row by
-row. Those of dense lists are added for many rows at once, and only where they could lift one far enough. A sum of levels
-bounds the score from both sides: the k-th best lower bound is a threshold, and the few rows whose upper bounds reach it
+row. Those of dense lists are added for many rows at once, and only where they could lift one far enough. A sum of
+levels bounds the score from both sides: the k-th best lower bound is the cut, and the few rows whose sums reach it
 are scored in float64.
 """
 
@@ -21,7 +21,7 @@ from knnstore.kernels.language.lanes import (
     multiply_add,
     store,
 )
-from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct
+from knnstore.kernels.language.memory import Bytes, Doubles, Float, Floats, Ints, Longs, Shorts, Struct
 from knnstore.kernels.postings import (
     ABSENT,
     TILE,
@@ -43,6 +43,8 @@ REMEMBERED_TERMS = 1 << 12
 
 _FLOAT32_ERROR = 2.0**-22  # of one step, with room to spare
 _LEAST_SUM = 1e-30  # rows with no term have 0
+_WINDOW = 4096  # rows whose sums stay in the nearest cache
+_POSTINGS_PER_SEARCH = 4  # that are scored in the time of one binary search
 _ROWS_PER_VISIT = 8  # reading this many sums in order takes as long as going to one
 
 
@@ -66,6 +68,16 @@ class Collection(Struct):
     has_dead: bool
 
 
+class Cursor(Struct):
+    """A short list, of which the postings before `place` have been added."""
+
+    rows: Shorts
+    levels: Bytes
+    size: int
+    place: int
+    weight: Float
+
+
 class ListScan(Struct):
     """A query, and scratch space for it."""
 
@@ -75,19 +87,19 @@ class ListScan(Struct):
     remembered: Longs  # pairs of a term and its live rows plus 1; to be zeroed when the collection changes
     # The rest is of the segment at hand.
     entries: Longs  # of the terms
+    short: Cursor
+    short_count: int
     dense_levels: Longs  # where those of each dense list start
     dense_weights: Floats
     dense_count: int
     dense_most: float  # that they can add to a sum
-    sums: Floats  # by row; all 0 between segments
-    most_per_sum: float  # a score is at most the sum times this,
-    least_per_sum: float  # and at least this times what is left of the sum after
-    rounding: float  # this
-    cut: float  # the sum that a row needs
-    trial: Nearest  # the best, with the lower bounds of the candidates
+    sums: Floats  # all 0 between segments
+    rounding: float  # the most that a sum owes to it
+    spread: float  # the least score that a sum stands for, without the rounding, over the most
+    cuts: Doubles  # a heap of the k best lower bounds, the least on top, each as the sum that could just reach it
     candidates: Ints
     candidate_count: int
-    scores: Doubles  # of the candidates; at first their sums
+    scores: Doubles  # by row; at first the candidates' sums
     places: Ints  # of the candidates in a list
 
 
@@ -113,84 +125,90 @@ def live_rows_with(scan: ListScan, collection: Collection, term: int) -> int:
     return count
 
 
-@inline
-def _set_cut(scan: ListScan, nearest: Nearest) -> None:
-    scan.cut = max(-nearest.distances[0] / scan.most_per_sum, _LEAST_SUM)
-
-
 @routine
 def _look_up(scan: ListScan, source: Source, count: int) -> int:
-    """Returns how many postings the short lists have."""
-    lists, postings, dense, dense_weight, weight = source.lists, 0, 0, 0.0, 0.0
+    """Get ready for a segment. Returns how many postings the short lists have."""
+    lists, postings, short, dense, dense_weight, weight = source.lists, 0, 0, 0, 0.0, 0.0
     for term in range(count):
         entry = scan.entries[term] = entry_of(lists, scan.terms[term])
         if entry == ABSENT:
             continue
-        weight += scan.weights[term]
-        if is_dense(lists, size_of(lists, entry)):
+        size, weight = size_of(lists, entry), weight + scan.weights[term]
+        if is_dense(lists, size):
             scan.dense_levels[dense], scan.dense_weights[dense] = first_level(lists, entry), scan.weights[term]
             dense, dense_weight = dense + 1, dense_weight + scan.weights[term]
         else:
-            postings += size_of(lists, entry)
+            cursor, short, postings = scan.short + short, short + 1, postings + size
+            cursor.rows, cursor.size = lists.rows + first_posting(lists, entry), size
+            cursor.levels, cursor.place, cursor.weight = (
+                source.levels + first_level(lists, entry),
+                0,
+                scan.weights[term],
+            )
     slack = 1 + (count + 4) * _FLOAT32_ERROR
-    scan.dense_count, scan.dense_most, scan.rounding = dense, dense_weight * TOP_LEVEL * slack, weight * slack
-    scan.most_per_sum, scan.least_per_sum = source.most_per_level * slack, source.least_per_level / slack
-    _set_cut(scan, scan.best)
+    scan.short_count, scan.dense_count, scan.candidate_count = short, dense, 0
+    scan.dense_most, scan.rounding = dense_weight * TOP_LEVEL * slack, weight * slack
+    scan.spread = source.least_per_level / (source.most_per_level * slack * slack)
+    for place in range(scan.best.k):
+        scan.cuts[place] = max(_LEAST_SUM, -scan.best.distances[place] / (source.most_per_level * slack))
     return postings
 
 
 @inline
-def _is_short(lists: Lists, entry: int) -> bool:
-    return entry != ABSENT and not is_dense(lists, size_of(lists, entry))
+def _add_short_lists(scan: ListScan, end: int, mask: int) -> None:
+    """Go on to row `end`. The sum of a row lies at `row & mask`."""
+    sums = scan.sums
+    for short in range(scan.short_count):
+        cursor = scan.short + short
+        rows, levels, size, place, weight = cursor.rows, cursor.levels, cursor.size, cursor.place, cursor.weight
+        while place < size and row_at(rows, place) < end:
+            sums[row_at(rows, place) & mask] += weight * np.float32(levels[place])
+            place += 1
+        cursor.place = place
 
 
-@routine
-def _add_short_lists(scan: ListScan, source: Source, count: int) -> None:
-    lists, sums, last = source.lists, scan.sums, source.lists.row_count - 1
-    for term in range(count):
-        entry = scan.entries[term]
-        if _is_short(lists, entry):
-            rows, levels = lists.rows + first_posting(lists, entry), source.levels + first_level(lists, entry)
-            weight = np.float32(scan.weights[term])
-            for place in range(size_of(lists, entry)):
-                sums[min(row_at(rows, place), last)] += weight * np.float32(levels[place])
-
-
-@routine
+@inline
 def _consider(scan: ListScan, rows: Rows, lists: Lists, row: int, total: float) -> None:
-    if total >= scan.cut and row < lists.row_count and is_eligible(rows, lists.first_row + row):
-        scan.candidates[scan.candidate_count], scan.scores[scan.candidate_count] = row, total
+    cuts, k = scan.cuts, scan.best.k
+    if total >= cuts[0] and row < lists.row_count and is_eligible(rows, lists.first_row + row):
+        scan.candidates[scan.candidate_count], scan.scores[row] = row, total
         scan.candidate_count += 1
-        keep(rows, scan.trial, (scan.rounding - total) * scan.least_per_sum, lists.first_row + row)
-        _set_cut(scan, scan.trial)
+        cut, place, child = max(cuts[0], (total - scan.rounding) * scan.spread), 0, 1
+        while child < k:
+            child += cuts[min(child + 1, k - 1)] < cuts[child]
+            if cuts[child] >= cut:
+                break
+            cuts[place], place, child = cuts[child], child, 2 * child + 1
+        cuts[place] = cut
 
 
 @routine
-def _collect_listed(scan: ListScan, rows: Rows, source: Source, count: int) -> None:
-    """Visit the rows of the short lists, when no other can reach the cut."""
-    lists, sums, last = source.lists, scan.sums, source.lists.row_count - 1
-    needed = max(scan.cut - scan.dense_most, _LEAST_SUM)
-    for term in range(count):
-        entry = scan.entries[term]
-        if _is_short(lists, entry):
-            listed = lists.rows + first_posting(lists, entry)
-            for place in range(size_of(lists, entry)):
-                row = min(row_at(listed, place), last)
-                total, sums[row] = sums[row] * 1.0, 0
-                if total >= needed:
-                    for dense in range(scan.dense_count):
-                        total += scan.dense_weights[dense] * source.levels[scan.dense_levels[dense] + row]
-                    _consider(scan, rows, lists, row, total)
-                    needed = max(scan.cut - scan.dense_most, _LEAST_SUM)
+def _collect_listed(scan: ListScan, rows: Rows, source: Source) -> None:
+    """Visit only the rows of the short lists, when no other can reach the cut."""
+    lists, sums = source.lists, scan.sums
+    _add_short_lists(scan, lists.row_count, -1)
+    needed = scan.cuts[0] - scan.dense_most
+    for short in range(scan.short_count):
+        listed = (scan.short + short).rows
+        for place in range((scan.short + short).place):
+            row = row_at(listed, place)
+            total, sums[row] = sums[row] * 1.0, 0
+            if total >= needed:
+                for dense in range(scan.dense_count):
+                    total += scan.dense_weights[dense] * source.levels[scan.dense_levels[dense] + row]
+                _consider(scan, rows, lists, row, total)
+                needed = scan.cuts[0] - scan.dense_most
 
 
 @routine
 def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
-    lists, levels, zeros = source.lists, source.levels, float_lanes(0.0)
+    lists, levels, sums, zeros = source.lists, source.levels, scan.sums, float_lanes(0.0)
     dense_levels, dense_weights, dense_count = scan.dense_levels, scan.dense_weights, scan.dense_count
-    cut, needed = float_lanes(scan.cut), float_lanes(scan.cut - scan.dense_most)
+    cut, needed = float_lanes(scan.cuts[0]), float_lanes(scan.cuts[0] - scan.dense_most)
     for start in range(0, tiled(lists.row_count), TILE):
-        tile = scan.sums + start
+        if start % _WINDOW == 0:
+            _add_short_lists(scan, min(start + _WINDOW, lists.row_count), _WINDOW - 1)
+        tile = sums + start % _WINDOW
         a, b, c, d = load(tile), load(tile + LANES), load(tile + 2 * LANES), load(tile + 3 * LANES)
         if at_most(needed, maximum(maximum(a, b), maximum(c, d))):
             for dense in range(dense_count):
@@ -198,29 +216,37 @@ def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
                 a, b = multiply_add(load_bytes(own), weight, a), multiply_add(load_bytes(own + LANES), weight, b)
                 c = multiply_add(load_bytes(own + 2 * LANES), weight, c)
                 d = multiply_add(load_bytes(own + 3 * LANES), weight, d)
-            if lists.first_row + start + TILE <= rows.mask_length:
-                mask = rows.mask + lists.first_row + start
-                a, b = a * load_bytes(mask), b * load_bytes(mask + LANES)
-                c, d = c * load_bytes(mask + 2 * LANES), d * load_bytes(mask + 3 * LANES)
             if at_most(cut, maximum(maximum(a, b), maximum(c, d))):
+                if lists.first_row + start + TILE <= rows.mask_length:
+                    mask = rows.mask + lists.first_row + start
+                    a, b = a * load_bytes(mask), b * load_bytes(mask + LANES)
+                    c, d = c * load_bytes(mask + 2 * LANES), d * load_bytes(mask + 3 * LANES)
+                reached = 0
                 for part, totals in enumerate((a, b, c, d)):
                     store(tile + part * LANES, totals)
-                for part in range(0, TILE, LANES):
-                    reached = at_most(cut, load(tile + part))
-                    while reached:
-                        place = part + first_set(reached)
-                        _consider(scan, rows, lists, start + place, tile[place])
-                        reached &= reached - 1
-                cut, needed = float_lanes(scan.cut), float_lanes(scan.cut - scan.dense_most)
+                    reached |= at_most(cut, totals) << part * LANES
+                while reached:
+                    _consider(scan, rows, lists, start + first_set(reached), tile[first_set(reached)])
+                    reached &= reached - 1
+                cut, needed = float_lanes(scan.cuts[0]), float_lanes(scan.cuts[0] - scan.dense_most)
         for part in range(0, TILE, LANES):
             store(tile + part, zeros)
+    if lists.row_count > _WINDOW:  # rows out of order, which only damage makes, may have left sums here
+        for place in range(tiled(lists.row_count) % _WINDOW, _WINDOW):
+            sums[place] = 0
 
 
 @routine
 def _score(scan: ListScan, lists: Lists, formula: Formula, term: int, held: int) -> None:
-    """Add one term to the candidates' scores. Their binary searches go in step, so as to wait for memory together."""
+    """Add one term to the candidates' scores. Those of other rows mean nothing."""
     start, span = first_posting(lists, scan.entries[term]), size_of(lists, scan.entries[term])
-    rows, candidates, places = lists.rows, scan.candidates, scan.places
+    rows, candidates, places, scores, weight = lists.rows, scan.candidates, scan.places, scan.scores, scan.weights[term]
+    if span <= held * _POSTINGS_PER_SEARCH:
+        for place in range(start, start + span):
+            row = min(row_at(rows, place), lists.row_count - 1)
+            scores[row] += weight * share_at(lists, formula, place, row)
+        return
+    # The binary searches go in step, so that they wait for memory together.
     for candidate in range(held):
         places[candidate] = start
     while span > 1:
@@ -232,33 +258,29 @@ def _score(scan: ListScan, lists: Lists, formula: Formula, term: int, held: int)
     for candidate in range(held):
         row, place = candidates[candidate], places[candidate]
         if row_at(rows, place) == row:
-            scan.scores[candidate] += scan.weights[term] * share_at(lists, formula, place, row)
+            scores[row] += weight * share_at(lists, formula, place, row)
 
 
 @routine
 def _scan_source(scan: ListScan, rows: Rows, source: Source, formula: Formula, count: int) -> None:
-    lists, best, trial = source.lists, scan.best, scan.trial
+    lists, candidates, scores, held = source.lists, scan.candidates, scan.scores, 0
     postings = _look_up(scan, source, count)
-    if scan.rounding * TOP_LEVEL < scan.cut:
+    if scan.rounding * TOP_LEVEL < scan.cuts[0]:
         return
-    for place in range(best.k):
-        trial.rows[place], trial.distances[place] = best.rows[place], best.distances[place]
-    scan.candidate_count = held = 0
-    _add_short_lists(scan, source, count)
-    if scan.dense_most < scan.cut and postings * _ROWS_PER_VISIT < lists.row_count:
-        _collect_listed(scan, rows, source, count)
+    if scan.dense_most < scan.cuts[0] and postings * _ROWS_PER_VISIT < lists.row_count:
+        _collect_listed(scan, rows, source)
     else:
         _collect_all(scan, rows, source)
     for candidate in range(scan.candidate_count):
-        is_kept = scan.scores[candidate] >= scan.cut
-        scan.candidates[held], scan.scores[held] = scan.candidates[candidate], 0.0
-        held += is_kept
+        row = candidates[held] = candidates[candidate]
+        held += scores[row] >= scan.cuts[0]
+        scores[row] = 0.0
     for term in range(count if held else 0):
         if scan.entries[term] != ABSENT:
             _score(scan, lists, formula, term, held)
     for candidate in range(held):
-        if scan.scores[candidate] > 0:
-            keep(rows, best, -scan.scores[candidate], lists.first_row + scan.candidates[candidate])
+        if scores[candidates[candidate]] > 0:
+            keep(rows, scan.best, -scores[candidates[candidate]], lists.first_row + candidates[candidate])
 
 
 @routine
@@ -267,7 +289,7 @@ def scan_lists(
 ) -> int:
     """Search for the first `count` terms of `scan`, which differ. Returns how many rows were found."""
     best = scan.best
-    best.rows, best.distances, best.k, scan.trial.k = found, distances, k, k
+    best.rows, best.distances, best.k = found, distances, k
     clear(best, 0.0)
     for number in range(collection.source_count):
         _scan_source(scan, rows, collection.sources + number, collection.formula, count)

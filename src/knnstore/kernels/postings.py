@@ -35,7 +35,7 @@ class Lists(Struct):
 
 
 class Formula(Struct):
-    """A posting of weight w, in a row of length n, has the share w / (`saturation` * w + `offset` + `per_length` * n)."""
+    """A posting of weight w in a row of length n has the share w / (saturation * w + offset + per_length * n)."""
 
     saturation: float
     offset: float

@@ -1,9 +1,11 @@
 """Cuts UTF-8 text into words, and makes terms of them. docs/keywords.md gives the rules."""
 
+from typing import Any
+
 import numpy as np
 
 from knnstore.kernels.language.compiler import inline, kernel, routine
-from knnstore.kernels.language.memory import Bytes, Ints, Longs, Struct
+from knnstore.kernels.language.memory import Bytes, BytesObject, Ints, Longs, Struct, as_bytes
 
 # The kinds of character. A mark belongs to what it follows; each unspaced character is a word.
 UNKNOWN, SEPARATOR, JOINER, UNSPACED, MARK, LETTER, DIGIT = range(7)
@@ -17,13 +19,18 @@ _LINE_END = ord("\n")
 _BETWEEN_DIGITS = ord(".")  # or 1.23 and 12.3 would be one word
 _AFTER_CODES = ord("#")  # no stemmer takes this for an ending, so a word with a digit stays whole
 _PROBES = 4
-_SEED, _MULTIPLIER, _HALF = np.uint64(0x243F6A8885A308D3), np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+_BYTES_PER_SLOT = 32  # of text, for one among the words seen
+_SEED, _MULTIPLIER = 0x243F6A8885A308D3, np.uint64(0x9E3779B97F4A7C15)
 
 
 class Splitter(Struct):
+    sizes: Longs  # the most bytes of each text
+    text_count: int
+    word_counts: Longs  # of each text
     kinds: Bytes  # by code point
     wanted_pages: Bytes  # gets a 1 for each page of `kinds` that was needed, and is still unknown
     seen: Longs  # pairs of a hash and its word's number plus 1. A word that finds no room is merely spelled again
+    most_slots: int  # a power of two
     seen_mask: int
     spellings: Bytes  # the words by number, each ending a line
     spelled_bytes: int
@@ -34,16 +41,14 @@ class Splitter(Struct):
 
 @inline
 def _mixed(state: int, byte: int) -> int:
-    product = (np.uint64(state) ^ np.uint64(byte)) * _MULTIPLIER
-    return np.int64(product ^ (product >> _HALF))  # type: ignore[return-value]
+    """One step of the hash. Unsigned, since a signed product may not overflow."""
+    product: Any = np.uint64(state ^ byte) * _MULTIPLIER
+    return int(np.int64(product << np.uint64(29) | product >> np.uint64(35)))
 
 
 @inline
-def _hash(spelling: Bytes, size: int) -> int:
-    state = np.int64(_SEED)
-    for place in range(size):
-        state = _mixed(state, spelling[place])  # type: ignore[arg-type,assignment]
-    return _mixed(state, size)  # type: ignore[arg-type]
+def _finished(state: int) -> int:
+    return _mixed(_mixed(state, 0), 0)
 
 
 @inline
@@ -60,21 +65,20 @@ def _character(text: Bytes, place: int) -> tuple[int, int]:
 
 
 @inline
-def _spell(spelling: Bytes, size: int, text: Bytes, start: int, end: int) -> int:
+def _spell(spelling: Bytes, size: int, state: int, text: Bytes, start: int, end: int) -> tuple[int, int]:
+    """Write on, in lower case where that is ASCII. Returns the new size, and the state of the hash."""
     for place in range(start, end):
-        byte = text[place]
-        spelling[size] = byte + 32 * ((byte >= 65) & (byte <= 90))
-        size += 1
-    return size
+        byte = text[place] + 32 * ((text[place] >= 65) & (text[place] <= 90))
+        spelling[size], size, state = byte, size + 1, _mixed(state, byte)
+    return size, state
 
 
 @inline
-def _note(splitter: Splitter, size: int, has_digit: bool) -> None:
+def _note(splitter: Splitter, size: int, state: int, has_digit: bool) -> None:
     """Take the word that has just been written after the spellings."""
-    spelling = splitter.spellings + splitter.spelled_bytes
-    code, slot = _hash(spelling, size), splitter.seen
+    spelling, code, slot = splitter.spellings + splitter.spelled_bytes, _finished(state), splitter.seen
     for probe in range(_PROBES):
-        slot = splitter.seen + 2 * (((code >> 16) + probe) & splitter.seen_mask)
+        slot = splitter.seen + 2 * ((code + probe) & splitter.seen_mask)
         if slot[0] == code or not slot[1]:
             break
     if slot[0] != code or not slot[1]:
@@ -91,7 +95,7 @@ def _note(splitter: Splitter, size: int, has_digit: bool) -> None:
 def _split(splitter: Splitter, text: Bytes, place: int, end: int) -> bool:
     """Returns whether every character's kind was known."""
     kinds, is_known = splitter.kinds, True
-    # The word before, and where one of which sort must start to be paired with it.
+    # The word before, the kind of its last letter or digit, and where a word must start to be paired with it.
     before_start, before_end, before_kind, before_has_digit, pairs_at = 0, 0, UNKNOWN, False, -1
     while place < end:
         start = place
@@ -103,53 +107,64 @@ def _split(splitter: Splitter, text: Bytes, place: int, end: int) -> bool:
             elif first == JOINER and start == before_end and before_kind >= LETTER:
                 pairs_at = place
             continue
-        last, has_digit = first, first == DIGIT
+        spelling, last, has_digit = splitter.spellings + splitter.spelled_bytes, first, first == DIGIT
+        size, state = _spell(spelling, 0, _SEED, text, start, place)
         while place < end:
-            point, following = _character(text, place)
-            kind = kinds[point] + 0
-            if kind < MARK or (first == UNSPACED and kind != MARK):
-                break
-            last = last if kind == MARK else kind
+            if text[place] < 0x80 and first != UNSPACED:  # most of the time goes here, and no such character is a mark
+                kind = kinds[text[place]] + 0
+                if kind < LETTER:
+                    break
+                byte = text[place] | 32
+                spelling[size], size, state, last, place = byte, size + 1, _mixed(state, byte), kind, place + 1
+            else:
+                point, following = _character(text, place)
+                kind = kinds[point] + 0
+                if kind < MARK or (first == UNSPACED and kind != MARK):
+                    break
+                size, state = _spell(spelling, size, state, text, place, following)
+                last, place = last if kind == MARK else kind, following
             has_digit |= kind == DIGIT
-            place = following
-        _note(splitter, _spell(splitter.spellings + splitter.spelled_bytes, 0, text, start, place), has_digit)
+        _note(splitter, size, state, has_digit)
         if start == pairs_at and (first == UNSPACED) == (before_kind == UNSPACED):
             spelling = splitter.spellings + splitter.spelled_bytes
-            size = _spell(spelling, 0, text, before_start, before_end)
-            spelling[size] = _BETWEEN_DIGITS
-            size += (before_kind == DIGIT) & (first == DIGIT)
-            _note(splitter, _spell(spelling, size, text, start, place), has_digit | before_has_digit)
+            size, state = _spell(spelling, 0, _SEED, text, before_start, before_end)
+            if before_kind == DIGIT and first == DIGIT:
+                spelling[size], size, state = _BETWEEN_DIGITS, size + 1, _mixed(state, _BETWEEN_DIGITS)
+            size, state = _spell(spelling, size, state, text, start, place)
+            _note(splitter, size, state, has_digit | before_has_digit)
         before_start, before_end, before_kind, before_has_digit = start, place, last, has_digit
         pairs_at = place if first == UNSPACED else -1
     return is_known
 
 
 @kernel
-def split_texts(splitter: Splitter, texts: Bytes, sizes: Longs, count: int, word_counts: Longs) -> int:
-    """Split texts that lie end to end. Returns the bytes of the spellings, or UNKNOWN_MET."""
-    for slot in range(2 * (splitter.seen_mask + 1)):
+def split_texts(splitter: Splitter, texts: BytesObject, size: int) -> int:
+    """Split the texts that `splitter.sizes` cuts these bytes into. Returns the bytes spelled, or UNKNOWN_MET."""
+    slots = _PROBES
+    while slots < min(size // _BYTES_PER_SLOT, splitter.most_slots):
+        slots *= 2
+    for slot in range(2 * slots):
         splitter.seen[slot] = 0
-    splitter.spelled_bytes = splitter.spelled_count = splitter.word_count = 0
-    is_known = True
-    for text in range(count):
-        before = splitter.word_count
-        is_known &= _split(splitter, texts, 0, sizes[text])
-        word_counts[text] = splitter.word_count - before
-        texts += sizes[text]
+    splitter.seen_mask, splitter.spelled_bytes, splitter.spelled_count, splitter.word_count = slots - 1, 0, 0, 0
+    is_known, start = True, 0
+    for text in range(splitter.text_count):
+        before, end = splitter.word_count, min(start + splitter.sizes[text], size)
+        is_known &= _split(splitter, as_bytes(texts), start, end)
+        splitter.word_counts[text], start = splitter.word_count - before, end
     return splitter.spelled_bytes if is_known else UNKNOWN_MET
 
 
 @routine
-def hash_lines(lines: Bytes, size: int, terms: Longs) -> int:
-    """A term for each line that ends. Returns their number."""
-    start = count = 0
-    for place in range(size):
-        if lines[place] == _LINE_END:
-            terms[count] = _hash(lines + start, place - start)
-            start, count = place + 1, count + 1
-    return count
+def hash_lines(lines: Bytes, size: int, terms: Longs) -> None:
+    """A term for each line. The last has no line end, so there is at least one."""
+    state, count = _SEED, 0
+    for place in range(size + 1):
+        if place == size or lines[place] == _LINE_END:
+            terms[count], state, count = _finished(state), _SEED, count + 1
+        else:
+            state = _mixed(state, lines[place])
 
 
 @kernel
-def terms_of_lines(lines: Bytes, size: int, terms: Longs) -> int:
-    return hash_lines(lines, size, terms)
+def terms_of_lines(lines: BytesObject, size: int, terms: Longs) -> None:
+    hash_lines(as_bytes(lines), size, terms)

@@ -21,7 +21,7 @@ _UNSPACED_SCRIPTS = (
 _OPTIONAL_MARKS = ("COMBINING", "HEBREW", "ARABIC", "SYRIAC", "VARIATION")
 _SPELLED_OTHERWISE = {"æ": "ae", "œ": "oe", "\N{LATIN SMALL LETTER DOTLESS I}": "i", "ð": "d", "þ": "th", "ё": "\u0435"}
 _ADORNED_LATIN = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
+_FOLDABLE = re.compile(r"[^\0-\x7f\u3400-\u9fff\uac00-\ud7a3]+")  # all but ASCII and the bulk of Han and Hangul
 
 
 def learn_kinds(pages: list[int]) -> None:
@@ -40,9 +40,7 @@ def normalized(text: str) -> bytes:
 
 def folded(words: bytes) -> bytes:
     """Without case and accents. The splitter has already lowered ASCII."""
-    if words.isascii():
-        return words
-    return _BEYOND_ASCII.sub(lambda run: run[0].casefold().translate(_FOLDS), words.decode()).encode()
+    return _FOLDABLE.sub(lambda run: run[0].casefold().translate(_FOLDS), words.decode()).encode()
 
 
 def _is_filler(character: str) -> bool:

@@ -38,10 +38,9 @@ def _segment(records: Records, first_row: int, end_row: int) -> Segment:
     texts: list[bytes] = []
     for start in range(0, len(rows), _ROWS_UNPACKED):
         texts += _texts(records, rows[start : start + _ROWS_UNPACKED])
-    sizes, word_counts = np.fromiter(map(len, texts), np.int64, len(texts)), np.empty(len(texts), np.int64)
-    analyzer = Analyzer(records.settings.language, int(sizes.sum()))
-    stems = analyzer.stems(b"".join(texts), sizes, word_counts)
-    terms = np.empty(analyzer.splitter.current("spelled_count"), np.int64)
+    analyzer = Analyzer(records.settings.language, np.fromiter(map(len, texts), np.int64, len(texts)))
+    stems, word_counts = analyzer.stems(b"".join(texts)), analyzer.splitter.word_counts
+    terms = np.empty(stems.count(b"\n") + 1, np.int64)
     terms_of_lines(stems, len(stems), terms)
     lengths, rows = np.zeros(end_row - first_row, np.float32), (rows - first_row).astype(np.uint16)
     lengths[rows] = word_counts

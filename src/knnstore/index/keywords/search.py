@@ -1,7 +1,7 @@
 """Keyword searches on one view."""
 
 import warnings
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from knnstore.index.keywords.characters import normalized
 from knnstore.index.keywords.field import BM25, text_segments
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.postings.opened import OpenedLists, new_scan
-from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.bm25 import KeywordScan, search_stems
 from knnstore.storage import Selection, View
 from knnstore.values.messages import shown
 
 MOST_QUERY_CHARACTERS = 1_000_000
-_USUAL_QUERY_BYTES = 256
+_USUAL_QUERY_BYTES, _USUAL_K = 1 << 14, 1 << 14  # scratch space for these is kept; it takes memory only as it is used
+_ROW_NUMBER = np.dtype(np.int64)
 
 
 class KeywordIndex:
@@ -53,15 +53,14 @@ class KeywordIndex:
 
 class _Scratch:
     def __init__(self, language: str | None, room: int, k: int) -> None:
-        self.analyzer = Analyzer(language, room)
-        self.scan = KeywordScan(splitter=self.analyzer.splitter, lists=new_scan(room, k))
-        self.size, self.word_count = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        analyzer = Analyzer(language, np.array([room], np.int64))
+        self.stems, self.scan = analyzer.stems, KeywordScan(splitter=analyzer.splitter, lists=new_scan(room, k))
         self.served: object = None  # the token of the index that `remembered` is true of
 
 
-@lru_cache(maxsize=16)
-def _pool(language: str | None) -> ScratchPool[_Scratch]:
-    return ScratchPool(lambda room, k: _Scratch(language, room, k))
+@cache
+def _spare_scratch(language: str | None) -> list[_Scratch]:
+    return []
 
 
 class KeywordSearch:
@@ -71,8 +70,8 @@ class KeywordSearch:
         records = index.records
         self.index, self.selection = index, selection
         self._rows = kernel_rows(records, *((selection.mask, len(selection.rows)) if selection else ()))
-        self._most = min(self._rows.eligible, index.collection.occupied)
-        self._pool = _pool(records.settings.language)
+        self._most = max(min(self._rows.eligible, index.collection.occupied), 0)
+        self._language, self._spare = records.settings.language, _spare_scratch(records.settings.language)
 
     def best(self, text: str, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to k rows that have a word of the text, best first, and minus their scores."""
@@ -80,16 +79,19 @@ class KeywordSearch:
             raise InputError(f"text must be a string, not {shown(text)}")
         if len(text) > MOST_QUERY_CHARACTERS:
             raise InputError(f"text has {len(text):,} characters, and the limit is {MOST_QUERY_CHARACTERS:,}")
-        k, data, index = min(k, self._most), normalized(text), self.index
-        found, distances = np.empty(k, np.int64), np.empty(k)
-        if k <= 0:
+        k, data, index = k if k < self._most else self._most, normalized(text), self.index
+        found, distances = np.empty(k, _ROW_NUMBER), np.empty(k)
+        if not k:
             return found, distances
-        lent = self._pool.take(max(len(data), _USUAL_QUERY_BYTES), k)
-        scratch = lent[0]
-        if index.collection.has_dead and scratch.served is not index.token:
+        is_usual = len(data) <= _USUAL_QUERY_BYTES and k <= _USUAL_K
+        try:
+            scratch = self._spare.pop() if is_usual else _Scratch(self._language, len(data) + 1, k)
+        except IndexError:
+            scratch = _Scratch(self._language, _USUAL_QUERY_BYTES, _USUAL_K)
+        if scratch.served is not index.token:
             scratch.scan.lists.remembered[:], scratch.served = 0, index.token
-        scratch.size[0] = len(data)
-        stems = scratch.analyzer.stems(data, scratch.size, scratch.word_count)
+        stems = scratch.stems(data)
         count = search_stems(scratch.scan, index.collection, self._rows, stems, len(stems), k, found, distances)
-        self._pool.give_back(lent)
+        if is_usual:
+            self._spare.append(scratch)
         return (found, distances) if count == k else (found[:count], distances[:count])

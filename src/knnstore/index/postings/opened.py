@@ -8,9 +8,8 @@ import numpy as np
 from knnstore.index.postings import stored
 from knnstore.index.postings.levels import Levels, Scoring
 from knnstore.index.postings.segment import Segment, extended, mean_length
-from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
-from knnstore.kernels.posting_scan import REMEMBERED_TERMS, Collection, ListScan, Source
+from knnstore.kernels.posting_scan import REMEMBERED_TERMS, Collection, Cursor, ListScan, Source
 from knnstore.kernels.postings import SEGMENT_ROWS
 from knnstore.kernels.top_k import Nearest
 from knnstore.storage import Records, View
@@ -79,17 +78,17 @@ class OpenedLists:
 
 
 def new_scan(term_count: int, k: int) -> ListScan:
-    """Scratch space as `ScratchPool` asks for it."""
     return ListScan(
         terms=np.empty(term_count, np.int64),
         weights=np.empty(term_count),
         best=Nearest(),
         remembered=np.zeros(2 * REMEMBERED_TERMS, np.int64),
         entries=np.empty(term_count, np.int64),
+        short=Cursor.array(term_count),
         dense_levels=np.empty(term_count, np.int64),
         dense_weights=np.empty(term_count, np.float32),
         sums=aligned(SEGMENT_ROWS, np.float32),
-        trial=Nearest(rows=np.empty(k + LANES, np.int64), distances=np.empty(k + LANES)),
+        cuts=np.empty(k),
         candidates=np.empty(SEGMENT_ROWS, np.int32),
         scores=np.empty(SEGMENT_ROWS),
         places=np.empty(SEGMENT_ROWS, np.int32),

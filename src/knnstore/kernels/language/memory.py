@@ -47,6 +47,21 @@ def _pointer_into_array(pointer: Pointer, array: Any, c: Any) -> NativeValue:
     return NativeValue(c.builder.bitcast(start, c.context.get_value_type(pointer)))
 
 
+class _BytesObject(Pointer):
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = "bytes object"
+
+
+register_model(_BytesObject)(models.PointerModel)
+BytesObject = Annotated[Any, _BytesObject(types.uint8)]  # a kernel's argument; `as_bytes` makes a pointer of it
+
+
+@unbox(_BytesObject)
+def _pointer_into_bytes(pointer: Pointer, content: Any, c: Any) -> NativeValue:
+    return NativeValue(c.pyapi.bytes_as_string(content))
+
+
 def _reinterpret_as(annotation: Any) -> Any:
     """An intrinsic that views an address, or another pointer, as a pointer of this type."""
     target = numba_type(annotation)
