@@ -183,7 +183,7 @@ def test_batches_keep_their_snapshot_through_a_compaction(store):
     assert np.array_equal(np.concatenate([points.vectors for points in batches]), X)
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_closing_releases_every_file_without_the_garbage_collector(tmp_path):
     gc.disable()
     try:
@@ -207,4 +207,4 @@ def test_a_reader_that_commits_overtake_as_it_begins_starts_again(store, monkeyp
 
     len(store)
     monkeypatch.setattr(snapshot, "try_lock", write_first)
-    assert len(store) == 196
+    assert store.count() == 196

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -100,9 +101,12 @@ def test_upkeep_compacts_once_dead_rows_outnumber_live_ones(store):
     store.delete(range(50))
     assert store.info()["deleted"] == 50
     store.delete(50)
-    assert store.info()["deleted"] == 0 and X[0].tobytes() not in files(store.path)
+    assert store.info()["deleted"] == 0
+    assert sys.platform == "win32" or X[0].tobytes() not in files(store.path)  # there, the reader's maps keep them
     assert reader.search(X[70], 1).ids.tolist() == [70] and len(reader) == 49
     assert np.array_equal(np.concatenate([points.vectors for points in batches]), X[:100])
+    del batches
+    assert X[0].tobytes() not in files(store.path)
 
 
 def test_upkeep_compacts_once_dead_rows_outweigh_live_ones(store):

@@ -107,6 +107,7 @@ def _attempt(path: Path, model: Model, operation: Operation, trouble: AbstractCo
             outcome, allowed = "refused", [model]
         except KeyboardInterrupt:
             outcome, allowed = "interrupted", [model, operation.after]
+        len(store)  # moves it to the current files, since Windows removes none that it holds
         found = workload.check_recovery(path, *allowed)
         workload.put(store.add, [-1], 0)
         require(len(store) == len(found) + 1, "the next write went wrong")

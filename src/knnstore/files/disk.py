@@ -165,9 +165,13 @@ def remove_folder(path: str | Path, retry: Callable[[], None] | None = None) -> 
 
     Windows removes no file that is open or mapped. There, this or `retry` runs again when the process lets go of one.
     """
+    _remove_or_postpone(path, retry)
+
+
+def _remove_or_postpone(path: str | Path, retry: Callable[[], None] | None = None) -> None:
     shutil.rmtree(path, ignore_errors=True)
     if sys.platform == "win32" and os.path.exists(path):
-        _unremoved[path] = identity(path), retry or partial(remove_folder, path)
+        _unremoved[path] = identity(path), retry or partial(_remove_or_postpone, path)
 
 
 def retry_removals() -> None:

@@ -79,6 +79,7 @@ class Folder:
         self.closed = False
         self.waste = Waste()
         self.removal: weakref.finalize | None = None
+        self.on_move: weakref.WeakMethod | None = None  # lets go of what its owner keeps of the old generation
         self._generation: Generation | None = None
         self._marker_version: tuple[int, ...] | None = None
         self._identity: disk.Identity | None = None
@@ -92,6 +93,9 @@ class Folder:
                 raise StoreNotFoundError(f'there is no store at {self.path}; mode "a" creates one')
             if self.writable and not os.access(self.path, os.W_OK):
                 raise StorageError(f'no permission to write to {self.path}; mode "r" reads it')
+            if self.writable:
+                with suppress(LockTimeoutError), self.lock(WRITER_LOCK, wait=False):
+                    self._reopen(None, trim=True)
             generation = self.generation()
             if self.writable:
                 self._tidy_if_idle(generation)
@@ -223,7 +227,7 @@ class Folder:
                 view.__exit__()
             generation = self._reopen(generation)
 
-    def _reopen(self, old: Generation | None) -> Generation:
+    def _reopen(self, old: Generation | None, trim: bool = False) -> Generation:
         """Start at the marker's generation, and follow its successors."""
         if self.closed:
             raise self._closed_error()
@@ -231,9 +235,11 @@ class Folder:
             while True:
                 version, first = marker.version(self.path), marker.read_generation(self.path)
                 try:
-                    generation = Generation(generation_path(self.path, first), self.writable, self.durable)
+                    generation = Generation(generation_path(self.path, first), self.writable, self.durable, trim=trim)
                     while successor := generation.latest.state.successor:
-                        generation = Generation(generation_path(self.path, successor), self.writable, self.durable)
+                        generation = Generation(
+                            generation_path(self.path, successor), self.writable, self.durable, trim=trim
+                        )
                     break
                 except Exception:
                     # It may have been compacted away in the meantime.
@@ -250,6 +256,8 @@ class Folder:
         self._generation, self._marker_version, self._identity = generation, marker_version, identity
         if self.closed:
             self._generation = None
+        if self.on_move is not None and (let_go := self.on_move()) is not None:
+            let_go()
 
     def _is_in_place(self, generation: Generation) -> bool:
         with reported(self.path):
@@ -260,8 +268,6 @@ class Folder:
         return [path for path in paths if path != generation.path]
 
     def _tidy_if_idle(self, generation: Generation) -> None:
-        with suppress(LockTimeoutError), self.lock(WRITER_LOCK, wait=False):
-            self.writer()
         # Tidying is no condition for opening: it may meet a compaction, or a full disk.
         with suppress(OSError):
             if self._other_generations(generation) or generation.other_indexes(generation.latest.state.index):

@@ -31,8 +31,13 @@ _NO_INDEX = IndexFile()
 class Generation:
     """Writing rows needs the store's writer lock, and changing the index its upkeep lock."""
 
-    def __init__(self, path: str, writable: bool, durable: bool, new_settings: Settings | None = None) -> None:
-        """Open the generation at `path`, or make an empty one if given `new_settings`."""
+    def __init__(
+        self, path: str, writable: bool, durable: bool, new_settings: Settings | None = None, trim: bool = False
+    ) -> None:
+        """Open the generation at `path`, or make an empty one if given `new_settings`.
+
+        With the writer lock, `trim` does so before the files are mapped, which is the only time that Windows allows.
+        """
         self.path, self.writable, self.durable = path, writable, durable
         create = new_settings is not None
         if create:
@@ -50,6 +55,8 @@ class Generation:
             if durable:
                 disk.sync_folder(path)
         with self.environment.snapshot() as snapshot:
+            if trim:
+                self._trim_to(self._state(snapshot), Settings.unpack(snapshot.require(SETTINGS_KEY)))
             self.latest = self._load(snapshot, None)
 
     def is_in_place(self) -> bool:
@@ -147,9 +154,12 @@ class Generation:
     def trim(self) -> Records:
         """Cut off what an unfinished write left, and return the records. Needs the writer lock."""
         records = self.records()
-        for file, length in zip(self.files, file_lengths(records.state, records.settings), strict=True):
-            file.trim(length)
+        self._trim_to(records.state, records.settings)
         return records
+
+    def _trim_to(self, state: State, settings: Settings) -> None:
+        for file, length in zip(self.files, file_lengths(state, settings), strict=True):
+            file.trim(length)
 
     def _records_at(self, snapshot: Snapshot) -> Records:
         latest = self.latest
@@ -164,12 +174,16 @@ class Generation:
         known = self.latest.state
         return known if known.commit == change.id - 1 else State.unpack(change.require(STATE_KEY))
 
-    def _load(self, snapshot: Snapshot, known: Records | None) -> Records:
+    def _state(self, snapshot: Snapshot) -> State:
         state = State.unpack(snapshot.require(STATE_KEY))
         if state.commit != snapshot.id:
             raise DamagedError(
                 f"{self.environment.data_path} is damaged: commit {snapshot.id} holds the state of {state.commit}"
             )
+        return state
+
+    def _load(self, snapshot: Snapshot, known: Records | None) -> Records:
+        state = self._state(snapshot)
         if known is not None and known.state.settings_commit == state.settings_commit:
             settings = known.settings
         else:

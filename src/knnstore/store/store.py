@@ -6,6 +6,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Literal, Self, Unpack
 from uuid import UUID
+from weakref import WeakMethod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +67,7 @@ class Store:
 
     def __init__(self, folder: Folder, threads: int | None, requested: Settings | None = None) -> None:
         self._folder, self._threads, self._requested = folder, threads, requested
+        folder.on_move = WeakMethod(self._release_index)
 
     @property
     def path(self) -> str:
