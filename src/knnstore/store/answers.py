@@ -18,7 +18,7 @@ def answer(
     if Q is None and text is None:
         raise InputError("search needs a vector, text=, or both")
     if isinstance(Q, str):
-        raise InputError("a query must be a vector, since a store embeds nothing; give words to match as text=")
+        raise InputError("a query must be an array of numbers, as a store embeds nothing; give words as text=")
     # An iterator would be used up if the first attempt had to be repeated.
     if hasattr(text, "__next__") or hasattr(asked.among, "__next__") or hasattr(asked.exclude, "__next__"):
         text, *lists = (list(each) if isinstance(each, Iterator) else each for each in (text, *asked))
