@@ -27,7 +27,7 @@ from tools.bench import datasets, measure, sources
 
 K = 10
 MOST_QUERIES = 1000
-HYBRID_QUERIES = 200
+HYBRID_QUERIES = 100
 WORD = re.compile(r"[^\W_]+")
 
 Search = Callable[[str], Any]
