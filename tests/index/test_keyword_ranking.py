@@ -115,6 +115,16 @@ def test_a_store_of_several_full_segments():
         check(store, model, rng, 20)
 
 
+def test_one_long_text_moves_the_mean_length_there_and_back():
+    """It is too few rows for a merge, and has a word more often than a byte can count."""
+    rng, model = np.random.default_rng(0), {}
+    with knnstore.temporary(text="body") as store:
+        put(store.add, model, list(range(5000)), texts(rng, 5000))
+        for repeats in 3000, 100_000, 1:
+            put(store.upsert, model, [7], ["w0 w300 " * repeats])
+            check(store, model, rng)
+
+
 def test_ties_go_by_order_of_insertion():
     with knnstore.temporary(text="body") as store:
         store.add(np.zeros((5000, 1)), metadata=[{"body": "green tea"}] * 5000)

@@ -121,7 +121,7 @@ def test_a_block_full_of_noise_is_searched_within_bounds_and_verify_finds_it(sto
     noise = np.random.default_rng(0).integers(0, 1 << 16, len(words))
     # The terms stay, or no list would be found.
     words[:] = np.where(np.arange(len(words)) % 8 < 4, words, noise * (noise % 2)) if part == "entries" else noise
-    index_file(store.path).write_bytes(index_file(store.path).read_bytes().replace(block, noisy.block.tobytes()))
+    index_file(store.path).write_bytes(index_file(store.path).read_bytes().replace(block, noisy.block))
     with knnstore.open(store.path) as store, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about sums of noise
         for text in "plain text g1 n7", " ".join(f"n{number}" for number in range(COUNT)):

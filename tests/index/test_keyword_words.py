@@ -120,6 +120,7 @@ def test_any_character_may_stand_anywhere():
     points = np.r_[0:0x3100, 0xFB00:0x10000, 0x1F600:0x1F650, 0x20000:0x20010, sys.maxunicode]
     bodies = ["a " + "".join(map(chr, rng.choice(points, 60))) for _ in range(300)]
     bodies += ["-".join(map(chr, rng.integers(48, 58, 900))), "\ufdfa" * 500, "x" * 200_000]
+    bodies += ["z" + "\u0301\u0316" * 400_000, "é" * 1000]
     with store_of(bodies) as store:
         assert [found(store, body)[0] for body in bodies] == list(range(len(bodies)))
 

@@ -6,7 +6,7 @@ indexing   the time that the words add to a bulk load, beside SQLite's FTS5
 upkeep     what a text field costs small adds and plain vector searches, and what they cost keyword queries
 
 Every system stems English and scores by BM25 with k1 = 1.2 and b = 0.75. Indexes are kept in FOLDER; `--prepare`
-builds them and times nothing.
+builds them and times nothing. LanceDB's takes minutes.
 """
 
 import re
@@ -39,6 +39,9 @@ class Corpus(NamedTuple):
     queries: dict[str, list[str]]
     home: Path  # of its indexes
 
+    def metadata(self) -> list[dict[str, str]]:
+        return [{"body": passage} for passage in self.passages]
+
 
 def load(folder: Path, name: str) -> Corpus:
     """wordnet has the vectors of the set minilm. linux has no embeddings, so it gets one coordinate."""
@@ -69,14 +72,14 @@ def built(path: Path, build: Callable[[Path], object]) -> Path:
     return path
 
 
-def fill(path: Path, vectors: np.ndarray, passages: list[str], **settings: Any) -> None:
+def fill(path: Path, vectors: np.ndarray, metadata: list[dict[str, str]], **settings: Any) -> None:
     with knnstore.open(path, "x", threads=1, **settings) as store:
-        store.add(vectors, metadata=[{"body": passage} for passage in passages])
+        store.add(vectors, metadata=metadata)
 
 
 def our_store(corpus: Corpus, text: str | None = "body") -> Path:
     metric = "cosine" if corpus.vectors.shape[1] > 1 else "euclidean"
-    build = partial(fill, vectors=corpus.vectors, passages=corpus.passages, text=text, metric=metric)
+    build = partial(fill, vectors=corpus.vectors, metadata=corpus.metadata(), text=text, metric=metric)
     return built(corpus.home / f"knnstore-{text}", build)
 
 
@@ -201,8 +204,10 @@ def indexing(corpus: Corpus) -> Iterator[str]:
     """One synced commit each. The store has one coordinate and no index of it, so that only records and words count."""
     vectors, sizes, numbers = np.zeros((len(corpus.passages), 1), np.float32), {}, count()
 
+    metadata = corpus.metadata()
+
     def ours(path: Path, text: str | None) -> None:
-        fill(path, vectors, corpus.passages, text=text, metric="manhattan")
+        fill(path, vectors, metadata, text=text, metric="manhattan")
 
     def fts5(path: Path, options: str) -> None:
         path.mkdir()
@@ -232,7 +237,7 @@ def upkeep(corpus: Corpus) -> Iterator[str]:
     """On copies of two stores with the same points, of which one has a text field. Means include all upkeep."""
     paths = {"With text": our_store(corpus), "Without": our_store(corpus, None)}
     texts, vectors = corpus.queries["questions"], corpus.vectors[:MOST_QUERIES]
-    metadata = [{"body": passage} for passage in corpus.passages[:MOST_QUERIES]]
+    metadata = corpus.metadata()[:MOST_QUERIES]
     yield "Microseconds a call"
     with tempfile.TemporaryDirectory(dir=corpus.home.parent) as scratch:
         stores = {name: knnstore.open(shutil.copytree(path, Path(scratch, name)), "r+") for name, path in paths.items()}

@@ -226,8 +226,9 @@ def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
                     store(tile + part * LANES, totals)
                     reached |= at_most(cut, totals) << part * LANES
                 while reached:
-                    _consider(scan, rows, lists, start + first_set(reached), tile[first_set(reached)])
-                    reached &= reached - 1
+                    place = first_set(reached)
+                    _consider(scan, rows, lists, start + place, tile[place])
+                    reached ^= 1 << place
                 cut, needed = float_lanes(scan.cuts[0]), float_lanes(scan.cuts[0] - scan.dense_most)
         for part in range(0, TILE, LANES):
             store(tile + part, zeros)

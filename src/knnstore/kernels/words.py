@@ -18,6 +18,7 @@ SPELLING_ROOM = 4
 _LINE_END = ord("\n")
 _BETWEEN_DIGITS = ord(".")  # or 1.23 and 12.3 would be one word
 _AFTER_CODES = ord("#")  # no stemmer takes this for an ending, so a word with a digit stays whole
+_MOST_WORD_BYTES = 255  # the rest is ignored, since some stemmers take quadratic time
 _PROBES = 4
 _BYTES_PER_SLOT = 32  # of text, for one among the words seen
 _SEED, _MULTIPLIER = 0x243F6A8885A308D3, np.uint64(0x9E3779B97F4A7C15)
@@ -78,10 +79,14 @@ def _note(splitter: Splitter, size: int, state: int, has_digit: bool) -> None:
     """Take the word that has just been written after the spellings."""
     spelling, code, slot = splitter.spellings + splitter.spelled_bytes, _finished(state), splitter.seen
     for probe in range(_PROBES):
-        slot = splitter.seen + 2 * ((code + probe) & splitter.seen_mask)
+        slot = splitter.seen + 2 * ((code ^ probe) & splitter.seen_mask)
         if slot[0] == code or not slot[1]:
             break
     if slot[0] != code or not slot[1]:
+        if size > _MOST_WORD_BYTES:
+            size = _MOST_WORD_BYTES
+            while spelling[size] & 0xC0 == 0x80:  # within a character
+                size -= 1
         spelling[size] = _AFTER_CODES
         spelling[size + has_digit] = _LINE_END
         splitter.spelled_bytes += size + has_digit + 1

@@ -21,6 +21,8 @@ _UNSPACED_SCRIPTS = (
 _OPTIONAL_MARKS = ("COMBINING", "HEBREW", "ARABIC", "SYRIAC", "VARIATION")
 _SPELLED_OTHERWISE = {"æ": "ae", "œ": "oe", "\N{LATIN SMALL LETTER DOTLESS I}": "i", "ð": "d", "þ": "th", "ё": "\u0435"}
 _ADORNED_LATIN = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
+# Normalizing sorts each run of marks in quadratic time, so long runs are broken as in Unicode's stream-safe format.
+_MARK_RUN, _SHORT_TEXT = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){30}"), 2000
 _FOLDABLE = re.compile(r"[^\0-\x7f\u3400-\u9fff\uac00-\ud7a3]+")  # all but ASCII and the bulk of Han and Hangul
 
 
@@ -32,10 +34,12 @@ def learn_kinds(pages: list[int]) -> None:
 
 def normalized(text: str) -> bytes:
     """UTF-8 in which ligatures, wide letters and the like are plain ones, and accents are composed."""
-    if not text.isascii():
-        # Its plain form would become part of the name before it.
-        text = unicodedata.normalize("NFKC", text.replace("\N{TRADE MARK SIGN}", " "))
-    return text.encode(errors="surrogatepass")
+    if text.isascii():
+        return text.encode()
+    if len(text) > _SHORT_TEXT:
+        text = _MARK_RUN.sub("\\g<0>\N{COMBINING GRAPHEME JOINER}", text)
+    text = text.replace("\N{TRADE MARK SIGN}", " ")  # its plain form would become part of the name before it
+    return unicodedata.normalize("NFKC", text).encode(errors="surrogatepass")
 
 
 def folded(words: bytes) -> bytes:

@@ -28,12 +28,12 @@ _MOST_MERGED_POSTINGS = 1 << 22  # bounds the memory of a merge
 class Segment:
     def __init__(self, block: Any) -> None:
         """`block` is any buffer of bytes. It is not copied."""
-        self.block = np.frombuffer(block, np.uint8)
-        head = _HEAD.unpack_from(block) if len(self.block) >= _HEAD.size else (-1,) * 8
+        self.block = block
+        head = _HEAD.unpack_from(block) if len(block) >= _HEAD.size else (-1,) * 8
         self.first_row, row_count, term_count, posting_count, weight_bytes, level_count = head[:6]
         self.end_row, self._occupied, self._total_length = self.first_row + row_count, head[6], head[7]
         layout = _layout(row_count, term_count, posting_count, weight_bytes) if weight_bytes in _WEIGHT_TYPES else []
-        if min(head) < 0 or not 0 < row_count <= SEGMENT_ROWS or not layout or _size(layout) != len(self.block):
+        if min(head) < 0 or not 0 < row_count <= SEGMENT_ROWS or not layout or _size(layout) != len(block):
             raise DamagedError("the index has a malformed segment of posting lists")
         arrays, offset = [], _HEAD.size
         for dtype, count in layout:

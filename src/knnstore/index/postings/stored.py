@@ -25,7 +25,7 @@ def write_blocks(draft: IndexDraft, segments: Iterable[Segment], scoring: Scorin
     def lists() -> Iterator[tuple[bytes, bytes]]:
         for segment in segments:
             totals[segment.first_row] = segment.live_totals(None)
-            yield codec.log_key(_LISTS, segment.first_row), segment.block.tobytes()
+            yield codec.log_key(_LISTS, segment.first_row), segment.block
 
     def levels(first_row: int) -> tuple[bytes, bytes]:
         with draft.read() as view:
@@ -38,7 +38,7 @@ def write_blocks(draft: IndexDraft, segments: Iterable[Segment], scoring: Scorin
 
 
 def log_items(segments: Iterable[Segment]) -> list[tuple[str, bytes, bytes]]:
-    return [("log", codec.log_key(TABLE, segment.first_row), segment.block.tobytes()) for segment in segments]
+    return [("log", codec.log_key(TABLE, segment.first_row), segment.block) for segment in segments]
 
 
 def carried_over(generation: Generation, records: Records, indexed: int, tail: Iterable[Segment]) -> Iterator[Segment]:
