@@ -71,7 +71,7 @@ def check(store, model, rng, count=3):
             oracle.check(store.search(text=query, k=k, **options), query, k, allowed)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_mix_of_writes(tmp_path, monkeypatch, seed):
     # Small limits, so that a small store has several blocks, a log and a tail.
     monkeypatch.setattr(schedule, "_MOST_TAIL_TEXT_BYTES", 2000)

@@ -1,5 +1,7 @@
 """The keyword index through copies, damage, other releases and other threads."""
 
+import subprocess
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -61,6 +63,12 @@ def test_a_few_long_texts_are_indexed_too():
             store.add([[0]], metadata=[{"body": "word " * 300_000}])
             with store._folder.read() as view:
                 assert read_header(view).indexed == count
+
+
+def test_a_store_without_text_loads_none_of_this():
+    script = "import knnstore, sys; s = knnstore.temporary(); s.add([[0.0]]); s.rebuild(); s.search([0.0]); s.verify()"
+    loaded = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True)
+    assert "knnstore.index.build" in loaded and "postings" not in loaded and "Stemmer" not in loaded
 
 
 def test_a_store_without_text_has_no_lists(tmp_path):

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import DamagedError, InputError, StateError
-from knnstore.index import codec
+from knnstore.index import codec, keywords
 from knnstore.index.family import Family, locate, stored_buckets
 from knnstore.index.flat import kernel_rows
 from knnstore.index.header import read_header
 from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
 from knnstore.index.opened import Opened, read_log
-from knnstore.index.postings import stored as stored_lists
 from knnstore.storage import View
 from knnstore.values.arguments import checked_integer
 
@@ -101,7 +100,7 @@ def index_problems(view: View) -> list[str]:
     try:
         header = read_header(view)
         if header is not None and header.text:
-            stored_lists.check(view, header.indexed)
+            keywords.upkeep.check(view, header.indexed)
         if header is None or not header.parts:
             return []
         opened = Opened(view, header)

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.index import codec
+from knnstore.index import codec, keywords
 from knnstore.index.calibration import CALIBRATE_FROM, QUERIES_FOR_K, calibrate
 from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import kernel_rows
 from knnstore.index.header import HEADER_KEY, Header, read_header
 from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
-from knnstore.index.keywords import upkeep as keywords
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
 from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, ongoing_drift, parts_for
@@ -82,7 +81,7 @@ def build_index(
     )
     with generation.new_index() as draft:
         if header.text:
-            keywords.build(draft, records)
+            keywords.upkeep.build(draft, records)
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()}
         header = _write_blocks(generation, draft, records, header, parts, encoded)
         _write_calibration(draft, records, header, parts, threads)
@@ -125,7 +124,7 @@ def _log(generation: Generation, threads: int | None) -> None:
         ("log", codec.log_key(name, header.indexed), b"".join(map(bytes, _encoded(part, records, tail, threads))))
         for name, part in parts.items()
     ]
-    words = keywords.log_items(records, header.indexed) if header.text else []
+    words = keywords.upkeep.log_items(records, header.indexed) if header.text else []
     header = replace(
         header,
         indexed=records.rows,
@@ -155,7 +154,7 @@ def _merge(generation: Generation, threads: int | None, recalibrating: bool = Fa
                 carried["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
             calibration = view.index_get("head", CALIBRATION_KEY)
         if header.text:
-            keywords.merge(generation, draft, records, header.indexed)
+            keywords.upkeep.merge(generation, draft, records, header.indexed)
         # Only sketches are worth carrying over. The other parts cost little more to encode again.
         live = records.live_rows()
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()} | carried

@@ -4,9 +4,9 @@ import warnings
 from typing import Any
 
 from knnstore.errors import DamagedError, IndexWarning
+from knnstore.index import keywords
 from knnstore.index.buckets import BucketMap
 from knnstore.index.header import read_header
-from knnstore.index.keywords.search import KeywordIndex, KeywordSearch
 from knnstore.index.opened import Opened
 from knnstore.index.planner import Planner
 from knnstore.storage import Selection, View
@@ -19,7 +19,7 @@ class Searcher:
         self._threads = threads
         self._index: tuple[Any, Opened | None] | None = None
         self._latest: tuple[Any, Any, Any, Planner | None] = None, None, None, None
-        self._keywords: KeywordSearch | None = None
+        self._keywords: keywords.search.KeywordSearch | None = None
 
     def planner(self, view: View, selection: Selection | None) -> Planner:
         records, stamp, selected, planner = self._latest
@@ -28,13 +28,14 @@ class Searcher:
             self._latest = view.records, view.index_stamp, selection, planner
         return planner
 
-    def keywords(self, view: View, selection: Selection | None) -> KeywordSearch:
+    def keywords(self, view: View, selection: Selection | None) -> "keywords.search.KeywordSearch":
         """The store must have a text field."""
         search = self._keywords
         if search is None or search.index.records is not view.records or search.index.stamp is not view.index_stamp:
-            search = self._keywords = KeywordSearch(KeywordIndex(view, search.index if search else None), selection)
+            index = keywords.search.KeywordIndex(view, search.index if search else None)
+            search = self._keywords = keywords.search.KeywordSearch(index, selection)
         elif search.selection is not selection:
-            search = self._keywords = KeywordSearch(search.index, selection)
+            search = self._keywords = keywords.search.KeywordSearch(search.index, selection)
         return search
 
     def bucket_map(self, view: View) -> BucketMap:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from knnstore.index.keywords.field import BM25, text_segments
 from knnstore.index.postings import stored
 from knnstore.index.postings.segment import Segment
-from knnstore.storage import Generation, IndexDraft, Records
+from knnstore.storage import Generation, IndexDraft, Records, View
 from knnstore.values.progress import advance
 
 
@@ -25,3 +25,7 @@ def log_items(records: Records, indexed: int) -> list[tuple[str, bytes, bytes]]:
 def merge(generation: Generation, draft: IndexDraft, records: Records, indexed: int) -> None:
     segments = stored.carried_over(generation, records, indexed, text_segments(records, indexed))
     stored.write_blocks(draft, segments, BM25)
+
+
+def check(view: View, indexed: int) -> None:
+    stored.check(view, indexed)
