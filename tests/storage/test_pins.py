@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import knnstore
-from knnstore.storage.lmdb import pins
+from knnstore.storage.lmdb import engine, pins
 from knnstore.storage.lmdb.snapshot import Change
 from tools.stress.processes import KILLED, die, start, wait
 
@@ -186,3 +186,10 @@ def test_a_store_that_came_in_a_container_image_can_be_written(store, tmp_path):
     if code == 77:
         pytest.skip("needs an overlay file system")
     assert code == 0
+
+
+def test_a_handle_that_an_interrupt_left_open_does_not_block_writing(store):
+    churn(store, 1)
+    _kept_by_a_traceback = engine._idle.pop(store._folder.generation().environment.identity, None)
+    store.add(X[:1])
+    assert len(store) == 201

@@ -4,6 +4,7 @@ import os
 import struct
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ _LOCK_FILE_BYTES = 4096
 _READER = struct.Struct("=QI")  # commit, process
 
 _idle: dict[disk.Identity, tuple[Any, bool]] = {}
+# py-lmdb opens a file once in a process, and the traceback of an ill-timed Ctrl-C can keep a handle from closing.
+_last_opened: "weakref.WeakValueDictionary[disk.Identity, Any]" = weakref.WeakValueDictionary()
 _idle_lock = threading.RLock()
 forks.guard(_idle_lock)
 
@@ -90,12 +93,12 @@ def let_go(identity: disk.Identity) -> None:
 def _handle(file: disk.Descriptor, durable: bool, oldest_read: int | None, room: int) -> Iterator[Any]:
     with _idle_lock:
         handle, was_durable = _idle.pop(file.identity, (None, None))
-    if handle is not None and (oldest_read is not None or was_durable != durable):
-        handle = handle.close()
     with ExitStack() as cleanup:
-        if handle is not None:
+        if handle is not None and oldest_read is None and was_durable == durable:
             cleanup.callback(handle.close)
         else:
+            if (earlier := _last_opened.get(file.identity)) is not None:
+                earlier.close()
             lock_path = Path(file.path).with_name("lock.mdb")
             _remove(lock_path)  # a killed writer's, or an earlier release's
             if oldest_read is not None:
@@ -103,6 +106,7 @@ def _handle(file: disk.Descriptor, durable: bool, oldest_read: int | None, room:
                 # Real blocks, since LMDB maps it, and touching a hole on a full disk raises SIGBUS.
                 lock_path.write_bytes(bytes(_LOCK_FILE_BYTES))
             handle = _open(str(lock_path.parent), file.size + room, durable, lock=oldest_read is not None)
+            _last_opened[file.identity] = handle
             cleanup.callback(handle.close)
             disk.require_in_place(file.path, file.identity)
             if oldest_read is not None:
@@ -117,15 +121,20 @@ def _handle(file: disk.Descriptor, durable: bool, oldest_read: int | None, room:
 
 
 def _open(folder: str, map_bytes: int, durable: bool, lock: bool) -> Any:
-    options: dict[str, Any] = {
-        "lib_version": 0,
-        "writemap": False,
-        "create": False,
-        "readahead": False,
-        "max_spare_txns": 0,
-    }
-    options |= {"sync": durable, "lock": lock, "mode": 0o777, "max_readers": 1, "max_dbs": MOST_TABLES}
-    return lmdb.open(folder, map_size=max(map_bytes, 1), **options)
+    return lmdb.open(
+        folder,
+        map_size=max(map_bytes, 1),
+        lib_version=0,
+        writemap=False,
+        sync=durable,
+        create=False,
+        lock=lock,
+        readahead=False,
+        mode=0o777,
+        max_readers=1,
+        max_dbs=MOST_TABLES,
+        max_spare_txns=0,
+    )
 
 
 def _remove(lock_path: Path) -> None:
