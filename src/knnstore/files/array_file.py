@@ -72,7 +72,7 @@ class ArrayFile:
         while True:
             size = self.checked_size(length)
             with suppress(ValueError):  # on Windows, a writer trimmed the file just now
-                return map_file(file.number, size, scattered)
+                return map_file(file, size, scattered)
 
 
 class Appender:

@@ -72,7 +72,7 @@ class Descriptor:
         number, self.number = self.number, -1
         if number >= 0:
             os.close(number)
-            retry_removals()
+            retry_removals(self.path)
 
     __del__ = close
 
@@ -174,8 +174,8 @@ def _remove_or_postpone(path: str | Path, retry: Callable[[], None] | None = Non
         _unremoved[path] = identity(path), retry or partial(_remove_or_postpone, path)
 
 
-def retry_removals() -> None:
-    for path in list(_unremoved):
+def retry_removals(closed_file: str) -> None:
+    for path in [path for path in list(_unremoved) if Path(closed_file).is_relative_to(path)]:
         with suppress(KeyError, OSError):
             left, retry = _unremoved.pop(path)
             if left == identity(path):

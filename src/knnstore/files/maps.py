@@ -14,9 +14,9 @@ import numpy as np
 from knnstore.files import disk
 
 
-def map_file(descriptor: int, size: int, scattered: bool) -> Any:
+def map_file(file: disk.Descriptor, size: int, scattered: bool) -> Any:
     """A buffer whose slices are `bytes`, unmapped when its last user goes. A scattered one does no read-ahead."""
-    address, unmap = _map(descriptor, size, scattered)
+    address, unmap = _map(file, size, scattered)
     buffer = (ctypes.c_char * size).from_address(address)
     weakref.finalize(buffer, unmap).atexit = False  # other exit handlers may still read
     return buffer
@@ -29,12 +29,13 @@ def read_only(buffer: Any) -> memoryview:
 
 if sys.platform == "win32":
 
-    def _map(descriptor: int, size: int, scattered: bool) -> tuple[int, Callable[[], object]]:
-        mapped = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)  # there, handles are not scarce
+    def _map(file: disk.Descriptor, size: int, scattered: bool) -> tuple[int, Callable[[], object]]:
+        mapped = mmap.mmap(file.number, size, access=mmap.ACCESS_READ)  # there, handles are not scarce
+        path = file.path  # and not the file, which would stay open
 
         def unmap() -> None:
             mapped.close()
-            disk.retry_removals()
+            disk.retry_removals(path)
 
         return np.frombuffer(mapped, np.uint8).ctypes.data, unmap
 
@@ -46,8 +47,8 @@ else:
     _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 
-    def _map(descriptor: int, size: int, scattered: bool) -> tuple[int, Callable[[], object]]:
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    def _map(file: disk.Descriptor, size: int, scattered: bool) -> tuple[int, Callable[[], object]]:
+        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.number, 0)
         if address == _FAILED:
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
         if scattered:

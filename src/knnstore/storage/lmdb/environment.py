@@ -149,7 +149,7 @@ class Environment:
         mapped = self._maps[scattered]
         while len(mapped) < length and len(mapped) < (size := self.file.size):
             with suppress(ValueError):  # on Windows, a writer gave back its room just now
-                mapped = map_file(self.file.number, size, scattered)
+                mapped = map_file(self.file, size, scattered)
             if len(mapped) > len(self._maps[scattered]):  # another thread may have mapped more
                 self._maps[scattered] = mapped
         return mapped
