@@ -183,6 +183,17 @@ def _consider(scan: ListScan, rows: Rows, lists: Lists, row: int, total: float) 
 
 
 @routine
+def _collect_lone(scan: ListScan, rows: Rows, lists: Lists) -> None:
+    """One short list needs no sums."""
+    listed, levels, weight = scan.short.rows, scan.short.levels, scan.short.weight
+    for start in range(0, scan.short.size, LANES):
+        count = min(LANES, scan.short.size - start)
+        if count < LANES or at_most(float_lanes(scan.cuts[0]), load_bytes(levels + start) * weight):
+            for place in range(start, start + count):
+                _consider(scan, rows, lists, row_at(listed, place), weight * levels[place])
+
+
+@routine
 def _collect_listed(scan: ListScan, rows: Rows, source: Source) -> None:
     """Visit only the rows of the short lists, when no other can reach the cut."""
     lists, sums = source.lists, scan.sums
@@ -268,7 +279,9 @@ def _scan_source(scan: ListScan, rows: Rows, source: Source, formula: Formula, c
     postings = _look_up(scan, source, count)
     if scan.rounding * TOP_LEVEL < scan.cuts[0]:
         return
-    if scan.dense_most < scan.cuts[0] and postings * _ROWS_PER_VISIT < lists.row_count:
+    if scan.short_count == 1 and scan.dense_count == 0:
+        _collect_lone(scan, rows, lists)
+    elif scan.dense_most < scan.cuts[0] and postings * _ROWS_PER_VISIT < lists.row_count:
         _collect_listed(scan, rows, source)
     else:
         _collect_all(scan, rows, source)

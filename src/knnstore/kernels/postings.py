@@ -99,28 +99,36 @@ def entry_of(lists: Lists, term: int) -> int:
     return ABSENT
 
 
-@kernel
-def count_postings(numbers: Ints, rows: Shorts, count: int, tallies: Ints) -> None:
-    """Pair i puts `rows[i]` on list `numbers[i]`. A list's rows ascend, and may repeat.
+class Pairs(Struct):
+    """Pair i puts `rows[i]` on list `numbers[which[i]]`. A list's rows ascend, and may repeat."""
 
-    `tallies` has two numbers a list: its size, from 0, and its last row, from -1.
-    """
-    for pair in range(count):
-        tally, row = tallies + 2 * numbers[pair], row_at(rows, pair)
+    count: int
+    which: Ints
+    numbers: Ints
+    rows: Shorts
+    weights: Floats
+    weight_step: int  # 0 if the first weight is that of all
+
+
+@kernel
+def count_postings(pairs: Pairs, tallies: Ints) -> None:
+    """`tallies` has two numbers a list: its size, from 0, and its last row, from -1."""
+    which, numbers, rows = pairs.which, pairs.numbers, pairs.rows
+    for pair in range(pairs.count):
+        tally, row = tallies + 2 * numbers[which[pair]], row_at(rows, pair)
         tally[0], tally[1] = tally[0] + (tally[1] != row), row
 
 
 @kernel
-def fill_postings(
-    numbers: Ints, rows: Shorts, weights: Floats, count: int, tallies: Ints, listed_rows: Shorts, sums: Floats
-) -> None:
-    """The same pairs again, with each size in `tallies` starting where its list does. Repeats add to `sums`."""
-    for pair in range(count):
-        tally, row = tallies + 2 * numbers[pair], row_at(rows, pair)
+def fill_postings(pairs: Pairs, tallies: Ints, listed_rows: Shorts, sums: Floats) -> None:
+    """Now each size in `tallies` starts where its list does. The weights of repeats add up in the zeroed `sums`."""
+    which, numbers, rows, weights, step = pairs.which, pairs.numbers, pairs.rows, pairs.weights, pairs.weight_step
+    for pair in range(pairs.count):
+        tally, row = tallies + 2 * numbers[which[pair]], row_at(rows, pair)
         place = tally[0] - (tally[1] == row)
         tally[0], tally[1] = place + 1, row
         listed_rows[place] = row
-        sums[place] += weights[pair]
+        sums[place] += weights[pair * step]
 
 
 @kernel

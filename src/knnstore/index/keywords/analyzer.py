@@ -6,7 +6,7 @@ from knnstore.index.keywords import characters
 from knnstore.index.keywords.recipe import DEFAULT_LANGUAGE, NO_STEMMING, checked_language
 from knnstore.kernels.words import SPELLING_ROOM, UNKNOWN_MET, Splitter, split_texts
 
-_MOST_SLOTS = 1 << 19  # for the words seen
+_MOST_SLOTS = 1 << 18  # for the words seen
 
 
 class Analyzer:

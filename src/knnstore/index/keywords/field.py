@@ -46,7 +46,7 @@ def _segment(records: Records, first_row: int, end_row: int) -> Segment:
     lengths[rows] = word_counts
     rows = rows.repeat(word_counts)
     which = analyzer.splitter.numbers[: len(rows)]
-    return Segment.of_pairs(first_row, lengths, terms, which, rows, np.ones(len(rows), np.float32))
+    return Segment.of_pairs(first_row, lengths, terms, which, rows, np.ones(1))
 
 
 def _texts(records: Records, rows: np.ndarray) -> list[bytes]:

@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.kernels.postings import SEGMENT_ROWS, Lists, count_postings, fill_postings, place_levels
+from knnstore.kernels.postings import SEGMENT_ROWS, Lists, Pairs, count_postings, fill_postings, place_levels
 
 _HEAD = struct.Struct("<7qd")
 _ENTRY = np.dtype([("term", "<i8"), ("posting", "<i4"), ("level", "<i4")])
@@ -62,12 +62,20 @@ class Segment:
         rows: np.ndarray,
         weights: np.ndarray,
     ) -> Self:
-        """Pair i gives row `first_row + rows[i]` the term `terms[which[i]]`, with `weights[i]`.
+        """Pair i gives row `first_row + rows[i]` the term `terms[which[i]]`, with `weights[i]` or the only weight.
 
         A term's rows must come in order. `terms` may repeat, and so may pairs, whose weights then add up.
         """
         terms, positions = np.unique(terms, return_inverse=True)
-        starts, rows, weights = _inverted(len(terms), positions.astype(np.int32)[which], rows, weights)
+        pairs = Pairs(
+            count=len(rows),
+            which=np.ascontiguousarray(which, np.int32),
+            numbers=positions.astype(np.int32),
+            rows=np.ascontiguousarray(rows, np.uint16),
+            weights=np.ascontiguousarray(weights, np.float32),
+            weight_step=len(weights) > 1,
+        )
+        starts, rows, weights = _inverted(pairs, len(terms))
         if weights.max(initial=0) <= np.iinfo(np.uint8).max and ((whole := weights.astype(np.uint8)) == weights).all():
             weights = whole
         used = np.flatnonzero(starts[1:] > starts[:-1])
@@ -104,16 +112,15 @@ def _size(layout: list[tuple[np.dtype, int]]) -> int:
     return _HEAD.size + sum(dtype.itemsize * count for dtype, count in layout)
 
 
-def _inverted(list_count: int, numbers: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+def _inverted(pairs: Pairs, list_count: int) -> tuple[np.ndarray, ...]:
     """A counting sort of pairs by their lists' numbers: where each list starts and the last ends, rows, and weights."""
-    rows, weights = np.ascontiguousarray(rows, np.uint16), np.ascontiguousarray(weights, np.float32)
     tallies, starts = np.zeros((list_count, 2), np.int32), np.zeros(list_count + 1, np.int64)
     tallies[:, 1] = -1
-    count_postings(numbers, rows, len(rows), tallies)
+    count_postings(pairs, tallies)
     np.cumsum(tallies[:, 0], out=starts[1:])
     tallies[:, 0], tallies[:, 1] = starts[:-1], -1
     listed_rows, sums = np.empty(starts[-1], np.uint16), np.zeros(starts[-1], np.float32)
-    fill_postings(numbers, rows, weights, len(rows), tallies, listed_rows, sums)
+    fill_postings(pairs, tallies, listed_rows, sums)
     return starts, listed_rows, sums
 
 
