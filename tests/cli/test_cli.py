@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from datetime import date
 from html.parser import HTMLParser
 from pathlib import Path
 from types import SimpleNamespace
@@ -227,11 +228,31 @@ def test_count_ids_get_and_export_agree_with_pandas(run):
 
 
 def test_listed_ids_are_read_back_as_they_are(run):
-    names = ["a,b", "=c", 'd"e', "f\tg", "h\ni", "007", "id"]
+    names = ["a,b", "=c", 'd"e', "f\tg", "h\ni", "007", "id", " id", "j "]
     with knnstore.open("odd.knn", "x") as store:
         store.add(np.eye(len(names)), names)
     Path("ids.txt").write_text(run("ids odd.knn").out, newline="")
     assert [point["id"] for point in run("get odd.knn --ids-from ids.txt --json").json()] == names
+
+
+@pytest.mark.parametrize("nothing", ["", "\r\n"])
+def test_an_empty_list_of_ids_names_no_point(run, nothing):
+    Path("none.txt").write_text(nothing)
+    assert run("search homes.knn --id H0001 --exclude-from none.txt").out == run("search homes.knn --id H0001").out
+    assert run("delete homes.knn --ids-from none.txt --json").json() == {"deleted": 0, "count": 400}
+    assert run("get homes.knn --ids-from none.txt --json").json() == []
+    assert "1 of the IDs to leave out: 'H2,H3'" in run("search homes.knn --id H0001 --exclude H2,H3").err
+
+
+def test_update_reads_a_value_as_the_type_that_its_field_holds(run):
+    row = {"cost": 1, "sold": False, "zip": "10115", "no.of.rooms": 2, "day": date(2024, 1, 1), "owner": {"age": 3}}
+    add_table("typed.knn", pd.DataFrame([row | {"x": x, "y": "a"} for x in (1, 2)]), features=["x"], target="y")
+    for wrong in "cost=1,5", "cost=", "sold=yes", "day=1/2/2024", "owner.age=4", "y=":
+        assert repr(wrong.partition("=")[0]) in run(f"update typed.knn 0 --set {wrong}", 1).err
+    run("update typed.knn 0 --set cost=2.5 --set sold=TRUE --set zip=20095 --set no.of.rooms=3 --set day=2024-05-31")
+    with knnstore.open("typed.knn") as store:
+        changed = {"cost": 2.5, "sold": True, "zip": "20095", "no.of.rooms": 3, "day": date(2024, 5, 31)}
+        assert store.get().metadata == [row | changed, row]
 
 
 def test_update_sets_fields_and_the_target_and_asks_first(run):
@@ -310,7 +331,7 @@ def test_verify_and_report_show_damage(run):
         ("rebuild homes.knn --text distrct", "no point has a field"),
         ("update homes.knn H0001 --set rooms=3", "a feature"),
         ("update homes.knn H0001 --set sold", "a field and a value"),
-        ("update homes.knn H0001 --set price=dear", "these are str"),
+        ("update homes.knn H0001 --set price=dear", "'price' holds numbers"),
         ("update homes.knn nobody --set sold=true", "nobody"),
         ("convert homes.knn examples --metric dot", "never overwritten"),
         ("search homes.knn --id H0001 --group-by distrct", "no point has a field"),

@@ -17,6 +17,7 @@ from knnstore.values import progress
 from knnstore.values.csv_cells import csv_cell
 from knnstore.values.text_forms import to_json
 
+_PLAIN_LINE = re.compile(r'(?![\s\ufeff])[^"\t\r\n]+')
 # Control characters, and those that reorder text: a terminal would obey them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST_CELL = 60
@@ -105,17 +106,15 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = iter(rows)
     # The first row comes before the header is printed, so that a refusal prints nothing.
     first = list(islice(rows, 1))
-    _printer(",").writerows(map(csv_cell, row) for row in chain([header], first, rows))
+    # The writer quotes a carriage return only if its line end has one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: print(line[:-2])), lineterminator="\r\n")
+    writer.writerows(map(csv_cell, row) for row in chain([header], first, rows))
 
 
 def print_lines(values: Iterable[Any]) -> None:
-    """One on each line, in quotes if a reader of such lists would else take it apart."""
-    _printer("\t").writerows([value] for value in values)
-
-
-def _printer(separator: str) -> Any:
-    # The writer quotes a carriage return only if its line end has one.
-    return csv.writer(SimpleNamespace(write=lambda line: print(line[:-2])), delimiter=separator, lineterminator="\r\n")
+    """One on each line, in quotes if a reader of such lists would else take it apart or trim it."""
+    for text in map(str, values):
+        print(text if _PLAIN_LINE.fullmatch(text) else '"' + text.replace('"', '""') + '"')
 
 
 def unlike(name: str, taken: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from knnstore.tables.schema.infer import Choices, ColumnKeys, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
 from knnstore.tables.schema.point_parts import read_ids
 from knnstore.tables.schema.target import infer_task
-from knnstore.tables.table import Reading, Table
+from knnstore.tables.table import NoRowsError, Reading, Table
 from knnstore.values.arguments import checked_integer
 
 
@@ -111,7 +111,12 @@ def parse_ids(store: Store, texts: Sequence[str] = (), source: Source = None) ->
             raise InputError(f"the store has integer IDs, unlike {text!r}")
     ids: list[Any] = [int(text) if kind == "int" else text for text in texts]
     if source is not None:
-        with open_side_table(source) as table:
+        with suppress(NoRowsError), open_side_table(source) as table:
             for chunk in table.chunks([0]):
-                ids += as_list(read_ids(table, chunk, 0, kind))
+                found = as_list(read_ids(table, chunk, 0, kind))
+                if kind == "str" and table.is_text:
+                    # Spaces around an ID are padding, unless they are part of a stored one: " a" must not delete "a".
+                    cells = zip(as_list(chunk.columns[0]), found, strict=True)
+                    found = [cell if cell != bare and cell in store else bare for cell, bare in cells]
+                ids += found
     return ids

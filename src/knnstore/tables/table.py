@@ -27,6 +27,10 @@ VECTOR = "vector"
 _COLUMN_NUMBERS = re.compile(r"(-?[0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
+class NoRowsError(InputError):
+    """A source holds nothing, which only a list of IDs may."""
+
+
 @dataclass(frozen=True)
 class Reading:
     """How to read a file. Whatever is left out is worked out from the file."""
@@ -96,7 +100,7 @@ class Table(ABC):
         """The first chunk, with every column."""
         for chunk in self.chunks(range(len(self.names))):
             return chunk
-        raise InputError(f"{self.label} has no rows of data")
+        raise NoRowsError(f"{self.label} has no rows of data")
 
     @cached_property
     def _loose_positions(self) -> dict[str, list[int]]:

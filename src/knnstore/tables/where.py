@@ -41,7 +41,7 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     if quoted := QUOTED.fullmatch(spelled):
         # Quotes as in SQL, unless they are part of the stored text.
         return {field: {operator: [quoted[2], spelled] if operator in ("$in", "$nin") else quoted[2]}}
-    value = spelled if operator in TEXT_TESTS else typed_value(spelled)
+    value = spelled if operator in TEXT_TESTS else _typed(spelled)
     if operator not in ("$in", "$nin"):
         return {field: {operator: value}}
     # A shell cannot tell 3 from "3", so either matches. A long fraction may have been stored as a float.
@@ -49,7 +49,7 @@ def _condition(store: Store, text: str) -> dict[str, Any]:
     return {field: {operator: [value, spelled, *([float(value)] if is_fraction else [])]}}
 
 
-def typed_value(text: str) -> Any:
+def _typed(text: str) -> Any:
     if _PLAIN_NUMBER.fullmatch(text):
         return Decimal(text)  # with every digit
     with suppress(ValueError):

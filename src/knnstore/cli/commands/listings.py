@@ -70,8 +70,8 @@ def get(
     Example:
       knnstore get homes.knn H0001 H0002 --json
     """
-    if not (ids or ids_from or where) and page["limit"] is None:
-        raise click.UsageError("give IDs, --ids-from FILE, --where or --limit")
+    if not (ids or ids_from or where) and page["limit"] is None and not page["offset"]:
+        raise click.UsageError("give IDs, --ids-from FILE, --where, --limit or --offset")
     with knnstore.open(path) as store:
         matches = tables.parse_where(store, where)
         if ids or ids_from:

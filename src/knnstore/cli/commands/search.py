@@ -13,6 +13,7 @@ from knnstore import tables
 from knnstore.cli import options, output
 from knnstore.cli.options import POSITIVE
 from knnstore.errors import InputError, StateError
+from knnstore.values.messages import listed
 
 
 @click.command()
@@ -65,6 +66,8 @@ def search(
         shown = tables.StoredColumns(store, (name.strip() for name in (show or "").split(",") if name))
         settings: dict[str, Any] = {"include": shown.include, **tables.parse_where(store, where), **others}
         settings["exclude"] = tables.parse_ids(store, exclude, exclude_from)
+        if unknown := [name for name in settings["exclude"] if name not in store]:
+            output.note(f"The store does not hold {len(unknown):,} of the IDs to leave out: {listed(unknown)}.")
         settings["group_by"] = group_by and tables.field_name(store, group_by)
         if text is not None and not store.info()["text"]:
             raise StateError(f"{path} has no column indexed for keywords; knnstore rebuild --text COLUMN does that")

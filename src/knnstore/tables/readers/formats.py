@@ -28,7 +28,7 @@ from knnstore.tables.readers.matrices import (
 )
 from knnstore.tables.readers.words import BinaryWordTable, WordTable, is_binary_word2vec, looks_like_words
 from knnstore.tables.readers.workbooks import workbook_table
-from knnstore.tables.table import Reading, Table
+from knnstore.tables.table import NoRowsError, Reading, Table
 
 # A path, "-" for standard input, a DataFrame or a NumPy array.
 Source = Any
@@ -117,7 +117,7 @@ def _format(file: InputFile, reading: Reading) -> str:
     with file.open() as stream:
         start = stream.read(1 << 16)
     if not start:
-        raise InputError(f"{file.label} is empty")
+        raise NoRowsError(f"{file.label} is empty")
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
             return form

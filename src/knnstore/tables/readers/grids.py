@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from knnstore.errors import InputError
 from knnstore.tables.cells import is_number
 from knnstore.tables.readers.layout import GridRow, find_decimal, find_layout, looks_like_units
-from knnstore.tables.table import CHUNK_BYTES, Chunk, Reading, Table, number_names
+from knnstore.tables.table import CHUNK_BYTES, Chunk, NoRowsError, Reading, Table, number_names
 from knnstore.values.messages import counted, quoted
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
@@ -45,7 +45,7 @@ class GridTable(Table):
         self._rows, self._reading = rows, reading
         sample = next(_row_groups(rows(), 1000), None)
         if not sample:
-            raise InputError(f"{label} has no rows of data")
+            raise NoRowsError(f"{label} has no rows of data")
         layout = find_layout(label, sample, reading, expected)
         above = min(layout.rows_above_data + (reading.skip_units or 0), len(sample))
         self._last_line_above = sample[above - 1][0] if above else 0
