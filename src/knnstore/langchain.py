@@ -64,11 +64,12 @@ class KnnVectorStore(VectorStore):
         self._embedding = embedding
         self._relevance_score_fn = relevance_score_fn
         self._model, self._same_model = _model_name(embedding), same_model
-        self.store = _open(path, mode, settings, {"text": TEXT_FIELD} if keywords else {})
+        language = settings.pop("language", None) if keywords else None
+        self.store = _open(path, mode, settings, {"text": TEXT_FIELD, "language": language} if keywords else {})
         try:
             self._checked_models()
-            if keywords and self.store.info()["text"] is None:
-                self.store.rebuild(text=TEXT_FIELD)
+            if keywords:
+                _index_words(self.store, mode, language)
         except knnstore.Error:
             self.store.close()
             raise
@@ -262,6 +263,15 @@ def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions, defau
             if mode != "a":
                 raise
     return knnstore.open(path, mode, **(_NEW_STORE_SETTINGS | defaults | settings))
+
+
+def _index_words(store: knnstore.Store, mode: Mode, language: str | None) -> None:
+    if store.info()["text"] is not None:
+        knnstore.open(store.path, text=TEXT_FIELD, language=language).close()  # refuses an index of other settings
+    elif mode == "r":
+        raise StateError('the store\'s words are not indexed; open it once with keywords=True and mode="a"')
+    else:
+        store.rebuild(text=TEXT_FIELD, language=language)
 
 
 def _model_name(embedding: Any) -> str | None:

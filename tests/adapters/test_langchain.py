@@ -116,6 +116,20 @@ async def test_keywords_are_indexed_on_request_and_fused(store):
         store.similarity_search_by_vector(EMBEDDING.embed_query("a"), hybrid=True)
 
 
+def test_an_existing_store_gets_keywords_in_the_language_asked_for(store):
+    store.add_texts(["Alte Häuser"], ids=["old"])
+    path = store.store.path
+    with pytest.raises(knnstore.StateError, match="keywords=True"):
+        KnnVectorStore(path, EMBEDDING, mode="r", keywords=True)
+    with KnnVectorStore(path, EMBEDDING, keywords=True, language="german") as worded:
+        assert [document.id for document in worded.keyword_search("haus")] == ["old"]
+    with pytest.raises(knnstore.InputError, match="language='german'"):
+        KnnVectorStore(path, EMBEDDING, keywords=True, language="french")
+    store.store.rebuild(text="title")
+    with pytest.raises(knnstore.InputError, match="text='title'"):
+        KnnVectorStore(path, EMBEDDING, keywords=True)
+
+
 def test_reopening_needs_no_settings(tmp_path):
     KnnVectorStore.from_documents(DOCUMENTS, EMBEDDING, path=tmp_path / "store", metric="euclidean").close()
     for mode in ("a", "r"):
