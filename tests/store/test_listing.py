@@ -156,3 +156,21 @@ def test_tests_of_text_agree_with_python_as_distinct_strings_accumulate():
             for name in ["$prefix", "$contains", "$lt", "$lte", "$gt", "$gte"] * 5:
                 where = {"t": {name: text()[:3]}}
                 assert store.ids(where).tolist() == [at for at, each in enumerate(texts) if matches(where, {"t": each})]
+
+
+def test_parts_are_found_in_short_and_long_strings():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("abcdefgh/.é\0", k=rng.choice([1, 9, 9, 9, 128, 129, 300]))) for _ in range(5000)]
+    with knnstore.temporary() as store:
+        store.add(np.zeros((len(texts), 1)), metadata=[{"t": text} for text in texts])
+        for text in rng.sample(texts, 60):
+            part = text[rng.randrange(len(text)) :][: rng.choice([1, 2, 5, 200])]
+            assert store.ids({"t": {"$contains": part}}).tolist() == [
+                at for at, each in enumerate(texts) if part in each
+            ]
+
+
+def test_a_filter_in_the_place_of_ids_is_named(store):
+    for call in store.get, store.delete:
+        with pytest.raises(knnstore.InputError, match="where="):
+            call({"n": 1})

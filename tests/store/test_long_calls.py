@@ -49,6 +49,16 @@ def test_a_converted_store_is_indexed_and_goes_on_with_the_ids(tmp_path):
         assert new.add(X[:1]).tolist() == [5000]
 
 
+def test_a_converted_store_keeps_the_calibration_queries_that_it_can_and_may(tmp_path):
+    with knnstore.temporary() as old:
+        old.add(X[:50])
+        old.calibrate([X[0], X[60], np.zeros(8), np.full(8, 1e6), X[1]])
+        old.delete(0)
+        old.convert(tmp_path / "new", metric="cosine", dtype="float16")
+    with knnstore.open(tmp_path / "new") as new, new._folder.read() as view:
+        assert np.array_equal(view.calibration_queries(), np.float16(X[[60, 1]]))
+
+
 def test_an_empty_store_converts(tmp_path):
     knnstore.temporary(standardize=True).convert(tmp_path / "new", dtype="float16")
     with knnstore.open(tmp_path / "new", "r+") as new:

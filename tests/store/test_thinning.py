@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import knnstore
+from knnstore.index.planner import Planner
 from knnstore.tables import add_table
 from tests.support.oracles import METRICS, distances, first_of_groups
 from tests.support.paths import exact_plans
@@ -119,6 +120,15 @@ def test_a_query_gets_the_same_answer_singly_and_in_a_batch(large, indexed):
     for options in {"exclude": ranked[:20, :6].ravel()}, {"group_by": "region"}:
         singly = [indexed.search(q, recall=0.9, **options).ids.tolist() for q in Q[:40]]
         assert indexed.search(Q[:40], recall=0.9, **options).ids.tolist() == singly
+
+
+def test_a_search_ends_once_every_group_is_full(large, indexed, monkeypatch):
+    _, Q, groups, ranked = large
+    depths, nearest = [], Planner.nearest
+    monkeypatch.setattr(Planner, "nearest", lambda self, Q, k, *rest: depths.append(k) or nearest(self, Q, k, *rest))
+    found = indexed.search(Q[0], 1000, group_by="region", recall=1)
+    assert found.ids.tolist() == first_of_groups(ranked[0], 1000, groups["region"], 1)
+    assert max(depths) < ROWS / 10
 
 
 def line(values, **options):

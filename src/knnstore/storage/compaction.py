@@ -56,7 +56,7 @@ def copy_live_rows(source: Records, queries: np.ndarray | None, new: Generation)
         writer.append_copies(source, copied[places], places)
     writer.commit()
     if queries is not None:
-        put_value(new, QUERIES_KEY, _surviving_queries(source, queries))
+        put_value(new, QUERIES_KEY, surviving_queries(source, queries).tobytes())
     return copied
 
 
@@ -65,7 +65,7 @@ def put_value(generation: Generation, key: bytes, payload: bytes | None) -> None
         generation.commit(lambda change, state: change.put(key, payload))
 
 
-def _surviving_queries(records: Records, queries: np.ndarray) -> bytes:
+def surviving_queries(records: Records, queries: np.ndarray) -> np.ndarray:
     """The calibration queries, but for those that are the vector of a dead row and of no live one."""
 
     def among(wanted: set[bytes], rows: np.ndarray) -> set[bytes]:
@@ -75,7 +75,7 @@ def _surviving_queries(records: Records, queries: np.ndarray) -> bytes:
     packed = [query.tobytes() for query in queries]
     gone = among(set(packed), np.flatnonzero(~records.live_mask()))
     gone -= among(gone, records.live_rows())
-    return b"".join(query for query in packed if query not in gone)
+    return queries[[query not in gone for query in packed]]
 
 
 def _catch_up(before: Records, copied: np.ndarray, now: Records, writer: Writer) -> None:

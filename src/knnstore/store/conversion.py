@@ -1,12 +1,15 @@
 """A new store from the points of another, under another metric or dtype."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from knnstore.errors import InputError
 from knnstore.storage import Folder, Records, Settings, Writer
+from knnstore.storage.compaction import surviving_queries
 from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.new_store import new_store
@@ -26,7 +29,7 @@ def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: 
     if path.startswith(folder.path + os.sep):
         raise InputError(f"cannot convert {folder.path} into a folder within itself")
     with folder.read() as view:
-        records, attributes = view.records, view.attributes()
+        records, attributes, queries = view.records, view.attributes(), view.calibration_queries()
     settings = _converted(records.settings, metric, dtype)
     with (
         maintenance.logged(folder, f"converting to {path}"),
@@ -41,6 +44,8 @@ def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: 
             if attributes:
                 writer.set_attributes(attributes)
             writer.commit()
+        if queries is not None and (queries := _searchable(surviving_queries(records, queries), settings)).size:
+            new.generation().set_calibration_queries(queries)
         maintenance.keep_up(new, threads)
         if settings.metric != records.settings.metric:
             retune(new, threads)
@@ -52,6 +57,15 @@ def _converted(settings: Settings, metric: Any, dtype: Any) -> Settings:
         given = [name for name in settings.given or () if name != "metric"] + (asked.given or [])
         settings = replace(settings, metric=asked.metric, given=given or None)
     return settings if dtype is None else replace(settings, dtype=asked.dtype, dtype_is_fixed=True)
+
+
+def _searchable(queries: np.ndarray, settings: Settings) -> np.ndarray:
+    """In the new dtype, without those that the new store would refuse as queries."""
+    kept = []
+    for query in queries:
+        with suppress(RowError):
+            kept.append(checked_rows(query[None], settings.dtype, settings.metric, settings.scale)[0])
+    return np.array(kept)
 
 
 def _copy_points(source: Records, writer: Writer) -> None:

@@ -9,7 +9,7 @@ from knnstore.results import Neighbors, Points
 from knnstore.storage import Records, Selection, View
 from knnstore.values import filters
 from knnstore.values.column_names import in_order
-from knnstore.values.groups import NoGroupsError
+from knnstore.values.groups import Groups, NoGroupsError
 from knnstore.values.ids import Ids, as_ids, id_kind
 from knnstore.values.messages import shown
 from knnstore.values.table_layout import coordinate_names
@@ -44,12 +44,11 @@ def selection(view: View, where: Any, among: Any) -> Selection | None:
     return view.select(filters.parse(where) if has_filter else None, among)
 
 
-def groups(view: View, field: str) -> np.ndarray:
-    """The group of each row."""
+def groups(view: View, field: str) -> Groups:
     found = view.columns.groups(view.snapshot, view.records, field)
     if view.records.live and not found:
         raise NoGroupsError(f"cannot group by {shown(field)}: no point has a number, text or time in such a field")
-    return found.below(view.records.rows)
+    return found
 
 
 def points(records: Records, rows: np.ndarray, marks: bool = False) -> Points:

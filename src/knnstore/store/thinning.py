@@ -15,7 +15,7 @@ from knnstore.errors import InputError
 from knnstore.storage import Selection, View
 from knnstore.store import lookup
 from knnstore.values.arguments import checked_field, checked_integer
-from knnstore.values.groups import ALONE, first_of_each
+from knnstore.values.groups import ALONE, Groups, first_of_each
 from knnstore.values.ids import as_ids, id_set
 
 _DEEPEST = 16
@@ -59,10 +59,10 @@ def stricter(recall: float, share: float) -> float:
 
 
 class Thinning:
-    """`groups` has a number for each row."""
-
-    def __init__(self, view: View, excluded: Exclusion, groups: np.ndarray | None = None, per_group: int = 1) -> None:
-        self._view, self._groups, self._per_group = view, groups, per_group
+    def __init__(self, view: View, excluded: Exclusion, groups: Groups | None = None, per_group: int = 1) -> None:
+        self._view, self._per_group = view, per_group
+        self._groups = None if groups is None else groups.below(view.records.rows)
+        self._places = None if groups is None else groups.places(per_group)
         self._excluded, self._spared = excluded.ids, excluded.spared
 
     def excluded_rows(self) -> np.ndarray:
@@ -91,6 +91,7 @@ class Thinning:
         self, fetch: Fetch, count: int, k: int, selection: Selection | None, own: Sequence[int] | None = None
     ) -> list[Ranking]:
         """The best k that are kept for each of `count` queries, or all if fewer. `own` has a row that each skips."""
+        k = min(k, self._places or k)  # or the search would go on to the last point
         enough = k + len(self._excluded) + (own is not None) if self._groups is None else None
         results: list[Any] = [None] * count
         waiting = {self._first_depth(k, enough): list(range(count))}

@@ -41,12 +41,17 @@ class Groups:
         self.lock = threading.Lock()
         self._numbers = np.empty(0, np.int32)
         self._known: dict[Any, int] = {}
+        self._alone = 0
 
     def __bool__(self) -> bool:
         return bool(self._known)
 
     def below(self, rows: int) -> np.ndarray:
         return self._numbers[:rows]
+
+    def places(self, per_group: int) -> int:
+        """No search can keep more points than this."""
+        return len(self._known) * per_group + self._alone
 
     def numbered(self, column: Column, stop: int) -> np.ndarray:
         """The numbers of the rows from `rows` to `stop`, by this column."""
@@ -71,6 +76,7 @@ class Groups:
         if end > len(self._numbers):
             self._numbers = np.concatenate([self._numbers[: self.rows], np.empty(2 * end - self.rows, np.int32)])
         self._numbers[self.rows : end] = numbers
+        self._alone += int(np.count_nonzero(numbers == ALONE))
         self.rows = end
 
     def _number(self, key: Any) -> int:

@@ -28,6 +28,8 @@ def as_ids(ids: Any, count: int | None, unique: bool, stored_kind: str | None = 
 
     `must_fit` refuses IDs of another kind than the store's.
     """
+    if isinstance(ids, Mapping) and count is None:
+        raise InputError(f"IDs must be a sequence, not a {type(ids).__name__}; a filter is given as where=")
     if isinstance(ids, Mapping) or (count is not None and isinstance(ids, Set)):
         raise InputError(f"ids must be a sequence with one ID a row, not a {type(ids).__name__}")
     values = ids.to_pylist() if hasattr(ids, "to_pylist") else as_values(ids, "ids")
