@@ -7,7 +7,6 @@ import numpy as np
 import knnstore
 from knnstore.dask.manifest import Manifest
 from knnstore.dask.worker import NeighborArrays, take
-from knnstore.values.arguments import checked_include
 from knnstore.values.field_column import Column
 from knnstore.values.groups import Groups, NoGroupsError, first_of_each
 
@@ -26,7 +25,7 @@ def nearest_of_groups(
     if len(refusals) == len(answers):
         raise refusals[0]
     fields, column = nearest([fields for fields, _ in answers], None), Column(options["group_by"])
-    rows = fields["metadata"] if "metadata" in checked_include(options["include"]) else fields.pop("metadata")
+    rows = fields["metadata"] if "metadata" in options["include"] else fields.pop("metadata")
     column.extend_from(range(rows.size), rows.ravel().tolist())
     groups = Groups().numbered(column, rows.size).reshape(rows.shape).tolist()
     kept = [first_of_each(each, range(len(each)), k, options.get("per_group", 1), {}) for each in groups]

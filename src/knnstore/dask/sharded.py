@@ -161,11 +161,11 @@ class ShardedStore:
     ) -> knnstore.Neighbors:
         """As `Store.search`: arrays of shape (k,) for a vector and (n, k) for a matrix, over all the shards."""
         manifest = Manifest.read(self.path)
-        checked_options(options, GroupedOptions)
+        options = _sendable(options, GroupedOptions)
         if not manifest.count:
             with knnstore.temporary(**manifest.settings) as empty:
                 return empty.search(Q, k, include=include, **options)
-        fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": include})
+        fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": checked_include(include)})
         found: dict[str, Any] = {name: values[0] if was_vector else values for name, values in fields.items()}
         if "metadata" in found:
             found["metadata"] = found["metadata"].tolist()
@@ -189,7 +189,7 @@ class ShardedStore:
 
     def _predictions(self, task: str, Q: Any, k: int, weights: Weighting, average: str, options: SearchOptions) -> Any:
         manifest, k = Manifest.read(self.path), checked_k(k)
-        checked_options(options)
+        options = _sendable(options, SearchOptions)
         metric = manifest.settings.get("metric", DEFAULT_METRIC)
         check_targets(task, weights, metric, manifest.count, manifest.targets)
         queries, was_vector = _as_queries(manifest, Q)
@@ -216,9 +216,7 @@ class ShardedStore:
             if options.get("group_by") is None:
                 batches.append(merge.nearest(self._placement.run([(shard, query.search) for shard in shards]), k))
             else:
-                asked = replace(
-                    query, options=options | {"include": [*checked_include(options["include"]), "metadata"]}
-                )
+                asked = replace(query, options=options | {"include": [*options["include"], "metadata"]})
                 answers = self._placement.run([(shard, asked.search_groups) for shard in shards])
                 batches.append(merge.nearest_of_groups(answers, k, options))
         return merge.whole(manifest, batches), was_vector
@@ -243,6 +241,12 @@ def _or_current(client: Client | None) -> Client:
         return get_client() if client is None else client
     except ValueError:
         raise StateError("there is no Dask client; make one with distributed.Client first") from None
+
+
+def _sendable(options: Any, known: Any) -> Any:
+    """Every shard needs all the IDs, and a generator cannot travel."""
+    checked_options(options, known)
+    return {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
 
 
 def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
