@@ -161,10 +161,10 @@ def queries(corpus: Corpus) -> Iterator[str]:
         times = microseconds({name: partial(each, search, texts) for name, search in searches.items()}, len(texts))
         ours, *peers = times.values()
         words = float(np.mean([len(WORD.findall(text)) for text in texts]))
-        rows.append(
-            [kind, len(texts), words, *times.values(), min(peers) / ours, shared(found["bm25s"], found["knnstore"])]
-        )
-    yield measure.markdown_table(["Queries", "Count", "Words", *searches, "Lead", "Shared with bm25s"], rows)
+        shares = [shared(found[peer], found["knnstore"]) for peer in ("bm25s", "tantivy")]
+        rows.append([kind, len(texts), words, *times.values(), min(peers) / ours, *shares])
+    columns = ["Queries", "Count", "Words", *searches, "Lead", "Shared with bm25s", "With tantivy"]
+    yield measure.markdown_table(columns, rows)
 
 
 def hybrid(corpus: Corpus) -> Iterator[str]:
@@ -201,9 +201,11 @@ def hybrid(corpus: Corpus) -> Iterator[str]:
 
 
 def indexing(corpus: Corpus) -> Iterator[str]:
-    """One synced commit each. The store has one coordinate and no index of it, so that only records and words count."""
-    vectors, sizes, numbers = np.zeros((len(corpus.passages), 1), np.float32), {}, count()
+    """One synced commit each. The store has one coordinate and no index of it, so that only records and words count.
 
+    By default FTS5 keeps the words' positions, which knnstore does not. Without them it keeps no counts either.
+    """
+    vectors, sizes, numbers = np.zeros((len(corpus.passages), 1), np.float32), {}, count()
     metadata = corpus.metadata()
 
     def ours(path: Path, text: str | None) -> None:
@@ -219,6 +221,7 @@ def indexing(corpus: Corpus) -> Iterator[str]:
         "knnstore, texts and index": partial(ours, text="body"),
         "knnstore, texts only": partial(ours, text=None),
         "FTS5, texts and index": partial(fts5, options=""),
+        "FTS5, texts and index without positions": partial(fts5, options=", detail=none"),
         "FTS5, index only": partial(fts5, options=", content=''"),
     }
     yield "Seconds"
