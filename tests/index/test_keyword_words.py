@@ -34,7 +34,8 @@ def found(store, text):
         ["كِتَاب", "كتـاب", "كتاب"],
         ["שָׁלוֹם", "שלום"],
         ["ﬁnance", "fi\u00adnance", "\ufefffinance"],
-        ["Acme™", "acme"],
+        ["Acme™", "Acme℠", "acme"],
+        ["CO₂", "co2"],
         ["running", "RUNS", "run"],
         ["٤٧١١", "4711"],
         ["ERR-4711", "err_4711", "Err\u20114711", "(ERR:4711)."],
@@ -57,6 +58,12 @@ def test_these_are_the_same(spellings):
 def test_these_differ(pair):
     with store_of(pair) as store:
         assert [found(store, text) for text in pair] == [[0], [1]]
+
+
+def test_a_raised_number_or_a_fraction_does_not_hide_the_word_beside_it():
+    with store_of(["as Einstein¹² said", "80 m²", "10½ cups", "10³", "101 103", "¹Bohr"]) as store:
+        assert [found(store, text) for text in ("einstein", "12", "m2", "101 103")] == [[0], [0], [1], [4]]
+        assert sorted(found(store, "10")) == [2, 3] and found(store, "bohr") == [5]
 
 
 def test_a_code_is_found_whole_first_and_by_its_parts():
@@ -106,12 +113,17 @@ def test_a_query_is_never_syntax():
 
 
 def test_what_counts_as_text():
-    bodies = [["green", "tea"], 4711, None, 1.5, True, b"tea", {"tea": "tea"}, ""]
+    bodies = [["green", "tea"], 4711, None, 1.5, True, b"tea", {"tea": "tea"}, float("nan")]
     with store_of(bodies) as store:
         store.add([[0], [0]], metadata=[{"page": {"body": "tea"}}, None])
         assert found(store, "tea 4711 none true 1.5") == [1, 0]
         store.rebuild(text="page.body")
         assert found(store, "tea") == [8]
+
+
+def test_a_code_that_was_read_as_a_float_is_found():
+    with store_of([4711.0, float("inf"), ""]) as store:
+        assert found(store, "4711 inf") == [0]
 
 
 def test_any_character_may_stand_anywhere():

@@ -23,6 +23,8 @@ _SPELLED_OTHERWISE = {"æ": "ae", "œ": "oe", "\N{LATIN SMALL LETTER DOTLESS I}"
 _ADORNED_LATIN = re.compile(r"LATIN SMALL LETTER ([A-Z]) WITH ")
 # Normalizing sorts each run of marks in quadratic time, so long runs are broken as in Unicode's stream-safe format.
 _MARK_RUN, _SHORT_TEXT = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){30}"), 2000
+# Their plain forms would run into the word beside them: a footnote's number, a power, a fraction, a brand's sign.
+_RAISED = re.compile("[²³¹⁰⁴-⁹¼-¾⅐-⅟™℠]+")
 _FOLDABLE = re.compile(r"[^\0-\x7f\u3400-\u9fff\uac00-\ud7a3]+")  # all but ASCII and the bulk of Han and Hangul
 
 
@@ -38,13 +40,17 @@ def normalized(text: str) -> bytes:
         return text.encode()
     if len(text) > _SHORT_TEXT:
         text = _MARK_RUN.sub("\\g<0>\N{COMBINING GRAPHEME JOINER}", text)
-    text = text.replace("\N{TRADE MARK SIGN}", " ")  # its plain form would become part of the name before it
-    return unicodedata.normalize("NFKC", text).encode(errors="surrogatepass")
+    return unicodedata.normalize("NFKC", _RAISED.sub(_set_apart, text)).encode(errors="surrogatepass")
 
 
 def folded(words: bytes) -> bytes:
     """Without case and accents. The splitter has already lowered ASCII."""
     return _FOLDABLE.sub(lambda run: run[0].casefold().translate(_FOLDS), words.decode()).encode()
+
+
+def _set_apart(raised: re.Match[str]) -> str:
+    """A number is joined on as in a code, so that m2 still finds m²."""
+    return f"-{raised[0]}-" if raised[0].isdigit() else f" {raised[0].strip('™℠')} "
 
 
 def _is_filler(character: str) -> bool:

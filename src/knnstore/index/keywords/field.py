@@ -64,7 +64,9 @@ def _texts(records: Records, rows: np.ndarray) -> list[bytes]:
 
 
 def _joined(value: Any) -> str:
-    """A list's texts, one after another. An integer counts as its digits, since a code may have been read as one."""
+    """A list's texts in turn. A whole number counts as its digits, since a code may have been read as one."""
     if type(value) in LIST_TYPES:
         return "\n".join(map(_joined, value))
+    if type(value) is float and value.is_integer():  # as pandas holds a column of integers that has gaps
+        value = int(value)
     return str(value) if type(value) in (str, int) else ""
