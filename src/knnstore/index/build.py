@@ -27,6 +27,7 @@ from knnstore.index.threads import in_parallel, spans
 from knnstore.index.trial_queries import trial_kinds
 from knnstore.index.voronoi.model import Voronoi
 from knnstore.storage import Generation, IndexDraft, Records, Settings, View
+from knnstore.values.progress import advance
 
 _ROWS_PER_PIECE = 1 << 16
 _MOST_ROUNDS = 3  # other writers may add as fast as we catch up
@@ -60,6 +61,7 @@ def build_index(
         records.settings = settings
     rows, live, names = kernel_rows(records, in_order=True), records.live_rows(), parts_for(records)
     parts: dict[str, Any] = {}
+    advance("Learning")
     if "hyperplane" in names:
         parts["hyperplane"] = Hyperplanes.learn(rows, live, records.settings)
     if "voronoi" in names:
@@ -115,6 +117,7 @@ def _encoded(part: Part, records: Records, listed: np.ndarray, threads: int | No
 
     for span in spans(len(listed), _ROWS_PER_PIECE):
         yield from in_parallel(partial(encode, listed[span]), span.stop - span.start, threads, 256, 4096)
+        advance("Indexing", span.stop - span.start, len(listed))
 
 
 def _log(generation: Generation, threads: int | None) -> None:
@@ -222,6 +225,7 @@ def _write_calibration(
 ) -> None:
     header, calibration = replace(header, calibrated=False, calibrated_changes=changes_of(records)), None
     if records.live >= CALIBRATE_FROM and ("signatures" if "hyperplane" in parts else "voronoi") in parts:
+        advance("Calibrating")
         with draft.read() as view:
             opened = Opened(view, header, parts)
             assert opened.sketches is not None and opened.approximate is not None

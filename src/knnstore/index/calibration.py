@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knnstore.index.family import Effort, Engine, approximate_request, exact_request
+from knnstore.index.engine import Engine
+from knnstore.index.family import ApproximateEngine, Effort, approximate_request, exact_request
 from knnstore.index.threads import in_parallel
 from knnstore.index.trial_queries import Kind
-from knnstore.index.voronoi.engine import LARGEST_APPROXIMATE_K, VoronoiEngine
+from knnstore.index.voronoi.engine import LARGEST_APPROXIMATE_K
 from knnstore.kernels.top_k import Request
 
 CALIBRATE_FROM = 16384  # live rows; in a smaller store, exact search costs about the same
@@ -77,7 +78,9 @@ def _search(engine: Engine, request: Request, queries: np.ndarray, threads: int 
     found, distances = np.empty((len(queries), request.k), np.int64), np.empty((len(queries), request.k))
 
     def search(span: slice) -> float:
-        return engine.trial(request, queries[span], found[span], distances[span])
+        costs: list[float] = []
+        engine.search(request, queries[span], found[span], distances[span], costs)
+        return sum(costs)
 
     costs = in_parallel(search, len(queries), threads, 16, engine.batch_size(request.k))
     return distances, sum(costs) / max(len(queries), 1)
@@ -101,7 +104,7 @@ class _Result(NamedTuple):
 class _Ladder:
     """The search for one k's curve. `kths` has each kind's true k-th distances."""
 
-    engine: Engine
+    engine: ApproximateEngine
     kinds: list[Kind]
     kths: list[np.ndarray]
     k: int
@@ -146,7 +149,7 @@ class _Ladder:
         return _search(self.engine, approximate_request(rows, self.k, effort), queries[:_PRICED_QUERIES], 1)[1]
 
 
-def calibrate(engine: Engine, exact: VoronoiEngine, kinds: Iterable[Kind], threads: int | None) -> Calibration | None:
+def calibrate(engine: ApproximateEngine, exact: Engine, kinds: Iterable[Kind], threads: int | None) -> Calibration | None:
     """Costs are those of the first kind."""
     usable = [kind for kind in kinds if len(kind.queries) >= _LEAST_QUERIES]
     if not usable:
@@ -162,7 +165,7 @@ def calibrate(engine: Engine, exact: VoronoiEngine, kinds: Iterable[Kind], threa
     return Calibration(ks, curves, exact_costs[0][10])
 
 
-def _true_kths(exact: VoronoiEngine, kind: Kind, ks: list[int], threads: int | None) -> tuple[dict, dict]:
+def _true_kths(exact: Engine, kind: Kind, ks: list[int], threads: int | None) -> tuple[dict, dict]:
     """For each k, the k-th distances of as many first queries as it gets, and the cost of finding one."""
     known, kths, costs, cost = np.zeros((0, ks[-1])), {}, {}, 0.0
     for k in reversed(ks):  # a larger k's search serves the smaller

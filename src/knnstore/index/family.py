@@ -12,6 +12,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import codec
+from knnstore.index.engine import Engine
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.top_k import Request
 from knnstore.storage import View
@@ -25,7 +26,7 @@ class Effort(NamedTuple):
 
 
 def approximate_request(rows: Rows, k: int, effort: Effort) -> Request:
-    return Request(rows=rows, k=k, radius=math.inf, exact=False, reach=effort.reach, deviations=effort.deviations)
+    return Request(rows=rows, k=k, radius=math.inf, exact=False, **effort._asdict())
 
 
 def exact_request(rows: Rows, k: int, rho_squared: float = 1.0, radius: float = math.inf) -> Request:
@@ -70,20 +71,11 @@ class Contents(NamedTuple):
     recent: np.ndarray  # the log's encoded rows
 
 
-class Engine(Protocol):
+class ApproximateEngine(Engine):
     """A family's blocks, ready to be searched within one index commit."""
 
     least_effort: Effort
     indulgence: float  # a factor on the cost up to which a search is worth making approximate
-
-    def batch_size(self, k: int) -> int:
-        """The most queries that one call should take."""
-
-    def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        """Fill `found` and `distances`, and return a search kernel's outcome."""
-
-    def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
-        """`search` for calibration. Returns the modelled cost of all the queries."""
 
 
 class Located(NamedTuple):

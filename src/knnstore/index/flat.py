@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from knnstore.index.engine import Engine
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows, Target
 from knnstore.kernels.language.lanes import LANES
@@ -13,8 +14,7 @@ from knnstore.kernels.top_k import Nearest, Request, Scan, scan_flat
 from knnstore.storage import Records
 from knnstore.values.metrics import DOT, METRICS
 
-FLAT_BATCH = 1024
-
+_BATCH = 1024
 _SCREEN_FROM = 16  # queries
 _SCREENED_VALUES = 1 << 16  # in one block of rows
 
@@ -50,11 +50,6 @@ def new_target(dim: int) -> Target:
     return Target(values=aligned(padded(dim), np.float64))
 
 
-@lru_cache(maxsize=16)
-def _pool(dim: int) -> ScratchPool[Scan]:
-    return ScratchPool(lambda count, k: Scan(target=new_target(dim), nearest=Nearest()))
-
-
 def _new_screen(dim: int, query_count: int) -> Screen:
     capacity = padded(min(_SCREENED_VALUES // dim, 2048) + 1)
     return Screen(
@@ -70,12 +65,18 @@ def _new_screen(dim: int, query_count: int) -> Screen:
     )
 
 
-def search_flat(request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-    rows, count = request.rows, len(queries)
-    if count >= _SCREEN_FROM and rows.metric != DOT:
-        return scan_screened(_new_screen(rows.dim, count), request, queries, count, found, distances)
-    pool = _pool(rows.dim)
-    lent = pool.take(1, 1)
-    outcome = scan_flat(lent[0], request, queries, count, found, distances)
-    pool.give_back(lent)
-    return outcome
+class FlatEngine(Engine):
+    def __init__(self, dim: int) -> None:
+        super().__init__(_scan, ScratchPool(lambda count, k: Scan(target=new_target(dim), nearest=Nearest())))
+
+    def batch_size(self, k: int) -> int:
+        return _BATCH
+
+
+flat_engine = lru_cache(maxsize=16)(FlatEngine)
+
+
+def _scan(scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray) -> int:
+    if count >= _SCREEN_FROM and request.rows.metric != DOT:
+        return scan_screened(_new_screen(request.rows.dim, count), request, queries, count, found, distances)
+    return scan_flat(scan, request, queries, count, found, distances)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from knnstore.index.calibration import Calibration
-from knnstore.index.family import Contents, Engine, Family, Part
+from knnstore.index.family import ApproximateEngine, Contents, Family, Part
 from knnstore.index.header import Header, read_entry
 from knnstore.index.hyperplane.engine import HyperplaneEngine
 from knnstore.index.hyperplane.model import Hyperplanes
@@ -49,7 +49,7 @@ class Opened:
         self.sketches: VoronoiEngine | None = None
         if voronoi := self.parts.get(Voronoi.name):
             self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header.indexed)
-        self.approximate: Engine | None = self.sketches
+        self.approximate: ApproximateEngine | None = self.sketches
         if (signatures := self.parts.get(Signatures.name)) and self.sketches is not None:
             planes = self.parts[Hyperplanes.name]
             hashed, signed = read_contents(view, planes), read_contents(view, signatures)

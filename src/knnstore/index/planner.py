@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,13 @@ import numpy as np
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
 from knnstore.index.calibration import CALIBRATE_FROM
+from knnstore.index.engine import Engine
 from knnstore.index.family import approximate_request, exact_request
-from knnstore.index.flat import FLAT_BATCH, kernel_rows, search_flat
+from knnstore.index.flat import flat_engine, kernel_rows
 from knnstore.index.opened import Opened
 from knnstore.index.threads import in_parallel
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
+from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
 from knnstore.values.vectors import checked_rows
 
@@ -27,9 +28,9 @@ _NO_ROWS = np.zeros(0, _ROW_NUMBER)
 
 
 class Method(NamedTuple):
-    run: Callable[[np.ndarray, np.ndarray, np.ndarray], int]  # (queries, found, distances) -> outcome
+    engine: Engine
+    request: Request
     cost: float  # modelled, for one query
-    batch_size: int
 
 
 class Planner:
@@ -59,22 +60,34 @@ class Planner:
         k = min(k, self._rows.eligible)
         shape, method = (len(queries), k), self._method(k, recall, rho)
         found, distances = np.empty(shape, np.int64), np.empty(shape)
-        is_whole = shape[0] == 1 and method.run(queries, found, distances) == COMPLETE
+        is_whole = shape[0] == 1 and method.engine.search(method.request, queries, found, distances) == COMPLETE
         if not is_whole and self._run(method, queries, found, distances) == SHORT:
             raise DamagedError("the store is damaged: a search found too few points; verify() names the damage")
         return found, distances
 
-    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, np.ndarray] | None]:
-        """`nearest` with all but the vector settled. It gives None for anything unusual or to be refused."""
-        k, dtype, array = min(k, self._rows.eligible), self._settings.dtype, np.ndarray
-        run, shape, strides = self._method(k, recall, 1.0).run, (self._rows.dim,), (dtype.itemsize,)
-        results, empty = (1, k), np.empty
+    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, Neighbors] | None]:
+        """`nearest` with all but the vector settled: its rows, and their IDs and distances.
 
-        def nearest(q: object) -> tuple[np.ndarray, np.ndarray] | None:
+        It gives None for anything unusual or to be refused. Each call and look-up in here shows in a lone query's time.
+        """
+        k, dtype, records = min(k, self._rows.eligible), self._settings.dtype, self._records
+        engine, request, _ = self._method(k, recall, 1.0)
+        kernel, pool, spare = engine.kernel, engine.pool, engine.pool.spare(k)
+        shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
+        int_ids, ids_of = records.int_ids, records.ids
+
+        def nearest(q: object) -> tuple[np.ndarray, Neighbors] | None:
             if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
-                found, distances = empty(results, _ROW_NUMBER), empty(results)
-                if run(q[None], found, distances) == COMPLETE:
-                    return found[0], distances[0]
+                try:
+                    lent = spare.pop()
+                except IndexError:
+                    lent = pool.take(1, k)
+                found, distances = empty(k, _ROW_NUMBER), empty(k)
+                outcome = kernel(lent[0], request, q, 1, found, distances)
+                spare.append(lent)
+                if outcome == COMPLETE:
+                    ids = ids_of(found) if int_ids is None else int_ids[found]
+                    return found, new(Neighbors, (ids, distances, None, None, None))
             return None
 
         return nearest
@@ -99,13 +112,11 @@ class Planner:
         return results
 
     def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        least, most = (
-            int(costs.THREAD_WORTH / method.cost) + 1,
-            min(method.batch_size, int(costs.PIECE / method.cost) + 64),
-        )
+        least = int(costs.THREAD_WORTH / method.cost) + 1
+        most = min(method.engine.batch_size(method.request.k), int(costs.PIECE / method.cost) + 64)
 
         def run(span: slice) -> int:
-            return method.run(queries[span], found[span], distances[span])
+            return method.engine.search(method.request, queries[span], found[span], distances[span])
 
         outcomes = in_parallel(run, len(queries), self._threads, least, most)
         if max(outcomes, default=COMPLETE) >= 0:
@@ -129,12 +140,12 @@ class Planner:
             cost += costs.reranking(_RERANKED_PER_K * k, rows.dim)
             if cost < self._flat_cost():
                 request = exact_request(rows, k, rho * rho if self._settings.metric == "euclidean" else rho, radius)
-                return Method(partial(engine.search, request), cost, engine.batch_size(k))
+                return Method(engine, request, cost)
         listed = _NO_ROWS if self._selection is None else self._selection.rows
         if self._selection is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
         request = Request(rows=rows, k=k, radius=radius, listed=listed, listed_count=len(listed))
-        return Method(partial(search_flat, request), self._flat_cost(), FLAT_BATCH)
+        return Method(flat_engine(rows.dim), request, self._flat_cost())
 
     def _approximate(self, k: int, recall: float) -> Method | None:
         opened, rows = self._opened, self._rows
@@ -145,4 +156,4 @@ class Planner:
         plan = opened.calibration.plan(k, recall)
         if plan is None or (cost := costs.under_filter(plan.cost, rows.count / rows.eligible)) >= self._flat_cost():
             return None
-        return Method(partial(engine.search, approximate_request(rows, k, plan.effort)), cost, engine.batch_size(k))
+        return Method(engine, approximate_request(rows, k, plan.effort), cost)

@@ -7,7 +7,7 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import ALL_LANES, LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, as_floats, prefetch_span
 from knnstore.kernels.router import FAR
-from knnstore.kernels.shortlist import Query, Shortlists, admit_certain, guess_limit, measure, probe_for
+from knnstore.kernels.shortlist import Query, Shortlists, admit_certain, guess_limit, measure
 from knnstore.kernels.signs import sketch_section
 from knnstore.kernels.sketches import (
     BIAS,
@@ -21,7 +21,7 @@ from knnstore.kernels.sketches import (
     sketch_words,
     trailer_of,
 )
-from knnstore.kernels.visits import Block, Buckets, Visits, block_of, centre_of, prefetch_visitors
+from knnstore.kernels.visits import Block, Buckets, Visits, block_of, centre_of, prefetch_visitors, probe_for
 
 MOST_PROBES = 64  # on one bucket at a time
 FIRST_ENTRIES = 1024  # of a query's first bucket, which are bounded before any is measured
@@ -152,8 +152,8 @@ def scan_bucket(scan: ExactScan, pairs: Ints, count: int, known: int, is_first: 
     for place in range(count):
         query, probe = queries + pairs[2 * place + 1], scan.probes + probe_count
         scan.visitors[probe_count] = pairs[2 * place + 1]
-        prefetch_visitors(scan.visits, pairs + 2 * place, known - place, rank)
-        probe_for(scan.lists, query, probe, centre_of(buckets, bucket), rank)
+        prefetch_visitors(scan.visits, pairs + 2 * place, known - place, 5 * rank)
+        probe_for(scan.lists, query, probe, buckets, bucket, rank)
         is_beyond = math.sqrt(probe.offset_squared) * 0.9999 > buckets.radii[bucket] + math.sqrt(query.reach_squared)
         probe_count += not is_beyond
     if probe_count == 0:

@@ -352,7 +352,7 @@ def search_tables(
         if not set_target(rows, projector.target, vector):
             return query
         take_target(rows, projector, True, 0)
-        rotate(projector, 1, probing.point)
+        rotate(projector, 1, probing.point, 0)
         _sign(probing.point, projector.space.rank, probing.thresholds, as_shorts(probing.signature))
         use_results(probing.nearest, found, distances, request.k, query)
         _search(probing, request, vector, probing.margins + query * probing.tables * probing.bits)

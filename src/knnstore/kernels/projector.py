@@ -124,8 +124,8 @@ def _four_products(
 
 
 @routine
-def rotate(projector: Projector, count: int, points: Floats) -> None:
-    """Apply the basis to the block's first `count` vectors."""
+def rotate(projector: Projector, count: int, points: Floats, stride: int) -> None:
+    """Apply the basis to the block's first `count` vectors, into points that lie `stride` values apart."""
     space, parts, sums = projector.space, as_ints(projector.parts), projector.sums
     rank, pairs, part_count, start = space.rank, space.stride >> 1, count * space.parts, 0
     while start < rank:
@@ -144,7 +144,7 @@ def rotate(projector: Projector, count: int, points: Floats) -> None:
             if space.parts == 2:
                 values = multiply_add(to_floats(load(sums + (rank + start))), 1 / SECOND_PART_GAIN, values)
             store(points + start, values * step)
-        sums, points = sums + space.parts * rank, points + rank
+        sums, points = sums + space.parts * rank, points + stride
 
 
 @routine
@@ -179,7 +179,7 @@ def project_rows(rows: Rows, projector: Projector, listed: Longs, count: int, po
             prefetch_span(vector_of(rows, listed[min(first + place + 2, count - 1)]), rows.row_bytes)
             set_target(rows, projector.target, vector_of(rows, listed[first + place]))
             take_target(rows, projector, False, place)
-        rotate(projector, size, points + first * space.rank)
+        rotate(projector, size, points + first * space.rank, space.rank)
         for place in range(size):
             point, pair = points + (first + place) * space.rank, dropped + 2 * (first + place)
             pair[0], pair[1] = dropped_energy(space, point, projector.lengths[place])

@@ -32,6 +32,7 @@ from knnstore.kernels.sketches import (
     dots,
     dots_of_four,
     lower_bounds,
+    set_code,
     set_probe,
     sketch_words,
     squared_gap,
@@ -154,7 +155,9 @@ def _score_group(router: Router, group: int, first: int, count: int) -> None:
     rank, size, last = centres.rank, LANES * sketch_words(centres.rank), first + count - 1
     for member in range(count):
         route = router.routes + router.waiting[group * BLOCK + first + member]
-        set_probe(probes + member, route.point, centres.group_points + group * rank, rank, router.margins, FAR)
+        probe = probes + member
+        offset_squared = set_code(probe.own_code, route.point, centres.group_points + group * rank, rank, router.margins)
+        set_probe(probe, probe.own_code, offset_squared, router.margins, FAR)
     # Idle probes write first, into the last route's scores.
     first_scores, second_scores = _scores_of(router, group, first), _scores_of(router, group, min(first + 1, last))
     third_scores, fourth_scores = _scores_of(router, group, min(first + 2, last)), _scores_of(router, group, last)

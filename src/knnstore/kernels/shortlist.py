@@ -6,7 +6,7 @@ likely lower bound is under the k-th smallest likely upper bound, and reads no v
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, rows_ahead, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, is_eligible, rows_ahead, set_target, vector_of
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
@@ -31,16 +31,18 @@ from knnstore.kernels.language.memory import (
     Ints,
     Longs,
     Struct,
+    prefetch,
     prefetch_span,
     same_address,
 )
 from knnstore.kernels.router import FAR
-from knnstore.kernels.sketches import Margins, Probe, set_probe
+from knnstore.kernels.sketches import ROW, Code, Margins, Probe, sketch_slack
 from knnstore.kernels.top_k import Nearest, Request, offer
 from knnstore.values.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
+_MISLEADING = 1.5  # standard deviations
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
@@ -49,6 +51,7 @@ class Query(Struct):
 
     limit: Float  # entries with a greater lower bound are of no interest
     point: Floats
+    code: Code  # of `point` itself
     reach_squared: float
     dropped_energy: float
     dropped_length: float
@@ -65,6 +68,8 @@ class Query(Struct):
     may_repeat: bool
     length: float  # from the mean, in sketch space
     home: int  # the nearest bucket
+    slack: float  # of the row that was listed last
+    is_done: bool
 
 
 class Shortlists(Struct):
@@ -77,16 +82,16 @@ class Shortlists(Struct):
     capacity: int  # of each query's list
     indexed: int
     rounding: float
+    deviations: float
     dropped_spread: float
     targeted: Bytes  # the vector that `target` holds
     measured: int
 
 
 @inline
-def probe_for(lists: Shortlists, query: Query, probe: Probe, centre: Floats, rank: int) -> None:
-    set_probe(probe, query.point, centre, rank, lists.margins, query.reach_squared)
-    probe.base += query.dropped_energy
-    probe.dropped_gain = -lists.margins.dropped * query.dropped_length
+def query_words(rank: int) -> int:
+    """A query's point, the values of its code and its tables lie together, in whole cache lines."""
+    return 2 * rank + (rank // 4 + LANES - 1 & -LANES)
 
 
 @inline
@@ -152,6 +157,8 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
     rows = lists.request.rows
     for place in range(min(rows_ahead(rows), query.listed)):
         prefetch_span(vector_of(rows, query.listed_rows[place]), min(rows.row_bytes, _HEAD_BYTES))
+    for place in range(min(lists.request.k, query.listed)):  # ties read a row's serial, and the caller its ID beside it
+        prefetch(rows.serials + query.listed_rows[place] * rows.serial_stride)
     prefetch_span(query.vector, min(rows.row_bytes, _HEAD_BYTES))
 
 
@@ -176,6 +183,16 @@ def measure_prepared(lists: Shortlists, query: Query) -> None:
 
 
 @inline
+def was_misled(lists: Shortlists, query: Query) -> bool:
+    """Whether a measured approximate query's k-th distance is well beyond the limit by which it passed rows over.
+
+    That happens where many rows are about equally far: the lowest estimates are then those that err the most.
+    """
+    error = _in_sketch_space(lists.request.rows, query, query.distances[0]) - query.limit
+    return error * lists.deviations > _MISLEADING * query.slack
+
+
+@inline
 def measure(lists: Shortlists, query: Query) -> None:
     prepare_list(lists, query)
     measure_prepared(lists, query)
@@ -193,15 +210,14 @@ def admit_certain(lists: Shortlists, query: Query, row: int, bound: Float) -> No
 @inline
 def _position_in_list(query: Query, row: int) -> int:
     """`query.listed` if the row is not listed. Short lists take no branch."""
-    query.listed_rows[query.listed] = row
     start = 0
     while True:
         rows = query.listed_rows + start
         mask = equal(load(rows), row) | equal(load(rows + LANES), row) << LANES
         mask |= equal(load(rows + 2 * LANES), row) << 2 * LANES | equal(load(rows + 3 * LANES), row) << 3 * LANES
-        if mask:
-            return start + first_set(mask)
-        start += 4 * LANES
+        start += first_set(mask)  # 64 if there is none
+        if mask != 0 or start >= query.listed:
+            return min(start, query.listed)
 
 
 @inline
@@ -215,11 +231,15 @@ def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
 
 
 @routine
-def admit_likely(lists: Shortlists, query: Query, row: int, bound: Float, slack: float) -> None:
-    """List a row for an approximate query, which may meet it in two buckets. Its estimate is `bound + slack`."""
-    k = lists.request.k
-    query.listed_bounds[query.listed] = bound
+def admit_likely(lists: Shortlists, query: Query, sketch: Ints, rank: int, probe: Probe, bound: Float) -> None:
+    """List a sketch's row for an approximate query, which may meet it more than once."""
+    k, row = lists.request.k, sketch[(rank >> 3) + ROW]
+    # This also keeps a damaged block from sending us outside the vectors.
+    if not (0 <= row < lists.indexed and is_eligible(lists.request.rows, row)):
+        return
+    slack = sketch_slack(sketch, rank, probe, lists.dropped_spread * query.dropped_length)
     position = _position_in_list(query, row)
+    query.listed_rows[query.listed], query.listed_bounds[query.listed], query.slack = row, bound, slack
     is_new = position == query.listed
     query.listed_bounds[position] = min(query.listed_bounds[position], bound)
     query.listed += is_new

@@ -6,15 +6,27 @@ limit that its query has then, so a query gets the same answer whichever other q
 
 import math
 
+import numpy as np
+
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.language.products import TABLE_STEP
 from knnstore.kernels.router import FAR
-from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit, probe_for
-from knnstore.kernels.signs import SignProbe, rows_section, set_sign_probe, sign_bounds, sign_tile_words, sketch_section
-from knnstore.kernels.sketches import ROW, Probe, sketch_bound, sketch_slack, sketch_words
-from knnstore.kernels.visits import BLOCKS_PER_BUCKET, Block, Buckets, Visits, block_of, centre_of, prefetch_visitors
+from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit
+from knnstore.kernels.signs import rows_section, set_tables, sign_bounds, sign_term, sign_tile_words, sketch_section
+from knnstore.kernels.sketches import Probe, sketch_bound, sketch_words
+from knnstore.kernels.visits import (
+    BLOCKS_PER_BUCKET,
+    Block,
+    Buckets,
+    Visits,
+    block_of,
+    centre_of,
+    prefetch_visitors,
+    probe_for,
+)
 
 PIECE = 1024  # entries
 _USUAL_RANK = 128  # it gets a copy of the code in which the short loops are unrolled
@@ -37,8 +49,9 @@ class SignScan(Struct):
     buckets: Buckets
     lists: Shortlists
     visits: Visits
-    signs: SignProbe
-    earlier_signs: SignProbe
+    probe: Probe
+    earlier_probe: Probe
+    term: float  # the probe's, for its signs
     piece: Piece
     earlier_piece: Piece  # its survivors wait to be refined
     refined: Floats  # room for PIECE
@@ -50,8 +63,10 @@ class SignScan(Struct):
 @inline
 def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) -> None:
     """Make `piece` the block's entries from `first` on."""
-    piece, signs, size = scan.piece, scan.signs, min(block.entries - first, PIECE)
-    piece.query, piece.probe, piece.size = query, signs.probe, size
+    piece, probe, size = scan.piece, scan.probe, min(block.entries - first, PIECE)
+    piece.query, piece.probe, piece.size = query, probe, size
+    tables, gain, term = probe.code.tables, np.float32(TABLE_STEP) * probe.code.dot_gain, np.float32(scan.term)
+    base, dropped_gain = probe.base, probe.dropped_gain
     piece.rows = rows_section(block.start, rank, block.entries) + first
     piece.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
     tile, bounds, pace = block.start + (first >> 4) * sign_tile_words(rank), piece.bounds, scan.pace
@@ -60,7 +75,7 @@ def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) ->
         if lines > 0:
             prefetch_span(ahead, pace * CACHE_LINE)
             ahead, lines = ahead + pace * CACHE_LINE, lines - pace
-        store(bounds, sign_bounds(tile, rank, signs))
+        store(bounds, sign_bounds(tile, rank, tables, gain, term, base, dropped_gain))
         tile, bounds = tile + sign_tile_words(rank), bounds + LANES
     for start in range(0, 3 * LANES, LANES):
         store(bounds + start, float_lanes(math.inf))
@@ -110,21 +125,19 @@ def _refine(scan: SignScan, rank: int, piece: Piece) -> None:
         kept += max(bound, sign_bounds[slot]) <= sign_limit
         sign_bounds[slot] = math.inf
     for place in range(kept):
-        sketch, bound = sketches + survivors[place] * sketch_words(rank), bounds[place]
-        if bound <= query.limit:
-            row = sketch[(rank >> 3) + ROW]
-            # This also keeps a damaged block from sending us outside the vectors, or to a row that is not eligible.
-            if 0 <= row < lists.indexed and is_eligible(lists.request.rows, row):
-                slack = sketch_slack(sketch, rank, probe, lists.dropped_spread * query.dropped_length)
-                admit_likely(lists, query, row, bound, slack)
+        if bounds[place] <= query.limit:
+            admit_likely(lists, query, sketches + survivors[place] * sketch_words(rank), rank, probe, bounds[place])
     scan.visits.sketches += count
 
 
 @inline
 def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
-    scan.signs, scan.earlier_signs = scan.earlier_signs, scan.signs
-    probe_for(scan.lists, query, scan.signs.probe, centre_of(scan.buckets, bucket), rank)
-    set_sign_probe(scan.signs, rank, scan.lists.request.deviations, query.reach_squared)
+    probe = scan.earlier_probe
+    scan.probe, scan.earlier_probe = probe, scan.probe
+    probe_for(scan.lists, query, probe, scan.buckets, bucket, rank)
+    if not block_of(scan.buckets, bucket, 0).is_central:
+        set_tables(probe.code, rank)
+    scan.term = sign_term(probe, rank, scan.lists.deviations, query.reach_squared)
     scan.visits.made += 1
 
 
@@ -208,7 +221,7 @@ def _sift_visits(scan: SignScan, rank: int, pairs: Ints, count: int) -> None:
         tiles = ((block_of(buckets, bucket, 0).entries >> 4) + 1) * (end - start)
         scan.pace = int(scan.lines_ahead / tiles) + 1
         for place in range(start, end):
-            prefetch_visitors(scan.visits, pairs + 2 * place, count - place, rank)
+            prefetch_visitors(scan.visits, pairs + 2 * place, count - place, 9 * rank)
             _visit(scan, rank, scan.visits.queries + pairs[2 * place + 1], bucket)
         start = end
     _refine(scan, rank, scan.earlier_piece)

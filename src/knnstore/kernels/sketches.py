@@ -13,6 +13,9 @@ A *tile* interleaves 16 sketches word by word, so that one vector holds the same
 The scale makes the error e perpendicular to the residual. For a query at offset u from the centre, the
 estimate of the squared distance d² is therefore off by 2 u.e, at most 2 |e| min(|u|, d), and typically
 that over sqrt(rank). Hard bounds and likely bounds differ only in these multipliers.
+
+The estimate needs u times the residual. Where the centre c is near the origin, compared with its residuals, the BIAS
+also holds twice c times the residual. The query's own code then serves in place of u's, for all such centres alike.
 """
 
 import math
@@ -56,7 +59,7 @@ from knnstore.kernels.language.memory import (
     float_with_bits,
     prefetch,
 )
-from knnstore.kernels.language.products import dot4, dot4_merge, dot4_total
+from knnstore.kernels.language.products import LARGEST_CODE, dot4, dot4_merge, dot4_total
 
 SCALE, BIAS, BOUNDS, ROW = range(4)
 TRAILER_WORDS = 4
@@ -84,18 +87,26 @@ class Margins(Struct):
     finest_step: float  # of a query's quantiser, as a share of its length
 
 
-class Probe(Struct):
-    """One query, quantised relative to one centre. The fields are the terms of `lower_bounds`."""
+class Code(Struct):
+    """One query in signed bytes, relative to a centre or to the origin."""
 
-    code: Bytes
-    offset_squared: float
+    values: Bytes
+    tables: Ints  # for signs
     dot_offset: int
     dot_gain: Float
     scale_term: Float
+    rounding_slack: float
+
+
+class Probe(Struct):
+    """One query, ready to bound the sketches of one centre. The fields are the terms of `lower_bounds`."""
+
+    code: Code
+    own_code: Code
+    offset_squared: float
     error_gain: Float
     dropped_gain: Float
     base: Float
-    rounding_slack: float
 
 
 @inline
@@ -129,26 +140,32 @@ def _rounded_away(point: Floats, centre: Floats, rank: int, per_step: FloatLanes
 
 
 @inline
-def set_probe(probe: Probe, point: Floats, centre: Floats, rank: int, margins: Margins, reach_squared: float) -> None:
-    """Prepare to bound a centre's sketches, of which those within sqrt(`reach_squared`) of `point` matter."""
+def set_code(code: Code, point: Floats, centre: Floats, rank: int, margins: Margins) -> float:
+    """Quantise `point - centre`, and return its squared length."""
     squares = peaks = float_lanes(0)
     for start in range(0, rank, LANES):
         gaps = load(point + start) - load(centre + start)
         squares, peaks = multiply_add(gaps, gaps, squares), maximum(peaks, magnitude(gaps))
     offset_squared = float(total(squares))
-    step = max(greatest(peaks) * (1 / 127), math.sqrt(offset_squared) * margins.finest_step) + _TINY
-    sums, per_step, code = int_lanes(0), float_lanes(1 / step), probe.code
+    step = max(greatest(peaks) * (1 / LARGEST_CODE), math.sqrt(offset_squared) * margins.finest_step) + _TINY
+    sums, per_step, values = int_lanes(0), float_lanes(1 / step), code.values
     for start in range(0, rank, LANES):
         rounded = same_bits(multiply_add(load(point + start) - load(centre + start), per_step, ROUNDER))
-        store_low_bytes(code + start, rounded)
+        store_low_bytes(values + start, rounded)
         sums += rounded - _ROUNDER_BITS
     # Levels are centred on 7.5: the whole part of that goes into the integer sum, and the half is left over.
     doubled_offset = -15 * total(sums)
-    probe.offset_squared, probe.dot_offset, probe.dot_gain = offset_squared, doubled_offset >> 1, -2.0 * step
-    probe.rounding_slack = margins.rounding * step
+    code.dot_offset, code.dot_gain, code.rounding_slack = doubled_offset >> 1, -2.0 * step, margins.rounding * step
     if margins.is_certain:
-        probe.rounding_slack *= _rounded_away(point, centre, rank, per_step)
-    probe.scale_term = -step * (doubled_offset & 1) - probe.rounding_slack
+        code.rounding_slack *= _rounded_away(point, centre, rank, per_step)
+    code.scale_term = -step * (doubled_offset & 1) - code.rounding_slack
+    return offset_squared
+
+
+@inline
+def set_probe(probe: Probe, code: Code, offset_squared: float, margins: Margins, reach_squared: float) -> None:
+    """Prepare to bound a centre's sketches, of which those within sqrt(`reach_squared`) of the query matter."""
+    probe.code, probe.offset_squared = code, offset_squared
     probe.error_gain = -margins.sketch * math.sqrt(min(offset_squared, reach_squared))
     probe.base, probe.dropped_gain = offset_squared * _SHADE, 0.0
 
@@ -181,13 +198,14 @@ def nibbles_of(words: IntLanes) -> tuple[IntLanes, IntLanes]:
 @inline
 def sketch_bound(sketch: Ints, rank: int, probe: Probe) -> Float:
     """`lower_bounds` for one sketch that lies in no tile."""
-    sums, words, code = int_lanes(0), rank >> 3, as_ints(probe.code)
+    sums, words, code = int_lanes(0), rank >> 3, probe.code
+    values = as_ints(code.values)
     for start in range(0, words, LANES):
         levels = load(sketch + start) if start + LANES <= words else load_first(sketch + start, words - start)
         low, high = nibbles_of(levels)
-        sums = dot4(dot4(sums, low, load(code + start)), high, load(code + (words + start)))
+        sums = dot4(dot4(sums, low, load(values + start)), high, load(values + (words + start)))
     floats, bounds = as_floats(sketch + words), sketch[words + BOUNDS]
-    per_scale = np.float32(total(dot4_total(sums, 0)) + probe.dot_offset) * probe.dot_gain + probe.scale_term
+    per_scale = np.float32(total(dot4_total(sums, 0)) + code.dot_offset) * code.dot_gain + code.scale_term
     errors = float_with_bits(bounds & HIGH_HALF) * probe.error_gain + float_with_bits(bounds << 16) * probe.dropped_gain
     return per_scale * floats[SCALE] + (floats[BIAS] + probe.base + errors)
 
@@ -196,7 +214,8 @@ def sketch_bound(sketch: Ints, rank: int, probe: Probe) -> Float:
 def sketch_slack(sketch: Ints, rank: int, probe: Probe, dropped_slack: float) -> float:
     """How far `sketch_bound` lies below the estimate."""
     trailer = sketch + (rank >> 3)
-    slack = as_floats(trailer)[SCALE] * probe.rounding_slack + float_with_bits(trailer[BOUNDS] << 16) * dropped_slack
+    slack = as_floats(trailer)[SCALE] * probe.code.rounding_slack
+    slack += float_with_bits(trailer[BOUNDS] << 16) * dropped_slack
     slack += probe.offset_squared * (1 - _SHADE)  # for a query far from all rows, rounding outweighs the rest
     return slack - float_with_bits(trailer[BOUNDS] & HIGH_HALF) * probe.error_gain
 
@@ -225,7 +244,7 @@ def dots(tile: Ints, rank: int, probe: Probe, upcoming: Bytes, pace: int) -> Int
     Meanwhile it loads memory from `upcoming` on, `pace` bytes a word: a burst of loads would stall.
     """
     first = second = third = fourth = int_lanes(0)
-    code, half = probe.code, rank >> 1
+    code, half = probe.code.values, rank >> 1
     for _ in range(rank >> 4):
         prefetch(upcoming)
         prefetch(upcoming + pace)
@@ -243,7 +262,8 @@ def dots_of_four(
 ) -> tuple[IntLanes, IntLanes, IntLanes, IntLanes]:
     """A tile against four probes, which share its loading and unpacking."""
     first = second = third = fourth = int_lanes(0)
-    codes, half = (probes.code, (probes + 1).code, (probes + 2).code, (probes + 3).code), rank >> 1
+    codes = probes.code.values, (probes + 1).code.values, (probes + 2).code.values, (probes + 3).code.values
+    half = rank >> 1
     for start in range(0, half, 4):
         prefetch(upcoming)
         low, high = nibbles_of(load(tile))
@@ -258,8 +278,8 @@ def dots_of_four(
 @inline
 def lower_bounds(sums: IntLanes, trailer: Ints, probe: Probe) -> FloatLanes:
     """How near each of a tile's points can be, as a squared distance."""
-    floats, bounds = as_floats(trailer), load(trailer + BOUNDS * LANES)
-    per_scale = multiply_add(to_floats(dot4_total(sums, probe.dot_offset)), probe.dot_gain, probe.scale_term)
+    floats, bounds, code = as_floats(trailer), load(trailer + BOUNDS * LANES), probe.code
+    per_scale = multiply_add(to_floats(dot4_total(sums, code.dot_offset)), code.dot_gain, code.scale_term)
     lower = multiply_add(same_bits(bounds & HIGH_HALF), probe.error_gain, load(floats + BIAS * LANES) + probe.base)
     lower = multiply_add(same_bits(bounds << 16), probe.dropped_gain, lower)
     return multiply_add(per_scale, load(floats + SCALE * LANES), lower)

@@ -1,9 +1,10 @@
 """Where the buckets lie, and which queries wait to visit them. A bucket is loaded once, however many queries do."""
 
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, prefetch_span
+from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
 from knnstore.kernels.router import Centres
-from knnstore.kernels.shortlist import Query
+from knnstore.kernels.shortlist import Query, Shortlists
+from knnstore.kernels.sketches import Probe, set_code, set_probe, squared_gap
 
 BLOCKS_PER_BUCKET = 2  # the one in the index file, and one of recent rows in memory
 
@@ -16,6 +17,7 @@ class Block(Struct):
     start: Ints
     own: int
     entries: int
+    is_central: bool  # its biases take in its centre, as `sketches` says; a bucket's blocks agree in this
 
 
 class Buckets(Struct):
@@ -50,12 +52,34 @@ def centre_of(buckets: Buckets, bucket: int) -> Floats:
     return buckets.centres.points + bucket * buckets.centres.rank
 
 
+@routine
+def _set_own_code(lists: Shortlists, query: Query, probe: Probe, centre: Floats, rank: int) -> float:
+    return set_code(probe.own_code, query.point, centre, rank, lists.margins)
+
+
 @inline
-def prefetch_visitors(visits: Visits, pairs: Ints, known: int, rank: int) -> None:
-    """In a batch, start loading the queries of the visits after `pairs`, of which `known` are left."""
+def probe_for(lists: Shortlists, query: Query, probe: Probe, buckets: Buckets, bucket: int, rank: int) -> None:
+    centre = centre_of(buckets, bucket)
+    if block_of(buckets, bucket, 0).is_central:
+        code, offset_squared = query.code, squared_gap(query.point, centre, rank)
+    else:
+        code, offset_squared = probe.own_code, _set_own_code(lists, query, probe, centre, rank)
+    set_probe(probe, code, offset_squared, lists.margins, query.reach_squared)
+    probe.base += query.dropped_energy
+    probe.dropped_gain = -lists.margins.dropped * query.dropped_length
+
+
+@inline
+def prefetch_visitors(visits: Visits, pairs: Ints, known: int, size: int) -> None:
+    """In a batch, start loading the queries of the visits after `pairs`, of which `known` are left.
+
+    A query's code and tables follow its point, and `size` bytes of all these are needed.
+    """
     if known > _VISITS_AHEAD and pairs[2 * _VISITS_AHEAD + 1] != pairs[1]:
         prefetch_span(as_bytes(visits.queries + pairs[2 * _VISITS_AHEAD + 1]), 2 * CACHE_LINE)
-        prefetch_span(as_bytes((visits.queries + pairs[_VISITS_AHEAD + 1]).point), 4 * rank)
+        query = visits.queries + pairs[_VISITS_AHEAD + 1]
+        prefetch(as_bytes(query.code))
+        prefetch_span(as_bytes(query.point), size)
 
 
 @routine

@@ -27,18 +27,26 @@ from knnstore.kernels.router import (
     score_opened,
     take_nearest,
 )
-from knnstore.kernels.shortlist import Query, Shortlists, focus, measure, measure_prepared, prepare_list, tighten
+from knnstore.kernels.shortlist import (
+    Query,
+    Shortlists,
+    focus,
+    measure,
+    measure_prepared,
+    prepare_list,
+    query_words,
+    tighten,
+    was_misled,
+)
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
-from knnstore.kernels.signs import CODE_STEP
-from knnstore.kernels.sketches import be_certain, be_confident
+from knnstore.kernels.signs import CODE_STEP, set_tables
+from knnstore.kernels.sketches import be_certain, be_confident, set_code
 from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range, sort, use_results
-from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
+from knnstore.kernels.visits import Buckets, Visits, block_of, sorted_by_bucket
 from knnstore.values.metrics import COSINE, DOT
 
-EVERYWHERE = 1e6
-
 _LEAD_ROWS_PER_K = 4
-_MOST_VISITED = 0.9  # of the buckets; a query that needs more is left short, unless its reach is EVERYWHERE
+_MORE_DEVIATIONS, _SURE = 1.0, 3.0  # for a query that was misled: what it gets more, and up to how many
 _CENTRES_PER_VISIT = 32  # how many are scored, lest a near centre hide in a far group
 
 
@@ -78,6 +86,8 @@ class Search(Struct):
     exact_scan: ExactScan
     sign_scan: SignScan
     lead_visit: Ints
+    origin: Floats
+    searches: int  # summed over a call, for the model of its cost
 
 
 @routine
@@ -99,7 +109,7 @@ def _project(search: Search, first: int, count: int) -> int:
         elif rows.metric == DOT:
             query.offset = query.gain * space.sphere * space.sphere * (2.0 + 1e-12)
             query.gain *= 2.0 * space.sphere / math.sqrt(lists.target.norm_squared)
-    rotate(projector, count, (search.visits.queries + first).point)
+    rotate(projector, count, (search.visits.queries + first).point, query_words(space.rank))
     return COMPLETE
 
 
@@ -108,6 +118,7 @@ def _start_list(search: Search, query: Query) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
     query.listed, query.may_repeat, query.home = 0, False, 0
+    set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
     clear(lists.nearest, request.radius)
@@ -196,6 +207,7 @@ def _score_limit(route: Route, lead_score: float, uncrowded: float, crowding: fl
 def _plan_approximate(search: Search, query: Query, position: int) -> None:
     """Leads go on until they have shown enough eligible rows, however many buckets a filter or a delete has emptied."""
     router, place, route = search.router, position % BLOCK, search.router.routes + position % BLOCK
+    set_tables(query.code, router.centres.rank)
     leads = eligible = bucket = 0
     while eligible < _LEAD_ROWS_PER_K * search.lists.request.k or query.limit >= FAR:
         bucket = take_nearest(router, place)
@@ -214,12 +226,7 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
             break
         score_opened(router)
-    if count < _MOST_VISITED * router.centres.count or search.lists.request.reach >= EVERYWHERE:
-        _add_visits(search, position, limit, 0.0)
-    else:
-        query.listed = 0
-        use_results(search.lists.nearest, query.found, query.distances, search.lists.request.k, 0)
-        clear(search.lists.nearest, math.inf)
+    _add_visits(search, position, limit, 0.0)
 
 
 @routine
@@ -266,49 +273,70 @@ def _finish(search: Search, count: int) -> int:
             prepare_list(lists, queries + order[2 * place + 3])
         query = queries + order[2 * place + 1]
         measure_prepared(lists, query)
+        query.is_done = lists.request.exact or lists.deviations >= _SURE or not was_misled(lists, query)
         use_results(lists.nearest, query.found, query.distances, lists.request.k, 0)
-        if not sort(lists.request.rows, lists.nearest):
+        if query.is_done and not sort(lists.request.rows, lists.nearest):
             outcome = SHORT
     return outcome
 
 
 @inline
-def _set_margins(search: Search, request: Request) -> None:
+def _set_margins(search: Search, deviations: float) -> None:
     lists, rank, space = search.lists, search.buckets.centres.rank, search.projector.space
-    lists.rounding = space.rounding + space.stretch
-    if request.exact:
+    lists.rounding, lists.deviations = space.rounding + space.stretch, deviations
+    if lists.request.exact:
         be_certain(lists.margins, rank)
         be_certain(search.router.margins, rank)
         return
     be_confident(search.router.margins, rank, ROUTING_DEVIATIONS)
-    be_confident(lists.margins, rank, request.deviations)
-    lists.dropped_spread = 2.0 * request.deviations * search.dropped_deviation
+    be_confident(lists.margins, rank, deviations)
+    lists.dropped_spread = 2.0 * deviations * search.dropped_deviation
     lists.margins.dropped = 2.0 * search.dropped_agreement + lists.dropped_spread
     lists.margins.finest_step = CODE_STEP / math.sqrt(rank)
+
+
+@routine
+def _search(search: Search, count: int) -> int:
+    router, is_exact = search.router, search.lists.request.exact
+    for first in range(0, count, BLOCK):
+        end = min(first + BLOCK, count)
+        outcome = _project(search, first, end - first)
+        if outcome != COMPLETE:
+            return outcome
+        for position in range(first, end):
+            begin(router, position - first, (search.visits.queries + position).point)
+            open_nearest(router, position - first, 1 if is_exact else router.centres.breadth)
+        score_opened(router)
+        for position in range(first, end):
+            _plan(search, position)
+    _make_visits(search)
+    return _finish(search, count)
+
+
+@routine
+def _keep_unfinished(queries: Query, count: int) -> int:
+    kept = 0
+    for position in range(count):
+        query, again = queries + position, queries + kept
+        again.vector, again.found, again.distances = query.vector, query.found, query.distances
+        kept += not query.is_done
+    return kept
 
 
 @kernel
 def search_buckets(
     search: Search, request: Request, vectors: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
-    lists, visits, router, k = search.lists, search.visits, search.router, request.k
+    """A query that its sketches misled is searched for again, with wider margins."""
+    lists, visits, deviations, outcome = search.lists, search.visits, request.deviations, COMPLETE
     lists.request = request
-    visits.count = visits.made = visits.entries = visits.sketches = lists.measured = 0
-    _set_margins(search, request)
-    for first in range(0, count, BLOCK):
-        end = min(first + BLOCK, count)
-        for position in range(first, end):
-            query = visits.queries + position
-            query.vector = vectors + position * request.rows.row_bytes
-            query.found, query.distances = found + position * k, distances + position * k
-        outcome = _project(search, first, end - first)
-        if outcome != COMPLETE:
-            return outcome
-        for position in range(first, end):
-            begin(router, position - first, (visits.queries + position).point)
-            open_nearest(router, position - first, 1 if request.exact else router.centres.breadth)
-        score_opened(router)
-        for position in range(first, end):
-            _plan(search, position)
-    _make_visits(search)
-    return _finish(search, count)
+    visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
+    for position in range(count):
+        query = visits.queries + position
+        query.vector = vectors + position * request.rows.row_bytes
+        query.found, query.distances = found + position * request.k, distances + position * request.k
+    while count and outcome == COMPLETE:
+        _set_margins(search, deviations)
+        outcome, search.searches = _search(search, count), search.searches + count
+        count, deviations = _keep_unfinished(visits.queries, count), deviations + _MORE_DEVIATIONS
+    return outcome

@@ -249,9 +249,9 @@ class Store:
         if view is not None and text is None:
             last_k, last_recall, repeat = view.last_search
             if repeat and k is last_k and recall is last_recall and (found := repeat(Q)):
-                if exclude is not None and (exclude := Exclusion(view, exclude)).thins(view.records.ids(found[0])):
+                if exclude is not None and (exclude := Exclusion(view, exclude)).thins(found[1].ids):
                     return answer(self._folder, self._searcher, Q, None, k, Asked(recall, exclude=exclude), names)
-                return lookup.neighbors(view.records, found[0], found[1], names)
+                return lookup.neighbors(view.records, found[0], found[1].distances, names) if names else found[1]
         elif view and Q is recall is exclude is None and (found := lone_text(self._searcher, view, text, k)):
             return lookup.neighbors(view.records, found[0], found[1], names)
         asked = Asked(recall, rho, where, among, exclude, group_by, per_group)

@@ -6,8 +6,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import costs
-from knnstore.index.fallback import finish_short
-from knnstore.index.family import Contents, Effort, Located, exact_request, locate
+from knnstore.index.family import ApproximateEngine, Contents, Effort, Located, locate
 from knnstore.index.flat import padded
 from knnstore.index.hyperplane.model import ROW, Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
@@ -24,13 +23,13 @@ from knnstore.kernels.hyperplane_search import (
     search_tables,
 )
 from knnstore.kernels.language.memory import aligned
-from knnstore.kernels.top_k import SHORT, Nearest, Request
+from knnstore.kernels.top_k import Nearest, Request
 from knnstore.storage import View
 
 _ROWS_PER_MEASURED = 16  # measuring a greater share of the rows takes longer than an exact search
 
 
-class HyperplaneEngine:
+class HyperplaneEngine(ApproximateEngine):
     least_effort = Effort(0.9, 2.25)
     indulgence = 4.0  # whoever chose hyperplanes wants them used
 
@@ -57,7 +56,8 @@ class HyperplaneEngine:
             parts.append((np.full(len(codes), table), codes, rows.ctypes.data + offsets[:-1], np.diff(offsets)))
         recent = Located(*map(np.concatenate, zip(*parts, strict=True)))
         self._recent = self._shelf(recent, boundary, indexed, signatures.by_row(signed.recent, boundary, indexed))
-        self._pool = ScratchPool(partial(_new_probing, family, signatures, self._stored, self._recent))
+        pool = ScratchPool(partial(_new_probing, family, signatures, self._stored, self._recent))
+        super().__init__(partial(_probe, family), pool, sketches)
 
     def _shelf(self, located: Located, first_row: int, end_row: int, signatures: int | np.ndarray) -> Shelf:
         codes = located.codes.view(np.int64)  # kernels compare them signed
@@ -75,32 +75,22 @@ class HyperplaneEngine:
     def batch_size(self, k: int) -> int:
         return min(self.family.chunk_rows, 256, self._sketches.batch_size(k))
 
-    def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        outcome, _ = self._probe(request, queries, found, distances)
-        if outcome == SHORT:
-            return finish_short(
-                self._sketches.search, exact_request(request.rows, request.k), queries, found, distances
-            )
-        return outcome
+    def cost(self, scratch: Probing, request: Request) -> float:
+        ranking = costs.signature_ranking(scratch.current("ranked"))
+        return ranking + costs.reranking(scratch.current("measured"), request.rows.dim)
 
-    def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
-        outcome, cost = self._probe(request, queries, found, distances)
-        if outcome == SHORT:
-            cost += finish_short(
-                self._sketches.trial, exact_request(request.rows, request.k), queries, found, distances
-            )
-        return cost
 
-    def _probe(
-        self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
-    ) -> tuple[int, float]:
-        probing, *_ = lent = self._pool.take(*found.shape)
-        probing.margins[: len(queries)] = self.family.margins(queries)
-        outcome = search_tables(probing, request, queries, len(queries), found, distances)
-        cost = costs.signature_ranking(probing.current("ranked"))
-        cost += costs.reranking(probing.current("measured"), request.rows.dim)
-        self._pool.give_back(lent)
-        return outcome, cost
+def _probe(
+    family: Hyperplanes,
+    probing: Probing,
+    request: Request,
+    queries: np.ndarray,
+    count: int,
+    found: np.ndarray,
+    distances: np.ndarray,
+) -> int:
+    probing.margins[:count] = family.margins(queries.reshape(count, -1))
+    return search_tables(probing, request, queries, count, found, distances)
 
 
 def _new_probing(

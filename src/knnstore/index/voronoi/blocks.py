@@ -6,16 +6,19 @@ import numpy as np
 
 from knnstore.kernels import sketches
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import aligned, aligned_copy
-from knnstore.kernels.signs import write_blocks
+from knnstore.kernels.language.memory import StructArray, aligned, aligned_copy, in_python
+from knnstore.kernels.signs import restore_biases, write_blocks
 
-# In LMDB a block follows its counts: own entries, and all. Large values start 16 bytes into a page, and so the block
-# on a cache line.
-HEADER = struct.Struct("<II40x")
+# In LMDB a block follows its counts of own entries and of all, and whether it is central. Large values start 16 bytes
+# into a page, and so the block on a cache line.
+HEADER = struct.Struct("<II?39x")
+
+sketch_words = in_python(sketches.sketch_words)
 
 
-def sketch_words(rank: int) -> int:
-    return rank // sketches.COORDINATES_PER_WORD + sketches.TRAILER_WORDS
+def new_probes(count: int, rank: int) -> StructArray:
+    codes = sketches.Code.array(count, values=aligned((count, rank), np.uint8), tables=aligned((count, rank), np.int32))
+    return sketches.Probe.array(count, own_code=codes, code=codes)
 
 
 def entry_bytes(rank: int) -> int:
@@ -51,15 +54,26 @@ def tile(made: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return aligned_copy(slots.reshape(-1, LANES, made.shape[1]).transpose(0, 2, 1)), starts
 
 
-def pack(encoded: np.ndarray, rank: int, order: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sketches that begin `encoded[order]`, as consecutive blocks of these sizes; and each block's first byte."""
+def pack(encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sketches that begin `encoded[order]`, as consecutive blocks of these sizes; and each block's first byte.
+
+    `offsets` has the centre of each block that is central, and zeros for the others.
+    """
+    rank = offsets.shape[1]
     starts = np.concatenate([[0], np.cumsum(byte_lengths(sizes, rank))])
     packed = aligned(int(starts[-1]), np.uint8)
-    write_blocks(encoded, encoded.shape[1], rank, order, np.ascontiguousarray(sizes), len(sizes), packed)
+    write_blocks(encoded, encoded.shape[1], rank, order, np.ascontiguousarray(sizes), offsets, len(sizes), packed)
     return packed, starts
 
 
-def unpack(block: bytes, rank: int) -> tuple[np.ndarray, int]:
-    """The sketches of a block in LMDB, and how many are of its own points."""
-    (own, count), words = HEADER.unpack_from(block), sketch_words(rank)
-    return np.frombuffer(block, np.int32)[-(count + -count % LANES) * words :].reshape(-1, words)[:count], own
+def unpack(block: bytes, centre: np.ndarray) -> tuple[np.ndarray, int]:
+    """The sketches of a block in LMDB, as `pack` was given them, and how many are of its own points."""
+    (own, count, is_central), words = HEADER.unpack_from(block), sketch_words(len(centre))
+    entries = np.frombuffer(block, np.int32)[-(count + -count % LANES) * words :].reshape(-1, words)[:count].copy()
+    restore_biases(entries, len(centre), centre, len(entries) * is_central)
+    return entries, own
+
+
+def own_rows(block: bytes, rank: int) -> np.ndarray:
+    own, count, _ = HEADER.unpack_from(block)
+    return np.frombuffer(block, np.int32)[-(count + -count % LANES) * (sketch_words(rank) + 1) :][:own]

@@ -14,7 +14,7 @@ from knnstore.kernels import router
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy
 from knnstore.kernels.projector import BLOCK
-from knnstore.kernels.sketches import PROBES_TOGETHER, Margins, Probe
+from knnstore.kernels.sketches import PROBES_TOGETHER, Margins
 
 GROUP_SIZE = 128
 _GROUPING_ROUNDS = 6
@@ -99,7 +99,7 @@ class Codebook:
         return router.Router(
             centres=centres,
             routes=routes,
-            probes=Probe.array(PROBES_TOGETHER, code=aligned((PROBES_TOGETHER, self.rank), np.uint8)),
+            probes=blocks.new_probes(PROBES_TOGETHER, self.rank),
             waiting=np.empty((groups, BLOCK), np.int32),
             waiting_counts=np.zeros(groups, np.int32),
             margins=Margins(),

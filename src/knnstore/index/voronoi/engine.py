@@ -6,22 +6,20 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import costs
-from knnstore.index.fallback import finish_short
-from knnstore.index.family import Contents, Effort, locate
+from knnstore.index.family import ApproximateEngine, Contents, Effort, locate
 from knnstore.index.flat import padded
 from knnstore.index.scratch import ScratchPool
 from knnstore.index.voronoi import blocks
 from knnstore.index.voronoi.model import Voronoi
 from knnstore.kernels.exact_scan import FIRST_ENTRIES, MOST_PROBES, ExactScan
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import aligned, aligned_copy
-from knnstore.kernels.shortlist import Query, Shortlists
+from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
+from knnstore.kernels.shortlist import Query, Shortlists, query_words
 from knnstore.kernels.sign_scan import PIECE, Piece, SignScan
-from knnstore.kernels.signs import SignProbe
-from knnstore.kernels.sketches import Margins, Probe
-from knnstore.kernels.top_k import SHORT, Nearest, Request
+from knnstore.kernels.sketches import Code, Margins
+from knnstore.kernels.top_k import Nearest, Request
 from knnstore.kernels.visits import Block, Buckets, Visits
-from knnstore.kernels.voronoi_search import EVERYWHERE, Rule, Search, search_buckets
+from knnstore.kernels.voronoi_search import Rule, Search, search_buckets
 from knnstore.storage import View
 
 LARGEST_APPROXIMATE_K = 1000
@@ -38,17 +36,7 @@ def _list_capacity(k: int) -> int:
     return (min(k, LARGEST_APPROXIMATE_K) // LANES + 2) * 4 * LANES
 
 
-def _can_widen(request: Request) -> bool:
-    """An exact or a thorough search has read all that it could, so if it is short the index is damaged."""
-    return not request.exact and request.reach < EVERYWHERE
-
-
-def _thorough(request: Request) -> Request:
-    """For a query with nearly all rows about equally far. Among so many, rarer errors of a sketch decide."""
-    return request.replaced(reach=EVERYWHERE, deviations=request.deviations + 1.0)
-
-
-class VoronoiEngine:
+class VoronoiEngine(ApproximateEngine):
     least_effort = Effort(0.03, 0.25)
     indulgence = 1.0
 
@@ -56,58 +44,44 @@ class VoronoiEngine:
         summary, recent = contents
         codebook, self.rank = family.codebook, family.projection.rank
         order, logged = family.grouped(recent)
-        self._recent, starts = blocks.pack(recent, self.rank, order, logged["sizes"])
+        self._recent, starts = blocks.pack(recent, order, logged["sizes"], family.offsets(summary["central"]))
         radii = np.maximum(summary["radii"], logged["radii"])
-        # Recent rows are left out: far-flung ones would make the very buckets that hold them look distant.
-        spreads = summary["energies"] / np.maximum(summary["own"], 1)
         directory = Block.from_columns(
             start=np.column_stack([_addresses(view, family, summary["sizes"]), self._recent.ctypes.data + starts[:-1]]),
             own=np.column_stack([summary["own"], logged["own"]]),
             entries=np.column_stack([summary["sizes"], logged["sizes"]]),
+            is_central=np.column_stack([summary["central"]] * 2),
         )
         buckets = Buckets(
             centres=codebook.centres,
             blocks=directory,
             radii=aligned_copy(radii),
-            spreads=aligned_copy(spreads.astype(np.float32)),
+            # Recent rows are left out: far-flung ones would make the very buckets that hold them look distant.
+            spreads=aligned_copy(summary["spreads"].astype(np.float32)),
             group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
-        self._pool = ScratchPool(partial(_new_search, family, buckets, indexed))
+        super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, indexed)))
 
     def batch_size(self, k: int) -> int:
-        return _SCRATCH_BYTES // (4 * self.rank + 9 * _list_capacity(k) + 256)
+        return _SCRATCH_BYTES // (9 * self.rank + 9 * _list_capacity(k) + 256)
 
-    def search(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        count, k = found.shape
-        lent = self._pool.take(count, k)
-        outcome = search_buckets(lent[0], request, queries, count, found, distances)
-        self._pool.give_back(lent)
-        if outcome == SHORT and _can_widen(request):
-            return finish_short(self.search, _thorough(request), queries, found, distances)
-        return outcome
-
-    def trial(self, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> float:
-        search, *_ = lent = self._pool.take(*found.shape)
-        outcome = search_buckets(search, request, queries, len(queries), found, distances)
-        visits, entries, sketches = map(search.visits.current, ("made", "entries", "sketches"))
-        cost = costs.routing(len(queries), visits, self.rank)
-        cost += (
-            costs.exact_scan(sketches, self.rank) if request.exact else costs.sign_scan(entries, sketches, self.rank)
-        )
-        cost += costs.reranking(search.lists.current("measured"), request.rows.dim)
-        self._pool.give_back(lent)
-        if outcome == SHORT and _can_widen(request):
-            cost += finish_short(self.trial, _thorough(request), queries, found, distances)
-        return cost
+    def cost(self, scratch: Search, request: Request) -> float:
+        visits, entries, sketches = map(scratch.visits.current, ("made", "entries", "sketches"))
+        rank, measured = self.rank, scratch.lists.current("measured")
+        scans = costs.exact_scan(sketches, rank) if request.exact else costs.sign_scan(entries, sketches, rank)
+        routing = costs.routing(scratch.current("searches"), visits, rank)
+        return routing + scans + costs.reranking(measured, request.rows.dim)
 
 
 def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: int) -> Search:
     projection, rank, bucket_count = family.projection, family.projection.rank, len(family.codebook)
     projector, capacity = projection.new_projector(count), _list_capacity(k)
     most_visits = min(count * bucket_count, _MOST_VISITS) + bucket_count + 1
+    forms = aligned((count, in_python(query_words)(rank)), np.int32)
     queries = Query.array(
         count,
-        point=aligned((count, rank), np.float32),
+        point=forms,
+        code=Code.array(count, values=forms[:, rank:], tables=forms[:, -rank:]),
         listed_rows=aligned((count, capacity), np.int32),
         listed_bounds=aligned((count, capacity), np.float32),
         uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K) + 1)), np.float32),
@@ -125,14 +99,13 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
     shared = {"buckets": buckets, "lists": lists, "visits": visits}
     exact_scan = ExactScan(
         **shared,
-        probes=Probe.array(MOST_PROBES, code=aligned((MOST_PROBES, rank), np.uint8)),
+        probes=blocks.new_probes(MOST_PROBES, rank),
         visitors=np.empty(MOST_PROBES, np.int32),
         tile=aligned((family.words, LANES), np.int32),
         bounds=aligned(FIRST_ENTRIES + LANES, np.float32),
     )
-    signs = [SignProbe(probe=Probe(code=aligned(rank, np.uint8)), tables=aligned(rank, np.int32)) for _ in range(2)]
     pieces = [
-        Piece(bounds=aligned(PIECE + 4 * LANES, np.float32), survivors=aligned(PIECE + 4, np.int32)) for _ in signs
+        Piece(bounds=aligned(PIECE + 4 * LANES, np.float32), survivors=aligned(PIECE + 4, np.int32)) for _ in range(2)
     ]
     return Search(
         **shared,
@@ -145,11 +118,12 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         sign_scan=SignScan(
             **shared,
             refined=aligned(PIECE, np.float32),
-            signs=signs[0],
-            earlier_signs=signs[1],
+            probe=blocks.new_probes(1, rank),
+            earlier_probe=blocks.new_probes(1, rank),
             piece=pieces[0],
             earlier_piece=pieces[1],
         ),
+        origin=aligned(rank, np.float32),
         lead_visit=np.empty(2, np.int32),
     )
 

@@ -22,6 +22,7 @@ _RESIDUAL = -1  # float32
 _RUNNERS_UP = 6
 _HELD_OUT = 16
 _MOST_ENERGY = 2.0  # an outlier counts for no more in its bucket's spread; the whole store's is about 1
+_CENTRAL = 12  # a centre's squared length over its bucket's spread, up to which a query's own code is fine enough
 _ENTRIES_PER_PIECE = 1 << 16
 _BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the square root of the store
 _SAMPLE_PER_CENTRE = 64
@@ -123,7 +124,7 @@ class Voronoi:
 
     def decode(self, bucket: int, block: bytes, radius: float) -> np.ndarray:
         """A block as `encode` would give it, but for each residual being the bucket's radius."""
-        entries, own = blocks.unpack(block, self.projection.rank)
+        entries, own = blocks.unpack(block, self.codebook.points[bucket])
         return self._records(entries, bucket, own, np.float32(radius))
 
     def _records(self, entries: np.ndarray, buckets: Any, own: int, lengths: Any) -> np.ndarray:
@@ -136,44 +137,43 @@ class Voronoi:
         return encoded[:, self.words + blocks.trailer_word(ROW)]
 
     def block_rows(self, block: bytes) -> np.ndarray:
-        entries, own = blocks.unpack(block, self.projection.rank)
-        return self.encoded_rows(entries[:own])
+        return blocks.own_rows(block, self.projection.rank)
 
     def logged_codes(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = encoded[:, _KEY] % 2 == 0
         return self.encoded_rows(encoded)[own], (encoded[own, _KEY] // 2).astype(np.uint64)[:, None]
 
     def grouped(self, encoded: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """The order that sorts records into blocks, and each bucket's counts, radius and summed squared residuals."""
+        """The order that sorts records into blocks, and each bucket's counts and radius."""
         count = len(self.codebook)
         keys = encoded[:, _KEY].astype(np.min_scalar_type(2 * count))
         sizes = np.bincount(keys, minlength=2 * count).reshape(count, 2)
         # Non-negative floats order as their bits do.
         radii = np.zeros(2 * count, np.int32)
         np.maximum.at(radii, keys, encoded[:, _RESIDUAL])
-        energies = np.fmin(encoded[:, self.words + blocks.trailer_word(BIAS)].view(np.float32), _MOST_ENERGY)
-        summary = {
-            "own": sizes[:, 0],
-            "sizes": sizes.sum(1),
-            "radii": radii[::2].copy().view(np.float32),
-            "energies": np.bincount(keys, energies, 2 * count)[::2],
-        }
+        summary = {"own": sizes[:, 0], "sizes": sizes.sum(1), "radii": radii[::2].copy().view(np.float32)}
         return np.argsort(keys, kind="stable"), summary
 
-    def blocks(self, encoded: np.ndarray) -> tuple[Iterator[tuple[bytes, bytes]], dict[str, Any]]:
-        order, summary = self.grouped(encoded)
-        return self._packed(encoded, order, summary["own"], summary["sizes"]), summary
+    def offsets(self, central: np.ndarray) -> np.ndarray:
+        return self.codebook.points * central[:, None]
 
-    def _packed(
-        self, entries: np.ndarray, order: np.ndarray, own: np.ndarray, sizes: np.ndarray
-    ) -> Iterator[tuple[bytes, bytes]]:
-        buckets, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
+    def blocks(self, encoded: np.ndarray) -> tuple[Iterator[tuple[bytes, bytes]], dict[str, Any]]:
+        """The summary also has each bucket's mean squared residual, and whether its centre is near the origin."""
+        order, summary = self.grouped(encoded)
+        energies = np.fmin(encoded[:, self.words + blocks.trailer_word(BIAS)].view(np.float32), _MOST_ENERGY)
+        spreads = np.bincount(encoded[:, _KEY], energies, 2 * len(self.codebook))[::2] / np.maximum(summary["own"], 1)
+        summary |= {"spreads": spreads, "central": np.square(self.codebook.points).sum(1) < _CENTRAL * spreads}
+        return self._packed(encoded, order, summary), summary
+
+    def _packed(self, entries: np.ndarray, order: np.ndarray, summary: dict[str, Any]) -> Iterator[tuple[bytes, bytes]]:
+        own, sizes, central = summary["own"], summary["sizes"], summary["central"]
+        buckets, starts, offsets = np.flatnonzero(sizes), np.cumsum(sizes) - sizes, self.offsets(central)
         for piece in np.split(buckets, np.flatnonzero(np.diff(starts[buckets] // _ENTRIES_PER_PIECE)) + 1):
             if len(piece):
                 members = order[starts[piece[0]] : starts[piece[-1]] + sizes[piece[-1]]]
-                packed, bounds = blocks.pack(entries, self.projection.rank, members, sizes[piece])
+                packed, bounds = blocks.pack(entries, members, sizes[piece], offsets[piece])
                 for bucket, start, end in zip(piece.tolist(), bounds[:-1].tolist(), bounds[1:].tolist(), strict=True):
-                    header = blocks.HEADER.pack(own[bucket], sizes[bucket])
+                    header = blocks.HEADER.pack(own[bucket], sizes[bucket], central[bucket])
                     yield codec.bucket_key(0, bucket), header + packed[start:end].tobytes()
 
     def has_drifted(self, recent: np.ndarray, own_sizes: np.ndarray) -> bool:

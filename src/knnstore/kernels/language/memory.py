@@ -129,12 +129,13 @@ class Struct:
         return self._slots[name].item()
 
     @classmethod
-    def array(cls, count: int, **columns: np.ndarray) -> "StructArray":
-        """Each struct's pointer of a given name points to its own row of the given array."""
+    def array(cls, count: int, **columns: "np.ndarray | StructArray") -> "StructArray":
+        """Each struct's pointer of a given name points to its own row, or struct, of the given array."""
         slots = np.zeros(count, cls._layout)
-        for name, rows in columns.items():
+        for name, column in columns.items():
+            rows = column.slots if isinstance(column, StructArray) else column
             slots[name] = rows.ctypes.data + np.arange(count) * rows.strides[0]
-        return StructArray(slots.ctypes.data, (slots, columns))
+        return StructArray(slots, columns)
 
     @classmethod
     def from_columns(cls, **columns: np.ndarray) -> "StructArray":
@@ -142,12 +143,16 @@ class Struct:
         slots = np.zeros(next(iter(columns.values())).shape, cls._layout)
         for name, values in columns.items():
             slots[name] = values
-        return StructArray(slots.ctypes.data, slots)
+        return StructArray(slots, None)
 
 
 class StructArray(NamedTuple):
-    address: int
+    slots: np.ndarray
     buffers: object
+
+    @property
+    def address(self) -> int:
+        return self.slots.ctypes.data
 
 
 def _slot_value(value: Any) -> Any:
@@ -249,6 +254,11 @@ def same_address(typing: Any, first: Any, second: Any) -> Any:
 def prefetch_span(start: Bytes, size: int) -> None:
     for offset in range(0, size, CACHE_LINE):
         prefetch(start + offset)
+
+
+def in_python(routine: Callable[[int], int]) -> Callable[[int], int]:
+    """A routine of plain arithmetic, such as a size in a layout, for Python to call."""
+    return routine.py_func  # type: ignore[attr-defined]
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:

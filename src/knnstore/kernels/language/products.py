@@ -74,28 +74,30 @@ def dot4_merge(builder: Any, lanes: Any, sums: Any, more_sums: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), builder.bitcast(more_sums, _WORDS)), lanes.llvm)
 
 
-# Signs times levels, by table. One table serves four coordinates: its entry n is the sum of their four levels
-# (0 to 15), each taken as it is where n has that bit set, and from 15 where it has not.
+# Signs times codes, by table. One table serves four coordinates: its entry n stands for the sum of their codes, each
+# negated where n lacks that bit. Entries are below 64, so that four add up within a byte.
+
+LARGEST_CODE = 122
+TABLE_STEP, TABLE_OFFSET = 16, -127.5  # a sum is about the step times its entry, plus the offset for each coordinate
+TABLE_VARIANCE = 11.2  # of that, for each coordinate
 
 
 @operation(types.none)
 def make_tables(builder: Any, lanes: Any, tables: Any, code: Any) -> None:
-    """Write the four tables of sixteen signed bytes of `code`, whose levels are `code / 8 + 8`."""
+    """Write the four tables of sixteen signed bytes of `code`."""
     kind = ir.VectorType(_I8, LANES)
-    levels = builder.add(builder.ashr(read(builder, code, kind), kind([3] * LANES)), kind([8] * LANES))
-    for name, bound in ("smax", 0), ("smin", 15):
-        levels = call_llvm(builder, f"llvm.{name}.v16i8", kind, levels, kind([bound] * LANES))
+    levels = builder.add(builder.ashr(read(builder, code, kind), kind([1] * LANES)), kind([64] * LANES))
     # First the four sums of each pair of coordinates. A pair stands in the half of the vector that its table will.
     pairs = [(2 * table + side, signs) for table in (0, 2, 1, 3) for side in (0, 1) for signs in range(4)]
     half = ir.VectorType(_I8, 2 * LANES)
     terms = (
         builder.xor(
             pick(builder, levels, levels, (2 * pair + bit for pair, _ in pairs)),
-            half([0 if signs >> bit & 1 else 15 for _, signs in pairs]),
+            half([0 if signs >> bit & 1 else 127 for _, signs in pairs]),
         )
         for bit in (0, 1)
     )
-    sums = builder.add(*terms)
+    sums = builder.lshr(builder.add(builder.add(*terms), half([4] * 2 * LANES)), half([3] * 2 * LANES))
     entries = [(table, signs) for table in range(4) for signs in range(LANES)]
     sides = (
         pick(builder, sums, sums, (pairs.index((2 * table + side, signs >> 2 * side & 3)) for table, signs in entries))

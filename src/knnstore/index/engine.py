@@ -1,0 +1,49 @@
+"""What every way of searching has in common: a kernel, and its scratch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from knnstore.index.scratch import ScratchPool
+from knnstore.kernels.top_k import NO_ROW, SHORT, Request
+
+Kernel = Callable[[Any, Request, np.ndarray, int, np.ndarray, np.ndarray], int]
+
+
+class Engine:
+    """`kernel(scratch, request, queries, count, found, distances)` fills the last two, and returns an outcome."""
+
+    def __init__(self, kernel: Kernel, pool: ScratchPool[Any], exact: "Engine | None" = None) -> None:
+        """`exact` answers the queries that the kernel leaves short, because it could not keep its target."""
+        self.kernel, self.pool, self._exact = kernel, pool, exact
+
+    def batch_size(self, k: int) -> int:
+        """The most queries that one call should take."""
+        raise NotImplementedError
+
+    def cost(self, scratch: Any, request: Request) -> float:
+        """Modelled, of the kernel's last call with this scratch."""
+        raise NotImplementedError
+
+    def search(
+        self,
+        request: Request,
+        queries: np.ndarray,
+        found: np.ndarray,
+        distances: np.ndarray,
+        costs: list[float] | None = None,
+    ) -> int:
+        """`costs` gets that of each call of a kernel."""
+        count, k = found.shape
+        lent = self.pool.take(count, k)
+        outcome = self.kernel(lent[0], request, queries, count, found, distances)
+        if costs is not None:
+            costs.append(self.cost(lent[0], request))
+        self.pool.give_back(lent)
+        if outcome == SHORT and self._exact is not None:
+            short = np.flatnonzero(found[:, -1] == NO_ROW)
+            again = found[short], distances[short]
+            outcome = self._exact.search(request.replaced(exact=True, rho_squared=1.0), queries[short], *again, costs)
+            found[short], distances[short] = again
+        return outcome
