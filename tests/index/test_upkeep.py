@@ -28,14 +28,14 @@ def test_an_outdated_index_gives_exact_answers_and_a_warning_until_the_next_writ
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_batch_uses_as_many_threads_as_asked(threads, monkeypatch):
     """Each piece of the batch waits until all the threads have one."""
-    meeting, seen, scan = threading.Barrier(threads, timeout=30), set(), planner.search_flat
+    meeting, seen, scan = threading.Barrier(threads, timeout=30), set(), flat.FlatEngine.search
 
     def watched(*arguments):
         seen.add(threading.get_ident())
         meeting.wait()
         return scan(*arguments)
 
-    monkeypatch.setattr(planner, "search_flat", watched)
+    monkeypatch.setattr(flat.FlatEngine, "search", watched)
     with knnstore.temporary(threads=threads) as store:
         store.add(X[:3000])
         BruteForce(Q, X[:3000]).check_nearest(store.search(Q), 10)

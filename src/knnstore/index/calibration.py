@@ -149,7 +149,9 @@ class _Ladder:
         return _search(self.engine, approximate_request(rows, self.k, effort), queries[:_PRICED_QUERIES], 1)[1]
 
 
-def calibrate(engine: ApproximateEngine, exact: Engine, kinds: Iterable[Kind], threads: int | None) -> Calibration | None:
+def calibrate(
+    engine: ApproximateEngine, exact: Engine, kinds: Iterable[Kind], threads: int | None
+) -> Calibration | None:
     """Costs are those of the first kind."""
     usable = [kind for kind in kinds if len(kind.queries) >= _LEAST_QUERIES]
     if not usable:

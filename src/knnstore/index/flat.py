@@ -76,7 +76,9 @@ class FlatEngine(Engine):
 flat_engine = lru_cache(maxsize=16)(FlatEngine)
 
 
-def _scan(scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray) -> int:
+def _scan(
+    scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray
+) -> int:
     if count >= _SCREEN_FROM and request.rows.metric != DOT:
         return scan_screened(_new_screen(request.rows.dim, count), request, queries, count, found, distances)
     return scan_flat(scan, request, queries, count, found, distances)

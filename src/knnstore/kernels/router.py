@@ -156,7 +156,9 @@ def _score_group(router: Router, group: int, first: int, count: int) -> None:
     for member in range(count):
         route = router.routes + router.waiting[group * BLOCK + first + member]
         probe = probes + member
-        offset_squared = set_code(probe.own_code, route.point, centres.group_points + group * rank, rank, router.margins)
+        offset_squared = set_code(
+            probe.own_code, route.point, centres.group_points + group * rank, rank, router.margins
+        )
         set_probe(probe, probe.own_code, offset_squared, router.margins, FAR)
     # Idle probes write first, into the last route's scores.
     first_scores, second_scores = _scores_of(router, group, first), _scores_of(router, group, min(first + 1, last))

@@ -6,12 +6,10 @@ limit that its query has then, so a query gets the same answer whichever other q
 
 import math
 
-import numpy as np
-
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum, store
-from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Float, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
 from knnstore.kernels.language.products import TABLE_STEP
 from knnstore.kernels.router import FAR
 from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit
@@ -51,7 +49,8 @@ class SignScan(Struct):
     visits: Visits
     probe: Probe
     earlier_probe: Probe
-    term: float  # the probe's, for its signs
+    gain: Float  # these two are the probe's, for its signs
+    term: Float
     piece: Piece
     earlier_piece: Piece  # its survivors wait to be refined
     refined: Floats  # room for PIECE
@@ -65,7 +64,7 @@ def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) ->
     """Make `piece` the block's entries from `first` on."""
     piece, probe, size = scan.piece, scan.probe, min(block.entries - first, PIECE)
     piece.query, piece.probe, piece.size = query, probe, size
-    tables, gain, term = probe.code.tables, np.float32(TABLE_STEP) * probe.code.dot_gain, np.float32(scan.term)
+    tables, gain, term = probe.code.tables, scan.gain, scan.term
     base, dropped_gain = probe.base, probe.dropped_gain
     piece.rows = rows_section(block.start, rank, block.entries) + first
     piece.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
@@ -137,6 +136,7 @@ def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
     probe_for(scan.lists, query, probe, scan.buckets, bucket, rank)
     if not block_of(scan.buckets, bucket, 0).is_central:
         set_tables(probe.code, rank)
+    scan.gain = TABLE_STEP * probe.code.dot_gain
     scan.term = sign_term(probe, rank, scan.lists.deviations, query.reach_squared)
     scan.visits.made += 1
 

@@ -95,7 +95,9 @@ def sign_term(probe: Probe, rank: int, deviations: float, reach_squared: float) 
 
 
 @inline
-def sign_bounds(tile: Ints, rank: int, tables: Ints, gain: Float, term: Float, base: Float, dropped_gain: Float) -> FloatLanes:
+def sign_bounds(
+    tile: Ints, rank: int, tables: Ints, gain: Float, term: Float, base: Float, dropped_gain: Float
+) -> FloatLanes:
     """How near each of a tile's entries is likely to be at most, as a squared distance."""
     sums, half = int_lanes(0), rank >> 1
     for start in range(0, half, LANES):

@@ -42,7 +42,7 @@ from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, set_tables
 from knnstore.kernels.sketches import be_certain, be_confident, set_code
 from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range, sort, use_results
-from knnstore.kernels.visits import Buckets, Visits, block_of, sorted_by_bucket
+from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
 from knnstore.values.metrics import COSINE, DOT
 
 _LEAD_ROWS_PER_K = 4

@@ -54,7 +54,9 @@ def tile(made: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return aligned_copy(slots.reshape(-1, LANES, made.shape[1]).transpose(0, 2, 1)), starts
 
 
-def pack(encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pack(
+    encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The sketches that begin `encoded[order]`, as consecutive blocks of these sizes; and each block's first byte.
 
     `offsets` has the centre of each block that is central, and zeros for the others.
