@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index import header, planner
+from knnstore.index import header
 from tests.support.oracles import BruteForce
 from tools.bench.hard_data import blobs, split
 

@@ -24,6 +24,7 @@ from knnstore.kernels.language.lanes import (
     to_floats,
 )
 from knnstore.kernels.language.memory import (
+    CACHE_LINE,
     Bytes,
     Doubles,
     Float,
@@ -43,6 +44,7 @@ from knnstore.values.metrics import EUCLIDEAN
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
 _MISLEADING = 1.5  # standard deviations
+_BYTES_AT_ONCE = 32 << 10
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
@@ -155,10 +157,12 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
     """Sort the list, and start loading what `measure_prepared` reads first."""
     _sort_list(query)
     rows = lists.request.rows
-    for place in range(min(rows_ahead(rows), query.listed)):
-        prefetch_span(vector_of(rows, query.listed_rows[place]), min(rows.row_bytes, _HEAD_BYTES))
-    for place in range(min(lists.request.k, query.listed)):  # ties read a row's serial, and the caller its ID beside it
-        prefetch(rows.serials + query.listed_rows[place] * rows.serial_stride)
+    listed, count = query.listed_rows, min(lists.request.k, query.listed, _BYTES_AT_ONCE // rows.row_bytes + 1)
+    for offset in range(0, min(rows.row_bytes, _BYTES_AT_ONCE), CACHE_LINE):  # a line of each in turn is quickest
+        for place in range(count):
+            prefetch(vector_of(rows, listed[place]) + offset)
+    for place in range(count):  # ties read a row's serial, and the caller its ID beside it
+        prefetch(rows.serials + listed[place] * rows.serial_stride)
     prefetch_span(query.vector, min(rows.row_bytes, _HEAD_BYTES))
 
 
@@ -166,7 +170,7 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
 def measure_prepared(lists: Shortlists, query: Query) -> None:
     """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
     rows, exact, count = lists.request.rows, lists.request.exact, query.listed
-    listed, ahead, overshoot = query.listed_rows, rows_ahead(rows), 0.0
+    listed, ahead, overshoot = query.listed_rows, max(rows_ahead(rows), 3), 0.0
     if count:
         focus(lists, query)
     query.listed = 0

@@ -9,8 +9,17 @@ import math
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum, store
-from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Float, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.language.memory import (
+    CACHE_LINE,
+    Float,
+    Floats,
+    Ints,
+    Struct,
+    as_bytes,
+    prefetch_span,
+)
 from knnstore.kernels.language.products import TABLE_STEP
+from knnstore.kernels.lookahead import Lookahead, keep_ahead, load_bucket, load_more
 from knnstore.kernels.router import FAR
 from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit
 from knnstore.kernels.signs import rows_section, set_tables, sign_bounds, sign_term, sign_tile_words, sketch_section
@@ -21,7 +30,6 @@ from knnstore.kernels.visits import (
     Buckets,
     Visits,
     block_of,
-    centre_of,
     prefetch_visitors,
     probe_for,
 )
@@ -54,9 +62,7 @@ class SignScan(Struct):
     piece: Piece
     earlier_piece: Piece  # its survivors wait to be refined
     refined: Floats  # room for PIECE
-    ahead: Bytes  # the next line to load, of the bucket that comes next
-    lines_ahead: int
-    pace: int  # lines to load for each tile scanned
+    ahead: Lookahead
 
 
 @inline
@@ -68,17 +74,13 @@ def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) ->
     base, dropped_gain = probe.base, probe.dropped_gain
     piece.rows = rows_section(block.start, rank, block.entries) + first
     piece.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
-    tile, bounds, pace = block.start + (first >> 4) * sign_tile_words(rank), piece.bounds, scan.pace
-    ahead, lines = scan.ahead, scan.lines_ahead
+    tile, bounds, ahead = block.start + (first >> 4) * sign_tile_words(rank), piece.bounds, scan.ahead
     for _ in range(0, size, LANES):
-        if lines > 0:
-            prefetch_span(ahead, pace * CACHE_LINE)
-            ahead, lines = ahead + pace * CACHE_LINE, lines - pace
+        load_more(ahead)
         store(bounds, sign_bounds(tile, rank, tables, gain, term, base, dropped_gain))
         tile, bounds = tile + sign_tile_words(rank), bounds + LANES
     for start in range(0, 3 * LANES, LANES):
         store(bounds + start, float_lanes(math.inf))
-    scan.ahead, scan.lines_ahead = ahead, lines
     scan.visits.entries += size
 
 
@@ -141,18 +143,6 @@ def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
     scan.visits.made += 1
 
 
-@inline
-def _load_next(scan: SignScan, rank: int, bucket: int) -> None:
-    """Scanning will load this bucket's signs as it goes, and its rows if a filter needs them."""
-    block = block_of(scan.buckets, bucket, 0)
-    words = sign_tile_words(rank) + LANES * (scan.lists.request.rows.mask_length > 0)
-    scan.ahead, scan.lines_ahead = as_bytes(block.start), (block.entries + LANES - 1 >> 4) * words >> 4
-    prefetch_span(as_bytes(centre_of(scan.buckets, bucket)), 4 * rank)
-    recent = block_of(scan.buckets, bucket, 1)
-    if recent.entries:
-        prefetch_span(as_bytes(recent.start), 4 * words)
-
-
 @routine
 def _hide_ineligible(scan: SignScan) -> int:
     """Returns how many of the piece's entries are eligible."""
@@ -167,10 +157,9 @@ def _hide_ineligible(scan: SignScan) -> int:
 
 @inline
 def _scan_lead(scan: SignScan, rank: int, query: Query, bucket: int) -> int:
-    _load_next(scan, rank, bucket)
-    prefetch_span(scan.ahead, scan.lines_ahead * CACHE_LINE)
+    load_bucket(scan.ahead, scan.lists.request, bucket)
     _begin_visit(scan, rank, query, bucket)
-    piece, eligible, is_guess, scan.lines_ahead = scan.piece, 0, False, 0
+    piece, eligible, is_guess = scan.piece, 0, False
     for part in range(BLOCKS_PER_BUCKET):
         block = block_of(scan.buckets, bucket, part)
         for first in range(0, block.entries, PIECE):
@@ -206,24 +195,10 @@ def _visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
 
 @inline
 def _sift_visits(scan: SignScan, rank: int, pairs: Ints, count: int) -> None:
-    buckets, start = scan.buckets, 0
-    if count:
-        _load_next(scan, rank, pairs[0])
-        prefetch_span(scan.ahead, scan.lines_ahead * CACHE_LINE)
-    while start < count:
-        bucket, end = pairs[2 * start], start + 1
-        while end < count and pairs[2 * end] == bucket:
-            end += 1
-        scan.lines_ahead = 0
-        if end < count:
-            prefetch(as_bytes(block_of(buckets, pairs[2 * min(end + 1, count - 1)], 0)))
-            _load_next(scan, rank, pairs[2 * end])
-        tiles = ((block_of(buckets, bucket, 0).entries >> 4) + 1) * (end - start)
-        scan.pace = int(scan.lines_ahead / tiles) + 1
-        for place in range(start, end):
-            prefetch_visitors(scan.visits, pairs + 2 * place, count - place, 9 * rank)
-            _visit(scan, rank, scan.visits.queries + pairs[2 * place + 1], bucket)
-        start = end
+    for visit in range(count):
+        keep_ahead(scan.ahead, scan.lists.request, pairs, visit, count)
+        prefetch_visitors(scan.visits, pairs + 2 * visit, count - visit, 9 * rank)
+        _visit(scan, rank, scan.visits.queries + pairs[2 * visit + 1], pairs[2 * visit])
     _refine(scan, rank, scan.earlier_piece)
 
 

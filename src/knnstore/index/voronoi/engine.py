@@ -14,6 +14,7 @@ from knnstore.index.voronoi.model import Voronoi
 from knnstore.kernels.exact_scan import FIRST_ENTRIES, MOST_PROBES, ExactScan
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
+from knnstore.kernels.lookahead import STREAMS, Lookahead, Stream
 from knnstore.kernels.shortlist import Query, Shortlists, query_words
 from knnstore.kernels.sign_scan import PIECE, Piece, SignScan
 from knnstore.kernels.sketches import Code, Margins
@@ -117,6 +118,7 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         exact_scan=exact_scan,
         sign_scan=SignScan(
             **shared,
+            ahead=Lookahead(buckets=buckets, streams=Stream.array(STREAMS)),
             refined=aligned(PIECE, np.float32),
             probe=blocks.new_probes(1, rank),
             earlier_probe=blocks.new_probes(1, rank),
