@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index import header
+from knnstore.index import flat, header
 from tests.support.oracles import BruteForce
 from tools.bench.hard_data import blobs, split
 

@@ -25,6 +25,7 @@ from knnstore.kernels.language.lanes import (
     multiply_add,
     same_bits,
     to_floats,
+    to_ints,
     total,
 )
 from knnstore.kernels.language.memory import (
@@ -114,7 +115,7 @@ def _level_sums(sketch: Ints, rank: int, centre: Floats) -> tuple[float, float, 
     """Of the levels less 7.5: their sizes and their squares, and the centre times them and times their signs."""
     sizes = squares = along = along_signs = float_lanes(0)
     for start in range(0, rank >> 1, LANES):
-        both = load_bytes(as_bytes(sketch) + start)
+        both = to_ints(load_bytes(as_bytes(sketch) + start))
         for high in range(2):
             levels, values = both >> 4 * high & 15, load(centre + (start + high * (rank >> 1)))
             centred, signs = to_floats(levels) - 7.5, to_floats(levels >> 3 << 1) - 1.0

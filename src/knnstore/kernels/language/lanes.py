@@ -161,10 +161,10 @@ def load_first(builder: Any, lanes: Any, pointer: Any, count: Any) -> Any:
     return call_llvm(builder, name, lanes.llvm, pointer, _I32(1), wanted, lanes.llvm(None))
 
 
-@operation(INTS)
+@operation(_FLOATS)
 def load_bytes(builder: Any, lanes: Any, pointer: Any) -> Any:
-    """Sixteen unsigned bytes, one in each lane."""
-    return builder.zext(read(builder, pointer, ir.VectorType(_I8, LANES)), INTS.llvm)
+    """Sixteen unsigned bytes, as floats."""
+    return builder.sitofp(builder.zext(read(builder, pointer, ir.VectorType(_I8, LANES)), INTS.llvm), _FLOATS.llvm)
 
 
 @operation(types.none)
