@@ -140,13 +140,15 @@ class _Ladder:
         """Only the queries that missed something are searched for again."""
         queries, rows, _ = self.kinds[kind]
         misses, again = result.misses.copy(), np.flatnonzero(result.misses)
-        distances, _ = _search(self.engine, approximate_request(rows, self.k, effort), queries[again], self.threads)
+        distances, _ = _search(
+            self.engine, approximate_request(rows, self.k, effort, True), queries[again], self.threads
+        )
         misses[again] = np.minimum(misses[again], (distances > self.kths[kind][again, None]).mean(1))
         return _Result(effort, misses)
 
     def _price(self, effort: Effort) -> float:
         queries, rows, _ = self.kinds[0]
-        return _search(self.engine, approximate_request(rows, self.k, effort), queries[:_PRICED_QUERIES], 1)[1]
+        return _search(self.engine, approximate_request(rows, self.k, effort, True), queries[:_PRICED_QUERIES], 1)[1]
 
 
 def calibrate(

@@ -25,8 +25,8 @@ class Effort(NamedTuple):
     deviations: float
 
 
-def approximate_request(rows: Rows, k: int, effort: Effort) -> Request:
-    return Request(rows=rows, k=k, radius=math.inf, exact=False, **effort._asdict())
+def approximate_request(rows: Rows, k: int, effort: Effort, is_trial: bool = False) -> Request:
+    return Request(rows=rows, k=k, radius=math.inf, exact=False, is_trial=is_trial, **effort._asdict())
 
 
 def exact_request(rows: Rows, k: int, rho_squared: float = 1.0, radius: float = math.inf) -> Request:

@@ -43,7 +43,9 @@ from knnstore.values.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
-_MISLEADING = 1.5  # standard deviations
+# How many standard deviations the limit may lie below the k-th distance: in any case, and by chance for k = 1.
+_HARMLESS, _CHANCE = 0.4, 1.1
+_MOST_MISLED = 5.0  # about the lowest of a million errors
 _BYTES_AT_ONCE = 32 << 10
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
@@ -55,6 +57,7 @@ class Query(Struct):
     point: Floats
     code: Code  # of `point` itself
     reach_squared: float
+    caution: float  # a factor on the margins for the sketches' errors
     dropped_energy: float
     dropped_length: float
     listed_rows: Ints
@@ -71,7 +74,8 @@ class Query(Struct):
     length: float  # from the mean, in sketch space
     home: int  # the nearest bucket
     slack: float  # of the row that was listed last
-    is_done: bool
+    least_limit: Float  # minus infinity, unless the estimates have misled this query,
+    misled_by: float  # and then by how many standard deviations
 
 
 class Shortlists(Struct):
@@ -187,13 +191,15 @@ def measure_prepared(lists: Shortlists, query: Query) -> None:
 
 
 @inline
-def was_misled(lists: Shortlists, query: Query) -> bool:
-    """Whether a measured approximate query's k-th distance is well beyond the limit by which it passed rows over.
+def check_limit(lists: Shortlists, query: Query) -> None:
+    """Set `least_limit` if a measured approximate query's k-th distance is well beyond the limit that it scanned by.
 
     That happens where many rows are about equally far: the lowest estimates are then those that err the most.
     """
-    error = _in_sketch_space(lists.request.rows, query, query.distances[0]) - query.limit
-    return error * lists.deviations > _MISLEADING * query.slack
+    kth, chance = _in_sketch_space(lists.request.rows, query, query.distances[0]), _CHANCE / math.sqrt(lists.request.k)
+    error = (kth - query.limit) * lists.deviations * query.caution / (query.slack + 1e-30)
+    if error > _HARMLESS + chance:
+        query.least_limit, query.misled_by = min(kth, 0.5 * FAR), min(error, _MOST_MISLED)
 
 
 @inline
@@ -248,7 +254,7 @@ def admit_likely(lists: Shortlists, query: Query, sketch: Ints, rank: int, probe
     query.listed_bounds[position] = min(query.listed_bounds[position], bound)
     query.listed += is_new
     _insert_upper(query.uppers + LANES, k, bound + _INTERVAL * slack + (1 - is_new) * FAR)
-    query.limit = query.uppers[LANES + k - 1]
+    query.limit = max(query.uppers[LANES + k - 1], query.least_limit)
     if query.listed == lists.capacity:
         _sort_list(query)
         if 2 * query.listed > lists.capacity:

@@ -139,7 +139,7 @@ def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
     if not block_of(scan.buckets, bucket, 0).is_central:
         set_tables(probe.code, rank)
     scan.gain = TABLE_STEP * probe.code.dot_gain
-    scan.term = sign_term(probe, rank, scan.lists.deviations, query.reach_squared)
+    scan.term = sign_term(probe, rank, scan.lists.deviations * query.caution, query.reach_squared)
     scan.visits.made += 1
 
 

@@ -23,6 +23,7 @@ class Request(Struct):
     rho_squared: float  # an exact search may pass over rows that are nearer than its k-th by less than this factor
     reach: float  # an approximate one reads more buckets the larger this is,
     deviations: float  # and keeps every row whose estimate is within this many standard deviations of the k-th
+    is_trial: bool  # it takes no second look, so that more effort always finds at least as much
     listed: Longs  # a flat scan reads only these rows, if there are any
     listed_count: int
 

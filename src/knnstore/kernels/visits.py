@@ -66,6 +66,7 @@ def probe_for(lists: Shortlists, query: Query, probe: Probe, buckets: Buckets, b
         code, offset_squared = probe.own_code, _set_own_code(lists, query, probe, centre, rank)
     set_probe(probe, code, offset_squared, lists.margins, query.reach_squared)
     probe.base += query.dropped_energy
+    probe.error_gain *= query.caution
     probe.dropped_gain = -lists.margins.dropped * query.dropped_length
 
 

@@ -36,7 +36,7 @@ from knnstore.kernels.shortlist import (
     prepare_list,
     query_words,
     tighten,
-    was_misled,
+    check_limit,
 )
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, set_tables
@@ -46,7 +46,7 @@ from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
 from knnstore.values.metrics import COSINE, DOT
 
 _LEAD_ROWS_PER_K = 4
-_MORE_DEVIATIONS, _SURE = 1.0, 3.0  # for a query that was misled: what it gets more, and up to how many
+_SURE_DEVIATIONS = 3.0
 _CENTRES_PER_VISIT = 32  # how many are scored, lest a near centre hide in a far group
 
 
@@ -117,7 +117,7 @@ def _project(search: Search, first: int, count: int) -> int:
 def _start_list(search: Search, query: Query) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
-    query.listed, query.may_repeat, query.home = 0, False, 0
+    query.listed, query.may_repeat, query.home, query.caution = 0, False, 0, 1.0
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
@@ -217,7 +217,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     query.home, query.reach_squared = bucket, max(float(query.limit), 1e-30)
     rule, kth, lead_gap = search.rule, query.reach_squared, gap_to(router.centres, route, bucket)
     gap, weight, scored = lead_gap + query.dropped_energy + 1e-30, min(rule.pull * kth, rule.most_pull), 0
-    uncrowded = search.lists.request.reach * max(math.sqrt(kth * gap), kth * math.sqrt(min(kth / gap, rule.steepest)))
+    reach = search.lists.request.reach * max(query.misled_by, 1.0)
+    uncrowded = reach * max(math.sqrt(kth * gap), kth * math.sqrt(min(kth / gap, rule.steepest)))
     crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
     lead_score = lead_gap + weight * search.buckets.spreads[bucket]
     while True:
@@ -226,6 +227,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
             break
         score_opened(router)
+    # The more of the store is about as near as the neighbours, the rarer are the errors that decide.
+    query.caution += count / router.centres.count / search.lists.deviations
     _add_visits(search, position, limit, 0.0)
 
 
@@ -255,7 +258,7 @@ def _plan(search: Search, position: int) -> None:
 
 
 @routine
-def _finish(search: Search, count: int) -> int:
+def _finish(search: Search, count: int, may_retry: bool) -> int:
     """Measure what is still listed. Queries from the same bucket go together, since they share rows."""
     lists, queries, order, outcome = search.lists, search.visits.queries, search.visits.pairs, COMPLETE
     for place in range(count):
@@ -273,9 +276,10 @@ def _finish(search: Search, count: int) -> int:
             prepare_list(lists, queries + order[2 * place + 3])
         query = queries + order[2 * place + 1]
         measure_prepared(lists, query)
-        query.is_done = lists.request.exact or lists.deviations >= _SURE or not was_misled(lists, query)
+        if may_retry:
+            check_limit(lists, query)
         use_results(lists.nearest, query.found, query.distances, lists.request.k, 0)
-        if query.is_done and not sort(lists.request.rows, lists.nearest):
+        if not sort(lists.request.rows, lists.nearest):
             outcome = SHORT
     return outcome
 
@@ -296,8 +300,10 @@ def _set_margins(search: Search, deviations: float) -> None:
 
 
 @routine
-def _search(search: Search, count: int) -> int:
+def _search(search: Search, count: int, deviations: float, may_retry: bool) -> int:
     router, is_exact = search.router, search.lists.request.exact
+    _set_margins(search, deviations)
+    search.searches += count
     for first in range(0, count, BLOCK):
         end = min(first + BLOCK, count)
         outcome = _project(search, first, end - first)
@@ -310,16 +316,17 @@ def _search(search: Search, count: int) -> int:
         for position in range(first, end):
             _plan(search, position)
     _make_visits(search)
-    return _finish(search, count)
+    return _finish(search, count, may_retry)
 
 
 @routine
-def _keep_unfinished(queries: Query, count: int) -> int:
+def _keep_misled(queries: Query, count: int) -> int:
     kept = 0
     for position in range(count):
         query, again = queries + position, queries + kept
         again.vector, again.found, again.distances = query.vector, query.found, query.distances
-        kept += not query.is_done
+        again.least_limit, again.misled_by = query.least_limit, query.misled_by
+        kept += query.least_limit > -math.inf
     return kept
 
 
@@ -327,16 +334,17 @@ def _keep_unfinished(queries: Query, count: int) -> int:
 def search_buckets(
     search: Search, request: Request, vectors: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
-    """A query that its sketches misled is searched for again, with wider margins."""
-    lists, visits, deviations, outcome = search.lists, search.visits, request.deviations, COMPLETE
+    """A query that its sketches misled is searched for again, with its measured distance for a limit."""
+    lists, visits = search.lists, search.visits
     lists.request = request
     visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
     for position in range(count):
         query = visits.queries + position
         query.vector = vectors + position * request.rows.row_bytes
+        query.least_limit, query.misled_by = -math.inf, 0.0
         query.found, query.distances = found + position * request.k, distances + position * request.k
-    while count and outcome == COMPLETE:
-        _set_margins(search, deviations)
-        outcome, search.searches = _search(search, count), search.searches + count
-        count, deviations = _keep_unfinished(visits.queries, count), deviations + _MORE_DEVIATIONS
+    outcome = _search(search, count, request.deviations, not (request.exact or request.is_trial))
+    count = _keep_misled(visits.queries, count)
+    if count and outcome < 0:
+        outcome = _search(search, count, max(request.deviations, _SURE_DEVIATIONS), False)
     return outcome
