@@ -93,6 +93,18 @@ def test_recall_of_queries_unlike_the_rows(store, kind):
     check_recall(store, queries, BruteForce(queries, X), (1, 10, 100))
 
 
+def test_recall_where_all_rows_are_about_equally_far():
+    """Seen from near the middle of a sphere, distances differ by less than the errors of their estimates."""
+    points, directions = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (X, Q[:150]))
+    with knnstore.temporary() as store:
+        store.add(points)
+        for length in 0.1, 0.01, 0.0001:
+            queries = (length * directions).astype(np.float32)
+            check_recall(store, queries, BruteForce(queries, points), (1, 10, 100))
+        mixed = np.concatenate([directions[:20] * length for length in (1, 0.04, 0.01)])[np.arange(60) * 7 % 60]
+        np.testing.assert_array_equal([store.search(query).ids for query in mixed], store.search(mixed).ids)
+
+
 @pytest.fixture(scope="module")
 def classes():
     points, labels = make_blobs(ROWS + 3000, 64, centers=60, cluster_std=3, random_state=0)
