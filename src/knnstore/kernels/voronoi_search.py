@@ -30,13 +30,13 @@ from knnstore.kernels.router import (
 from knnstore.kernels.shortlist import (
     Query,
     Shortlists,
+    check_limit,
     focus,
     measure,
     measure_prepared,
     prepare_list,
     query_words,
     tighten,
-    check_limit,
 )
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, set_tables
