@@ -65,6 +65,15 @@ def test_a_few_long_texts_are_indexed_too():
                 assert read_header(view).indexed == count
 
 
+def test_short_texts_do_not_cost_a_long_one_its_index():
+    with knnstore.temporary(text="body") as store:
+        add(store, [0], "word " * 300_000)
+        file = index_file(store.path)
+        for number in range(1, 10):
+            add(store, [number], "short")
+        assert index_file(store.path) == file and store.search(text="short word").ids.tolist() == [*range(10)]
+
+
 def test_a_store_without_text_loads_none_of_this():
     script = "import knnstore, sys; s = knnstore.temporary(); s.add([[0.0]]); s.rebuild(); s.search([0.0]); s.verify()"
     loaded = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True)

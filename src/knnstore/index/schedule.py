@@ -59,22 +59,23 @@ def next_step(view: View) -> Step | None:
     if parts < set(parts_for(records)):
         return Step.LEARN
     if header is None or not (parts or header.text):
-        return Step.LEARN if _has_long_text_tail(records, 0) else None
+        return Step.LEARN if _text_tail_bytes(records, 0) > _MOST_TAIL_TEXT_BYTES else None
     if header.text != recipe_of(records.settings):
         return Step.LEARN
-    added = records.rows - header.learned_rows
-    if added >= max(header.learned_live, 1) or 2 * records.live < header.learned_live:
+    added, text_tail = records.rows - header.learned_rows, _text_tail_bytes(records, header.indexed)
+    if not parts:  # words cost by the byte, so a few long texts must not be read again for every few short ones
+        is_due = header.text_log_bytes + text_tail > _MERGE_SHARE * records.state.heap_bytes
+    elif added >= max(header.learned_live, 1) or 2 * records.live < header.learned_live:
         return Step.LEARN
-    changes = changes_of(records) - header.merged_changes
-    if changes > _MERGE_SHARE * records.live or max(header.log_bytes, header.text_log_bytes) > _MOST_LOG_BYTES:
+    else:
+        is_due = changes_of(records) - header.merged_changes > _MERGE_SHARE * records.live
+    if is_due or max(header.log_bytes, header.text_log_bytes) > _MOST_LOG_BYTES:
         return Step.MERGE
-    tail = records.rows - header.indexed
-    is_long = tail >= max(_LEAST_TAIL, header.log_bytes * _TAIL_PER_LOG_BYTE)
-    return Step.LOG if is_long or _has_long_text_tail(records, header.indexed) else None
+    is_long = records.rows - header.indexed >= max(_LEAST_TAIL, header.log_bytes * _TAIL_PER_LOG_BYTE)
+    return Step.LOG if is_long or text_tail > _MOST_TAIL_TEXT_BYTES else None
 
 
-def _has_long_text_tail(records: Records, indexed: int) -> bool:
+def _text_tail_bytes(records: Records, indexed: int) -> int:
     if records.settings.text is None:
-        return False
-    before = int(records.table["heap_end"][indexed - 1]) if indexed else 0
-    return records.state.heap_bytes - before > _MOST_TAIL_TEXT_BYTES
+        return 0
+    return records.state.heap_bytes - (int(records.table["heap_end"][indexed - 1]) if indexed else 0)
