@@ -99,7 +99,12 @@ def bm25s_search(corpus: Corpus, stop_words: bool) -> Search:
         index.save(path, show_progress=False)
 
     index = bm25s.BM25.load(built(corpus.home / f"bm25s-{stop_words}", build), override_params={"backend": "numba"})
-    return lambda text: index.retrieve([stems(text) or [""]], k=K, show_progress=False, n_threads=1)[0][0]
+
+    def search(text: str) -> Any:
+        # Asked for its empty token, this backend reads past the end of an array.
+        return index.retrieve([words], k=K, show_progress=False, n_threads=1)[0][0] if (words := stems(text)) else []
+
+    return search
 
 
 def tantivy_search(corpus: Corpus) -> Search:
@@ -168,7 +173,10 @@ def queries(corpus: Corpus) -> Iterator[str]:
 
 
 def hybrid(corpus: Corpus) -> Iterator[str]:
-    """LanceDB has the HNSW index of the vector benchmarks, and its defaults otherwise. It fuses by rank too."""
+    """LanceDB has the HNSW index of the vector benchmarks, and its defaults otherwise. It fuses by rank too.
+
+    It takes only k of each search, where knnstore takes 100.
+    """
     import lancedb
     import pyarrow as pa
     from lancedb.index import FTS, HnswSq
