@@ -1,6 +1,7 @@
 """The guarantees, against float64 brute force: recall=1 and `within` never miss, and rho is never exceeded."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -135,3 +136,23 @@ def test_neighbors_of_leaves_out_the_point_but_not_its_copies(rows):
     with knnstore.temporary() as store:
         store.add(X)
         np.testing.assert_array_equal(store.neighbors_of(ids, k=5, recall=1).ids, truth.nearest(5))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_lone_search_keeps_the_logged_rows_that_it_reads(family):
+    """Another thread may move the store on to a later index while this one is in the kernel."""
+    X, _ = split(SHAPES["blobs"], BUCKETED + 400, 0)
+    with knnstore.temporary(hash=family) as store:
+        store.add(X[:BUCKETED])
+        store.add(X[BUCKETED:-100])
+        query = X[BUCKETED].astype(store.dtype)
+        for _ in range(2):
+            store.search(query, 5, recall=1)
+        view = store._folder.cached_view()
+        engine = weakref.ref(store._searcher._opened(view).sketches)
+        store.add(X[-100:])
+        store.search(query, 5, recall=1)
+        assert engine() is not None
+        np.testing.assert_array_equal(
+            view.last_search[2](query)[1].ids, BruteForce(query[None], X[:-100]).nearest(5)[0]
+        )

@@ -72,7 +72,7 @@ class Planner:
         """
         k, dtype, records = min(k, self._rows.eligible), self._settings.dtype, self._records
         engine, request, _ = self._method(k, recall, 1.0)
-        kernel, pool, spare = engine.kernel, engine.pool, engine.pool.spare(k)
+        kernel, spare = engine.kernel, engine.pool.spare(k)
         shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
         int_ids, ids_of = records.int_ids, records.ids
 
@@ -81,7 +81,8 @@ class Planner:
                 try:
                     lent = spare.pop()
                 except IndexError:
-                    lent = pool.take(1, k)
+                    # Naming the engine in here keeps it alive, and with it the logged rows that the kernel reads.
+                    lent = engine.pool.take(1, k)
                 found, distances = empty(k, _ROW_NUMBER), empty(k)
                 outcome = kernel(lent[0], request, q, 1, found, distances)
                 spare.append(lent)
