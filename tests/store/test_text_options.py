@@ -63,6 +63,8 @@ def test_batches_give_what_lone_queries_give(store):
         ({"Q": "green tea"}, "text="),
         ({"text": 3}, "text must be a string"),
         ({"text": b"tea"}, "text must be a string"),
+        ({"text": np.array("tea")}, "text must be a string"),
+        ({"text": pd.DataFrame({"q": ["tea"]})}, "text must be a string"),
         ({"text": ["a", None]}, "text must be a string"),
         ({"text": "a", "k": 0}, "k must be"),
         ({"text": "a", "recall": 2}, "recall must be"),

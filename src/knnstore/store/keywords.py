@@ -21,7 +21,7 @@ def checked_texts(view: View, text: Any) -> list[str]:
         raise StateError('the store has no text field; name one with rebuild(text="field"), or when creating it')
     if isinstance(text, str):
         return [text]
-    if not isinstance(text, Iterable) or isinstance(text, bytes | Mapping | Set):
+    if not isinstance(text, Iterable) or isinstance(text, bytes | Mapping | Set) or getattr(text, "ndim", 1) != 1:
         raise InputError(f"text must be a string, or a list with one for each query, not {shown(text)}")
     return text.to_pylist() if hasattr(text, "to_pylist") else list(text)
 
