@@ -17,7 +17,7 @@ class ScratchPool(Generic[Scratch]):
 
     def spare(self, k: int) -> list[tuple[Scratch, int, int]]:
         """What waits to be taken for this k. A caller in a hurry may pop from it, and append."""
-        return self._spare.setdefault(_largest_alike(k), [])
+        return self._spare.setdefault(largest_alike(k), [])
 
     def take(self, count: int, k: int) -> tuple[Scratch, int, int]:
         """The scratch comes first. No other thread gets it until the whole is given back."""
@@ -30,11 +30,11 @@ class ScratchPool(Generic[Scratch]):
             for others in list(self._spare.values()):
                 if others is not self.spare(k) and any(other[1] > 1 for other in others):
                     others.clear()
-        return self._make(count, _largest_alike(k)), count, k
+        return self._make(count, largest_alike(k)), count, k
 
     def give_back(self, lent: tuple[Scratch, int, int]) -> None:
         self.spare(lent[2]).append(lent)
 
 
-def _largest_alike(k: int) -> int:
+def largest_alike(k: int) -> int:
     return (1 << k.bit_length()) - 1 | LANES - 1

@@ -44,7 +44,7 @@ from knnstore.values.metrics import EUCLIDEAN
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
 # How many standard deviations the limit may lie below the k-th distance: in any case, and by chance for k = 1.
-_HARMLESS, _CHANCE = 0.4, 1.1
+_HARMLESS, _CHANCE = 1.1, 1.1
 _MOST_MISLED = 5.0  # about the lowest of a million errors
 _BYTES_AT_ONCE = 32 << 10
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself

@@ -46,7 +46,8 @@ from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
 from knnstore.values.metrics import COSINE, DOT
 
 _LEAD_ROWS_PER_K = 4
-_SURE_DEVIATIONS = 3.0
+_CAUTION_POWER = 4  # of the share of the buckets that a query visits, which gives it that many more deviations
+_SURE_DEVIATIONS = 3.0  # for a query that was misled
 _CENTRES_PER_VISIT = 32  # how many are scored, lest a near centre hide in a far group
 
 
@@ -227,8 +228,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
             break
         score_opened(router)
-    # The more of the store is about as near as the neighbours, the rarer are the errors that decide.
-    query.caution += count / router.centres.count / search.lists.deviations
+    # Where nearly all the store is about as near as the neighbours, rarer errors decide.
+    query.caution += (count / router.centres.count) ** _CAUTION_POWER / search.lists.deviations
     _add_visits(search, position, limit, 0.0)
 
 

@@ -8,7 +8,7 @@ from knnstore.errors import DamagedError
 from knnstore.index import costs
 from knnstore.index.family import ApproximateEngine, Contents, Effort, locate
 from knnstore.index.flat import padded
-from knnstore.index.scratch import ScratchPool
+from knnstore.index.scratch import ScratchPool, largest_alike
 from knnstore.index.voronoi import blocks
 from knnstore.index.voronoi.model import Voronoi
 from knnstore.kernels.exact_scan import FIRST_ENTRIES, MOST_PROBES, ExactScan
@@ -64,7 +64,7 @@ class VoronoiEngine(ApproximateEngine):
         super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, indexed)))
 
     def batch_size(self, k: int) -> int:
-        return _SCRATCH_BYTES // (9 * self.rank + 9 * _list_capacity(k) + 256)
+        return _SCRATCH_BYTES // (9 * self.rank + 9 * _list_capacity(largest_alike(k)) + 256)
 
     def cost(self, scratch: Search, request: Request) -> float:
         visits, entries, sketches = map(scratch.visits.current, ("made", "entries", "sketches"))
