@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import struct
+import sys
 import tarfile
 import zlib
 
@@ -73,6 +74,21 @@ def test_the_first_write_takes_a_store_to_format_2_marker_first(tmp_path, monkey
         store.add([[1, 2, 3, 4]], [2**64 - 50], targets=[1], metadata=[EVERY_TYPE])
         assert formats(path) == (2, 2) and store.verify().ok
         assert repr(store.get([2**64 - 50, -50]).metadata) == repr([EVERY_TYPE, {"group": 0, "tags": ["é"]}])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not move open files")
+def test_a_first_write_that_outlasts_a_swap_leaves_the_new_marker_alone(tmp_path):
+    path = extracted("voronoi-format-1", tmp_path)
+    with knnstore.open(tmp_path / "other", "x") as other:
+        other.add(np.eye(3))
+        other.delete(0)
+        other.compact()
+    store = knnstore.open(path, "r+")
+    with store, pytest.raises(knnstore.StorageError, match="replaced"), store.transaction() as transaction:
+        transaction.set_attribute("late", True)
+        path.rename(tmp_path / "old")
+        (tmp_path / "other").rename(path)
+    assert len(knnstore.open(path)) == 2
 
 
 @pytest.mark.parametrize(

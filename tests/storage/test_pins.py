@@ -4,13 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from multiprocessing import Pipe
 
 import numpy as np
 import pytest
 
 import knnstore
-from knnstore.storage.lmdb import engine, pins
+from knnstore.files import forks
+from knnstore.storage.folder import Folder
+from knnstore.storage.lmdb import engine, environment, pages, pins
 from knnstore.storage.lmdb.snapshot import Change
 from tools.stress.processes import KILLED, die, start, wait
 
@@ -120,6 +124,82 @@ def test_a_writer_killed_inside_lmdb_holds_nobody_up(store, has_committed):
         assert len(store) == 200 + has_committed
         store.add(X[:1])
     assert len(store) == 201 + has_committed and store.verify().ok
+
+
+@contextmanager
+def last_commit_hidden(path):
+    """As a killed process leaves it for a moment, if the system ends its lock on the folder first."""
+    with pins.Claims(path, writing=True) as claims:
+        claims.stop_other_commits()
+        claims.hide(pages.read_metas(path)[1].commit)
+        yield claims
+
+
+def test_a_writer_builds_on_the_hidden_commit_of_a_killed_one(store):
+    path = data_path(store)
+    with knnstore.open(store.path, "r+") as killed:
+        killed.add(X[:1], [500])
+    with last_commit_hidden(path) as claims:
+        (ending := threading.Timer(0.1, claims.__exit__)).start()
+        store.add(X[1:2], [501])
+        ending.join()
+    assert store.get([500, 501]).vectors.tolist() == X[:2].tolist() and store.verify().ok
+
+
+def test_the_rows_of_a_hidden_commit_are_not_cut_off(store):
+    path, generation = data_path(store), store._folder.generation()
+    with knnstore.open(store.path, "r+") as killed, killed.transaction() as transaction:
+        transaction.add(np.tile(X, (4, 1)))
+    with last_commit_hidden(path):
+        knnstore.open(store.path, "r+").close()
+        generation.trim()
+    assert len(store) == 1000 and store.verify().ok
+
+
+def test_the_successor_that_a_hidden_commit_names_is_no_leftover(store, monkeypatch):
+    path = data_path(store)
+    store.delete(0)
+    with monkeypatch.context() as patch, knnstore.open(store.path, "r+") as killed:
+        patch.setattr(Folder, "remove_other_generations", Folder.generation)
+        killed.compact()
+    with last_commit_hidden(path):
+        knnstore.open(store.path, "r+", timeout=0.01).close()
+    assert len(store) == 199 and store.verify().ok
+
+
+def test_upkeep_waits_for_a_hidden_commit_of_the_index(tmp_path):
+    with knnstore.open(tmp_path / "s", "x", bits=4, tables=2) as killed:
+        killed.add(X)
+        with killed._folder.read() as view:
+            path = view.index.environment.data_path
+    with last_commit_hidden(path), pytest.raises(knnstore.LockTimeoutError):
+        knnstore.open(tmp_path / "s", "r+", timeout=0.01).rebuild()
+
+
+def test_ctrl_c_as_a_compaction_commits_leaves_nothing_hidden(store, monkeypatch):
+    path, end = data_path(store), pins.Claims.__exit__
+
+    def interrupt(claims, *_):
+        if claims.file.path == path:
+            raise KeyboardInterrupt
+        end(claims)
+
+    store.delete(0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as _kept:
+        patch.setattr(pins.Claims, "__exit__", interrupt)
+        store.compact()
+    store.add(X[:1])
+    assert len(store) == 200 and store.verify().ok
+
+
+def test_an_error_that_is_kept_keeps_no_pin(store, monkeypatch):
+    path = data_path(store)
+    churn(store, 1)
+    monkeypatch.setattr(environment, "Tree", lambda *_: bytes(1 << 62))
+    with pytest.raises(MemoryError) as _kept:
+        knnstore.open(store.path)
+    with pins.Claims(path, writing=True) as claims:
+        assert claims.oldest_pinned(before=100) is None and not forks.busy
 
 
 def test_timeout_bounds_the_wait_for_a_commit_of_upkeep(store):

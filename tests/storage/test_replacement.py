@@ -145,3 +145,13 @@ def test_a_replaced_generation_that_is_still_there_is_neither_written_nor_revive
             with pytest.raises(knnstore.StorageError, match="replaced"):
                 write()
     assert knnstore.open(path).ids().tolist() == list(range(1000, 1300))
+
+
+@needs_posix
+def test_an_index_build_that_outlasts_a_swap_leaves_the_new_index_alone(tmp_path):
+    path, other = made(tmp_path / "s", 0), made(tmp_path / "other", 1000)
+    with knnstore.open(other, "r+") as store:
+        store.rebuild()  # so that the two indexes differ in number
+    with knnstore.open(path, "r+") as store, store._folder.upkeep() as generation, generation.new_index():
+        swap(path, other)
+    assert knnstore.open(path).verify().ok

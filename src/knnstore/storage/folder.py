@@ -94,7 +94,7 @@ class Folder:
             if self.writable and not os.access(self.path, os.W_OK):
                 raise StorageError(f'no permission to write to {self.path}; mode "r" reads it')
             if self.writable:
-                with suppress(LockTimeoutError), self.lock(WRITER_LOCK, wait=False):
+                with suppress(LockTimeoutError), self._lock_file(WRITER_LOCK, 0):
                     self._reopen(None, trim=True)
             generation = self.generation()
             if self.writable:
@@ -105,7 +105,7 @@ class Folder:
         with reported(self.path):
             if not holds_store(self.path):
                 os.makedirs(self.path, exist_ok=True)
-                with self.lock(WRITER_LOCK):
+                with self._lock_file(WRITER_LOCK, self.timeout):
                     if not holds_store(self.path):
                         with marker.creation(self.path, 1, self.durable):
                             generation = Generation(generation_path(self.path, 1), True, self.durable, settings)
@@ -172,8 +172,18 @@ class Folder:
         if wait and is_held_by_this_thread(self._lock_paths[WRITER_LOCK]):
             raise StateError("this thread has a transaction open on the store; write through it, or end it first")
         limits = [limit for limit in (self.timeout, patience) if limit is not None]
-        with reported(self.path):
-            return FileLock(self._lock_paths[name], min(limits, default=None) if wait else 0)
+        timeout = min(limits, default=None)
+        lock = self._lock_file(name, timeout if wait else 0)
+        try:
+            # A killed process loses its locks one by one, so the last holder's commit may still be hidden.
+            with reported(self.path):
+                self._latest()[0].environment.await_commit(timeout)
+                if name == UPKEEP_LOCK:
+                    self.generation().await_index_commit(timeout)
+        except BaseException:
+            lock.release()
+            raise
+        return lock
 
     def writer(self) -> Writer:
         """A writer on the current generation. Needs the writer lock."""
@@ -201,6 +211,10 @@ class Folder:
             for path in others:
                 disk.remove_folder(path)
         return generation
+
+    def _lock_file(self, name: str, timeout: float | None) -> FileLock:
+        with reported(self.path):
+            return FileLock(self._lock_paths[name], timeout)
 
     def _latest(self) -> tuple[Generation, Records]:
         if (generation := self._generation) is not None and monotonic() <= self._next_check:

@@ -54,6 +54,8 @@ class Generation:
             self.commit(lambda change, state: put_settings(change, state, new_settings), State())
             if durable:
                 disk.sync_folder(path)
+        if trim:
+            self.environment.await_commit(0)
         with self.environment.snapshot() as snapshot:
             if trim:
                 self._trim_to(self._state(snapshot), Settings.unpack(snapshot.require(SETTINGS_KEY)))
@@ -70,6 +72,10 @@ class Generation:
     def forget_stale_index(self) -> None:
         if self._index.is_stale():
             self._index, self.cached_view = IndexFile(), None
+
+    def await_index_commit(self, timeout: float | None) -> None:
+        if (environment := self._index.environment) is not None:
+            environment.await_commit(timeout)
 
     def read(self) -> View:
         while True:
@@ -102,6 +108,7 @@ class Generation:
             # The marker goes first, so that no earlier release opens what it would misread. Either lock keeps this
             # generation current, so all who write the marker meanwhile write the same.
             folder, name = os.path.split(self.path)
+            self.environment.require_in_place()
             marker.write(folder, int(name.removeprefix(marker.GENERATION_PREFIX)), self.durable)
 
         def edit_and_stamp(change: Change) -> None:
@@ -148,18 +155,21 @@ class Generation:
             self._index, self.cached_view = IndexFile(), None
         with reported(self.path):
             for path in self.other_indexes(number):
+                self.environment.require_in_place()
                 disk.remove_folder(path)
         return number
 
     def trim(self) -> Records:
         """Cut off what an unfinished write left, and return the records. Needs the writer lock."""
         records = self.records()
-        self._trim_to(records.state, records.settings)
+        if self.unchanged_records() is records:  # or else a commit that is still hidden may count more rows
+            self._trim_to(records.state, records.settings)
         return records
 
     def _trim_to(self, state: State, settings: Settings) -> None:
-        for file, length in zip(self.files, file_lengths(state, settings), strict=True):
-            file.trim(length)
+        with reported(self.path):
+            for file, length in zip(self.files, file_lengths(state, settings), strict=True):
+                file.trim(length)
 
     def _records_at(self, snapshot: Snapshot) -> Records:
         latest = self.latest

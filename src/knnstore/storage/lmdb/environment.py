@@ -5,13 +5,14 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.files import disk, forks
+from knnstore.files.locks import wait_until
 from knnstore.files.maps import map_file, read_only
 from knnstore.storage.lmdb import engine, pages, pins
 from knnstore.storage.lmdb.failures import reported
@@ -81,7 +82,9 @@ class Environment:
 
         with reported(self.path), forks.HeldOff():
             self._walk_tables()
-            with pins.Claims(self.data_path, True, timeout) as claims:
+            claims = pins.Claims(self.data_path, True, timeout)
+            # Ctrl-C can skip the end of one `with`, and a commit left hidden would be tidied away as a failed one.
+            with closing(claims.file), claims:
                 disk.require_in_place(self.data_path, self.identity, claims.file.identity)
                 claims.stop_other_commits()
                 latest = max(cell[0] for cell in self._commit_cells)
@@ -89,6 +92,15 @@ class Environment:
                 # Unasked, LMDB keeps the pages of the two latest commits.
                 oldest_read = 0 if self._only_grows else claims.oldest_pinned(before=latest - 1)
                 engine.write(claims.file, self.durable, oldest_read, edit_and_commit)
+
+    def await_commit(self, timeout: float | None) -> None:
+        """Wait until the last commit in the file is one that `snapshot` sees."""
+        last, tree = max(cell[0] for cell in self._commit_cells), self._tree
+        if tree is None or tree.commit < last:
+            wait_until(lambda: not pins.is_being_written(self.file.number, last), self.data_path, timeout)
+
+    def require_in_place(self) -> None:
+        disk.require_in_place(self.data_path, self.identity)
 
     def close(self) -> None:
         """Close at once. Only for an environment that no other thread has."""
@@ -131,14 +143,18 @@ class Environment:
         """The commit in a meta page, if it is the latest complete one once it is pinned."""
         own, other = self._commit_cells[page], self._commit_cells[1 - page]
         pinned = PinnedSnapshot(self, commit := own[0])
-        meta = pages.meta_at(self._maps[True], page * self._page_bytes)._replace(page_bytes=self._page_bytes)
-        is_latest = other[0] <= commit or pins.is_being_written(self.file.number, commit + 1)
-        if not (is_latest and pinned.id == meta.commit == own[0]):
-            pinned.close()
-            return None
-        tree = self._tree
-        if tree is None or tree.commit != commit:
-            tree = self._tree = Tree(self.data_path, self._mapped(meta.used_bytes, scattered=True), meta, other)
+        try:
+            meta = pages.meta_at(self._maps[True], page * self._page_bytes)._replace(page_bytes=self._page_bytes)
+            is_latest = other[0] <= commit or pins.is_being_written(self.file.number, commit + 1)
+            if not (is_latest and pinned.id == meta.commit == own[0]):
+                pinned.close()
+                return None
+            tree = self._tree
+            if tree is None or tree.commit != commit:
+                tree = self._tree = Tree(self.data_path, self._mapped(meta.used_bytes, scattered=True), meta, other)
+        except BaseException:
+            pinned.close()  # or else it would last as long as the traceback
+            raise
         if not self._only_grows:
             return pinned.reading(tree)
         pinned.close()
@@ -159,7 +175,7 @@ class Environment:
         if not (is_new or pages.looks_whole(self.data_path)) and (problems := self.structure_problems()):
             raise DamagedError(f"{self.data_path} is damaged: {problems[0]}")
         metas = pages.read_metas(self.data_path)
-        disk.require_in_place(self.data_path, self.identity)
+        self.require_in_place()
         if metas is None:
             raise DamagedError(f"{self.data_path} is damaged: it changed while it was being opened")
         return metas[0].page_bytes
