@@ -95,8 +95,10 @@ def _by_field(dicts: Sequence[dict]) -> dict[str, tuple[list[int] | None, list]]
 
 def _bulky_positions(values: list) -> list[int]:
     types = set(map(type, values))
-    if types <= _SMALL_TYPES or (types == {str} and max(map(len, values)) <= _BULKY_LENGTH):
+    if types <= _SMALL_TYPES:
         return []
+    if types == {str}:
+        return np.flatnonzero(np.fromiter(map(len, values), np.int64, len(values)) > _BULKY_LENGTH).tolist()
     return [at for at, value in enumerate(values) if type(value) not in _SMALL_TYPES and _is_bulky(value)]
 
 
