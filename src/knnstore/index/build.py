@@ -4,8 +4,8 @@ import copy
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -139,7 +139,7 @@ def _log(generation: Generation, threads: int | None) -> None:
 
 def _merge(generation: Generation, threads: int | None, recalibrating: bool = False) -> None:
     """Blocks are never rewritten in place: a new file has no free pages, and readers' addresses stay good."""
-    with generation.new_index() as draft:
+    with generation.new_index() as draft, ExitStack() as readers:
         with generation.read() as view:
             records, (header, parts, tail) = view.records, _current(view)
             carried = {}
@@ -154,7 +154,8 @@ def _merge(generation: Generation, threads: int | None, recalibrating: bool = Fa
                     sketched = sketched.extended(kernel_rows(records), unlike, earlier, records.settings.seed, threads)
                     parts["voronoi"], recent = sketched, np.concatenate([*_encoded(sketched, records, unlike, threads)])
                     header = replace(header, model=os.urandom(8), drifted_from=int(unlike[0]))
-                carried["voronoi"] = _surviving(generation, records, sketched, summary["radii"], recent)
+                surviving = _surviving(generation, records, sketched, summary["radii"], recent)
+                carried["voronoi"] = readers.enter_context(closing(surviving))
             calibration = view.index_get("head", CALIBRATION_KEY)
         if header.text:
             keywords.upkeep.merge(generation, draft, records, header.indexed)
@@ -172,7 +173,9 @@ def _merge(generation: Generation, threads: int | None, recalibrating: bool = Fa
 
 def _surviving(
     generation: Generation, records: Records, family: Voronoi, radii: np.ndarray, recent: np.ndarray
-) -> Iterator[np.ndarray]:
+) -> Generator[np.ndarray, None, None]:
+    """It holds a view until it is closed."""
+
     def alive(encoded: np.ndarray) -> np.ndarray:
         return encoded if records.alive is None else encoded[records.are_alive(family.encoded_rows(encoded))]
 

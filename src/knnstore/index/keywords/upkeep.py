@@ -1,6 +1,7 @@
 """The keywords' share in each step of the index's upkeep. `indexed` is that of the present header."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from knnstore.index.keywords.field import BM25, text_segments
 from knnstore.index.postings import stored
@@ -23,8 +24,8 @@ def log_items(records: Records, indexed: int) -> list[tuple[str, bytes, bytes]]:
 
 
 def merge(generation: Generation, draft: IndexDraft, records: Records, indexed: int) -> None:
-    segments = stored.carried_over(generation, records, indexed, text_segments(records, indexed))
-    stored.write_blocks(draft, segments, BM25)
+    with closing(stored.carried_over(generation, records, indexed, text_segments(records, indexed))) as segments:
+        stored.write_blocks(draft, segments, BM25)
 
 
 def check(view: View, indexed: int) -> None:

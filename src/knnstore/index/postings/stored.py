@@ -5,7 +5,7 @@ blocks have their levels beside them.
 """
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, zip_longest
 
 from knnstore.errors import DamagedError
@@ -41,7 +41,9 @@ def log_items(segments: Iterable[Segment]) -> list[tuple[str, bytes, bytes]]:
     return [("log", codec.log_key(TABLE, segment.first_row), segment.block) for segment in segments]
 
 
-def carried_over(generation: Generation, records: Records, indexed: int, tail: Iterable[Segment]) -> Iterator[Segment]:
+def carried_over(
+    generation: Generation, records: Records, indexed: int, tail: Iterable[Segment]
+) -> Generator[Segment, None, None]:
     """The segments for the next index: those of the present one and of its tail, merged."""
     with generation.read() as view:
         yield from packed(chain(checked_segments(view, indexed), tail), records.alive)
