@@ -43,8 +43,8 @@ from knnstore.values.metrics import EUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
-# How many standard deviations the limit may lie below the k-th distance: in any case, and by chance for k = 1.
-_HARMLESS, _CHANCE = 1.1, 1.1
+# How many standard deviations the estimate of the k-th distance may be too low: in any case, and by chance for k = 1.
+_HARMLESS, _CHANCE = 1.4, 1.1
 _MOST_MISLED = 5.0  # about the lowest of a million errors
 _BYTES_AT_ONCE = 32 << 10
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
@@ -192,12 +192,13 @@ def measure_prepared(lists: Shortlists, query: Query) -> None:
 
 @inline
 def check_limit(lists: Shortlists, query: Query) -> None:
-    """Set `least_limit` if a measured approximate query's k-th distance is well beyond the limit that it scanned by.
+    """Set `least_limit` if a measured approximate query's k-th distance is well beyond its estimate.
 
     That happens where many rows are about equally far: the lowest estimates are then those that err the most.
     """
     kth, chance = _in_sketch_space(lists.request.rows, query, query.distances[0]), _CHANCE / math.sqrt(lists.request.k)
-    error = (kth - query.limit) * lists.deviations * query.caution / (query.slack + 1e-30)
+    estimate = query.limit - (_INTERVAL - 1.0) * query.slack
+    error = (kth - estimate) * lists.deviations * query.caution / (query.slack + 1e-30)
     if error > _HARMLESS + chance:
         query.least_limit, query.misled_by = min(kth, 0.5 * FAR), min(error, _MOST_MISLED)
 
