@@ -109,7 +109,7 @@ def test_refusal_names_the_option_that_mends_it(tmp_path, content, cause, cure):
         ("a.csv", "x,y\n" + "".join(f"{n} mm,0.{n}\n" for n in range(9)), "the unit 'mm'"),
         ("a.csv", "x,y\n" + "".join(f"{n} m²,0.{n}\n" for n in range(9)), "the unit 'm2'"),
         ("a.csv", 'v,n\n"[1, 2]",a\n"[1, 2, 3]",b\n', "line 3, column 'v'"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "gzip"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip"),
         ("a.jsonl", '{"x": 1}\n{"x": \n', "line 2 is not valid JSON"),
         ("a.txt", "the 1 2 3\nof 4 5 6\nand 7 8\n", "line 3 is not a word followed by 3"),
         ("a.vec", "3 2\nthe 1 2\nof 4 5\n", "announces 3 words but holds 2"),
