@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import re
 import struct
 import sys
 import tarfile
@@ -117,7 +118,8 @@ def test_a_kept_store_of_format_2_reads(tmp_path, name):
 
 def test_the_records_can_be_read_by_following_the_format_page(family, tmp_path):
     fixtures.write_store(tmp_path / "s", family)
-    assert (tmp_path / "s" / "knnstore.txt").read_text() == "knnstore format 2\ngeneration 1\n"
+    marker = (tmp_path / "s" / "knnstore.txt").read_text()
+    assert re.fullmatch("knnstore format 2\ngeneration 1\nstore [0-9a-f]{16}\n", marker)
     folder = tmp_path / "s" / "gen-000001"
     with lmdb.open(str(folder), readonly=True) as environment, environment.begin() as transaction:
         values = dict(transaction.cursor())

@@ -243,8 +243,8 @@ def test_two_containers_with_the_same_process_id_read_and_write(store):
 
 IN_AN_IMAGE = """
 import subprocess, knnstore
-from knnstore.storage import folder
-folder.CHECK_SECONDS = 0
+from knnstore.storage import reader
+reader.CHECK_SECONDS = 0
 if subprocess.run("mount -t overlay -o lowerdir=image,upperdir=upper,workdir=work overlay root".split()).returncode:
     raise SystemExit(77)
 reader = knnstore.open("root/s")

@@ -9,7 +9,8 @@ import pytest
 
 import knnstore
 from knnstore.files import disk
-from knnstore.storage import folder
+from knnstore.storage import reader
+from tools.stress.processes import CAN_FORK, start, wait
 
 X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
 
@@ -19,7 +20,7 @@ needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows neithe
 @pytest.fixture
 def pass_a_second(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(folder, "monotonic", lambda: now[0])
+    monkeypatch.setattr(reader, "monotonic", lambda: now[0])
     return lambda: now.append(now.pop() + 1)
 
 
@@ -94,6 +95,43 @@ def test_a_writer_refuses_to_go_on_in_the_new_store(tmp_path, pass_a_second, rep
             with pytest.raises(knnstore.StorageError, match="replaced"):
                 write()
     assert len(knnstore.open(path)) == 300 and knnstore.open(path).verify().ok
+
+
+def remove_and_create(path, other):
+    shutil.rmtree(path)
+    made(path, 1000)
+
+
+@pytest.mark.parametrize(
+    "replace", [create_again, *(pytest.param(way, marks=needs_posix) for way in (swap, remove_and_copy))]
+)
+def test_a_writer_that_missed_a_compaction_refuses_too(tmp_path, replace):
+    path, other = made(tmp_path / "s", 0), made(tmp_path / "other", 1000)
+    with knnstore.open(path, "r+") as store:
+        for compacted in path, other:
+            with knnstore.open(compacted, "r+") as compactor:
+                compactor.compact()
+        replace(path, other)
+        with pytest.raises(knnstore.StorageError, match="replaced"):
+            store.add(X[:1])
+        assert store.ids().tolist() == list(range(1000, 1300))
+
+
+@pytest.mark.skipif(not CAN_FORK, reason="needs fork")
+@pytest.mark.parametrize("replace", [create_again, remove_and_create, swap, rename_each_file])
+def test_a_forked_child_writes_after_a_compaction_but_not_after_a_replacement(tmp_path, replace):
+    def refuse():
+        with pytest.raises(knnstore.StorageError, match="replaced"):
+            store.add(X[:1])
+
+    path, other = made(tmp_path / "s", 0), made(tmp_path / "other", 1000)
+    with knnstore.open(path, "r+") as store:
+        replace(path, other)
+        assert wait(start(refuse)) == 0
+    with knnstore.open(path, "r+") as store, knnstore.open(path, "r+") as compactor:
+        compactor.compact()
+        assert wait(start(lambda: store.add(X[:1]))) == 0
+        assert len(store) == 301
 
 
 @needs_posix

@@ -7,9 +7,10 @@ from knnstore.errors import DamagedError, InputError
 from knnstore.files.array_file import Appender
 from knnstore.storage import marker
 from knnstore.storage.compaction import Indexer, copy_live_rows, put_value
-from knnstore.storage.folder import Folder, generation_path
+from knnstore.storage.folder import Folder
 from knnstore.storage.generation import Generation
 from knnstore.storage.index_file import TABLES
+from knnstore.storage.layout import generation_path
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.new_store import new_store
 from knnstore.storage.records.records import Records, file_lengths
@@ -25,7 +26,7 @@ def backup(folder: Folder, target: str, build_index: Indexer) -> None:
         raise InputError(f"cannot back {folder.path} up into itself")
     with reported(target), new_store(target, folder.timeout) as draft:
         _copy(folder, draft, build_index)
-        marker.write(draft, 1, durable=True)
+        marker.write(draft, marker.new(1), durable=True)
 
 
 def _copy(folder: Folder, draft: str, build_index: Indexer) -> None:

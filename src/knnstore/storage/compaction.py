@@ -9,8 +9,9 @@ import numpy as np
 
 from knnstore.errors import StorageError
 from knnstore.files import disk
-from knnstore.storage.folder import WRITER_LOCK, Folder, generation_path
+from knnstore.storage.folder import Folder
 from knnstore.storage.generation import Generation
+from knnstore.storage.layout import WRITER_LOCK, generation_path
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.state import ATTRIBUTES_KEY, QUERIES_KEY
 from knnstore.storage.writer import Writer

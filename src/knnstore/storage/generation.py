@@ -14,6 +14,7 @@ from knnstore.files.array_file import ArrayFile
 from knnstore.storage import marker
 from knnstore.storage.columns import ColumnCache
 from knnstore.storage.index_file import FOLDER_PREFIX, IndexFile, Item, index_path
+from knnstore.storage.layout import generation_number
 from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
@@ -61,6 +62,10 @@ class Generation:
                 self._trim_to(self._state(snapshot), Settings.unpack(snapshot.require(SETTINGS_KEY)))
             self.latest = self._load(snapshot, None)
 
+    @property
+    def number(self) -> int:
+        return generation_number(self.path)
+
     def is_in_place(self) -> bool:
         return not self.environment.is_stale() and all(disk.identity(file.path) == file.identity for file in self.files)
 
@@ -107,9 +112,9 @@ class Generation:
         if first_state is None and self.latest.state.format < FORMAT:
             # The marker goes first, so that no earlier release opens what it would misread. Either lock keeps this
             # generation current, so all who write the marker meanwhile write the same.
-            folder, name = os.path.split(self.path)
+            folder = os.path.dirname(self.path)
             self.environment.require_in_place()
-            marker.write(folder, int(name.removeprefix(marker.GENERATION_PREFIX)), self.durable)
+            marker.write(folder, marker.read(folder)._replace(generation=self.number), self.durable)
 
         def edit_and_stamp(change: Change) -> None:
             state = (first_state or self._state_before(change)).copy()

@@ -9,7 +9,8 @@ from knnstore.errors import StorageError, StoreExistsError
 from knnstore.files import disk, drafts
 from knnstore.files.locks import FileLock
 from knnstore.storage import marker
-from knnstore.storage.folder import WRITER_LOCK, Folder, generation_number, generation_path, holds_store
+from knnstore.storage.folder import Folder
+from knnstore.storage.layout import WRITER_LOCK, generation_path, holds_store
 
 _DRAFT = "store"
 
@@ -27,13 +28,13 @@ def new_store(path: str, timeout: float | None, replace: bool = False) -> Iterat
         draft = str(workspace / _DRAFT)
         yield draft
         with disk.reported(path):
-            generation = generation_path(draft, generation_number(Folder(draft, True, True, None).generation()))
+            generation = Folder(draft, True, True, None).generation().path
             if _checked_place(path, replace):
                 _replace(generation, path, timeout)
             elif os.path.isdir(path):
                 with FileLock(os.path.join(path, WRITER_LOCK), timeout):
                     _checked_place(path, False)
-                    with marker.creation(path, 1, durable=True):
+                    with marker.creation(path, durable=True):
                         drafts.publish(generation, generation_path(path, 1))
             else:
                 drafts.publish(draft, path)
@@ -53,9 +54,9 @@ def _checked_place(path: str, replace: bool) -> bool:
 
 
 def _replace(generation: str, path: str, timeout: float | None) -> None:
-    """The old generation names no successor, so stores that are open know not to write to the new one."""
+    """The marker gets a new tag, so stores that are open know not to write to the new one."""
     with closing(Folder(path, True, True, timeout)) as folder, folder.upkeep() as old, folder.lock(WRITER_LOCK):
         number = folder.next_generation_number(old)
         drafts.publish(generation, generation_path(path, number))
-        marker.write(path, number, durable=True)
+        marker.write(path, marker.new(number), durable=True)
         disk.remove_folder(old.path)

@@ -32,7 +32,7 @@ def find_problems(folder: Folder, index_problems: Callable[[View], list[str]]) -
 
 def _problems(folder: Folder, generation: Generation, index_problems: Callable[[View], list[str]]) -> list[str] | None:
     """None if what was being looked at has been replaced."""
-    marker.read_generation(folder.path)
+    marker.read(folder.path)
     if problems := _structure_problems(generation.environment):
         return problems
     if folder.generation() is not generation:

@@ -10,7 +10,7 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.storage import Folder, Records, Settings, Writer
 from knnstore.storage.compaction import surviving_queries
-from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.new_store import new_store
 from knnstore.storage.records.rows import metadata_start

@@ -17,8 +17,8 @@ from knnstore.errors import IndexWarning, InputError, LockTimeoutError, StateErr
 from knnstore.files.disk import folder_bytes
 from knnstore.storage import Folder, Generation, Settings, View, compaction
 from knnstore.storage.backup import backup as copy_store
-from knnstore.storage.folder import WRITER_LOCK
 from knnstore.storage.generation import put_settings
+from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.records.records import file_lengths
 from knnstore.store.retuning import forget_dead_points, retune
 from knnstore.store.settings import awaits_scale, keyword_settings, restandardized

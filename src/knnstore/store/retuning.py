@@ -8,7 +8,7 @@ from knnstore import index
 from knnstore.predict.sample import LEAST_POINTS, fingerprints, point_prints
 from knnstore.storage import Folder, Records
 from knnstore.storage.compaction import LEAST_PATIENCE_SECONDS
-from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.layout import WRITER_LOCK
 from knnstore.store import tuning
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.values.table_layout import TUNING_ATTRIBUTE

@@ -21,7 +21,7 @@ from knnstore.predict.tuning import Tuning
 from knnstore.predict.weights import Weighting
 from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
 from knnstore.storage import Folder, Records, Settings
-from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.verification import find_problems
 from knnstore.store import conversion, listing, lookup, maintenance, prediction, reasons, tuning
 from knnstore.store.answers import answer

@@ -9,7 +9,7 @@ import numpy as np
 
 from knnstore.errors import InputError, MissingIdError, StateError, StorageError
 from knnstore.storage import Folder, Settings, Writer
-from knnstore.storage.folder import WRITER_LOCK
+from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.records.rows import chunk_rows
 from knnstore.store.certainty import sure_rows
