@@ -1,6 +1,6 @@
 """Sixteen numbers as one value, so that vector code reads as ordinary Python.
 
-`+`, `-`, `*` and the bit operators work lane by lane, and a plain number stands for sixteen copies of itself.
+`+`, `-`, `*`, `/` and the bit operators work lane by lane, and a plain number stands for sixteen copies of itself.
 LLVM maps all of this onto the registers there are. What differs by processor is in `products`.
 """
 
@@ -100,7 +100,10 @@ def _define_arithmetic(name: str, for_ints: str, for_floats: str = "") -> None:
 _define_arithmetic("add", "add", "fadd")
 _define_arithmetic("sub", "sub", "fsub")
 _define_arithmetic("mul", "mul", "fmul")
+_define_arithmetic("truediv", "sdiv", "fdiv")
 _define_arithmetic("and", "and_")
+_define_arithmetic("or", "or_")
+_define_arithmetic("xor", "xor")
 _define_arithmetic("lshift", "shl")
 _define_arithmetic("rshift", "lshr")
 
