@@ -113,7 +113,7 @@ BAD_ADDS = [
     ({"X": pd.DataFrame([[1, 2, 3, 4], [1, 2, 3, None], [1, 2, 3, 4]], dtype="Int64")}, "row 1"),
     ({"X": X[:3] * 1j}, "real numbers"),
     ({"X": np.ma.array(X[:3], mask=np.arange(12).reshape(3, 4) == 9)}, "masked value in row 2"),
-    ({"X": sparse.csr_matrix(X[:3])}, "toarray"),
+    ({"X": sparse.csr_matrix(X[:3, :3])}, "3 dimensions"),
     ({"ids": [40, 41]}, "2 ids for 3 rows"),
     ({"ids": [40, 41, 40]}, "ID 40 is repeated, in rows 0 and 2"),
     ({"ids": [40, 17, 41]}, "17"),

@@ -70,8 +70,8 @@ def surviving_queries(records: Records, queries: np.ndarray) -> np.ndarray:
     """The calibration queries, but for those that are the vector of a dead row and of no live one."""
 
     def among(wanted: set[bytes], rows: np.ndarray) -> set[bytes]:
-        chunks = records.chunks(rows) if wanted else ()
-        return wanted.intersection(row.tobytes() for chunk in chunks for row in records.vectors_in_order[chunk])
+        chunks = (records.vectors_in_order[chunk].astype(queries.dtype) for chunk in records.chunks(rows) if wanted)
+        return wanted.intersection(row.tobytes() for chunk in chunks for row in chunk)
 
     packed = [query.tobytes() for query in queries]
     gone = among(set(packed), np.flatnonzero(~records.live_mask()))

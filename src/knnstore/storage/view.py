@@ -15,6 +15,7 @@ from knnstore.storage.records.state import ATTRIBUTES_KEY, PLANES_KEY, QUERIES_K
 from knnstore.values import metadata
 from knnstore.values.filters import Filter
 from knnstore.values.ids import Ids
+from knnstore.values.vectors import query_dtype
 
 
 class View:
@@ -67,7 +68,8 @@ class View:
 
     def calibration_queries(self) -> np.ndarray | None:
         payload, settings = self.snapshot.get(QUERIES_KEY), self.records.settings
-        return None if payload is None else np.frombuffer(payload, settings.dtype).reshape(-1, settings.dim or 1).copy()
+        dtype = query_dtype(settings.dtype)
+        return None if payload is None else np.frombuffer(payload, dtype).reshape(-1, settings.dim or 1).copy()
 
     @property
     def index_problem(self) -> str | None:

@@ -16,11 +16,13 @@ from knnstore.storage.lmdb.snapshot import Change
 from knnstore.storage.records.deletions import Deletions
 from knnstore.storage.records.field_segments import catalogue_fields
 from knnstore.storage.records.id_blocks import UncataloguedKeys, catalogue_ids, find_rows
-from knnstore.storage.records.records import Records, file_lengths
-from knnstore.storage.records.rows import checksums, id_keys, id_prefixes, metadata_start, row_dtype
+from knnstore.storage.records.ragged import laid_out
+from knnstore.storage.records.records import Records, file_lengths, table_dtype
+from knnstore.storage.records.rows import checksums, id_keys, id_prefixes, metadata_start, row_bytes
 from knnstore.storage.records.state import ATTRIBUTES_KEY, LABEL_PREFIX, MOST_ROWS, Settings, State, numbered
 from knnstore.values.conditions import Condition
 from knnstore.values.ids import Ids, id_kind
+from knnstore.values.kinds import Vectors
 from knnstore.values.limits import LARGEST_INT64
 from knnstore.values.metadata import pack_rows, pack_value, unpack, with_marks_of
 from knnstore.values.table_layout import Place
@@ -91,9 +93,9 @@ class Writer:
         state.largest_id, state.has_metadata, state.next_serial = source.largest_id, source.has_metadata, next_serial
         state.wide_ids = source.wide_ids
 
-    def append(self, vectors: np.ndarray, ids: Ids, targets: np.ndarray | None, metadata: list[bytes] | None) -> None:
+    def append(self, vectors: Vectors, ids: Ids, targets: np.ndarray | None, metadata: list[bytes] | None) -> None:
         """Append one chunk of points, last in insertion order."""
-        state, table = self.state, np.zeros(len(vectors), row_dtype(self.state.target_width))
+        state, table = self.state, np.zeros(len(vectors), table_dtype(self.state, self.settings))
         table["key"], table["serial"] = id_keys(ids), np.arange(state.next_serial, state.next_serial + len(table))
         if targets is not None:
             table["target"] = self._encoded(targets)
@@ -154,7 +156,7 @@ class Writer:
                 appender.sync()
         self.generation.commit(self._publish, timeout=self._timeout)
 
-    def _append(self, vectors: np.ndarray, table: np.ndarray, entries: list[bytes] | None) -> None:
+    def _append(self, vectors: Any, table: np.ndarray, entries: list[bytes] | None) -> None:
         """Complete the table's rows, which have their keys, serials and targets, and append them."""
         state, count = self.state, len(vectors)
         if state.rows + count > MOST_ROWS:
@@ -164,9 +166,13 @@ class Writer:
             table["heap_end"] = state.heap_bytes + np.fromiter(map(len, entries), np.int64, count).cumsum()
         else:
             table["heap_end"] = state.heap_bytes
-        table["checksum"] = checksums(range(state.rows, state.rows + count), table, vectors, entries if heap else None)
-        parts: tuple[bytes | memoryview, ...] = vectors.reshape(-1).view(np.uint8).data, table.tobytes(), heap
-        for appender, part in zip(self._appenders, parts, strict=True):
+        if (entry := self.settings.kind.entry) is None:
+            each, block = row_bytes(vectors), vectors.reshape(-1).view(np.uint8).data
+        else:
+            block = b"".join(each := laid_out(vectors, entry, table, state.vector_entries or 0))
+            state.vector_entries = (state.vector_entries or 0) + len(block) // entry.itemsize
+        table["checksum"] = checksums(range(state.rows, state.rows + count), table, each, entries if heap else None)
+        for appender, part in zip(self._appenders, (block, table.tobytes(), heap), strict=True):
             appender.append(part)
         state.rows += count
         state.heap_bytes += len(heap)
@@ -203,7 +209,7 @@ class Writer:
         state.index, state.settings_commit = stored.index, stored.settings_commit
         if self.settings is not self.base.settings:
             # After the first batch, the scale is a rebuild's to change.
-            settled = ("dim", "dtype", "dtype_is_fixed", "scale") if self.base.state.ids is None else ()
+            settled = ("dim", "dtype", "dtype_is_fixed", "scale", "sparse") if self.base.state.ids is None else ()
             change_settings(change, state, self.settings, (*settled, "columns"))
         self._deletions.save(change)
         for label, number in self._new_labels.items():

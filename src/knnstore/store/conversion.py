@@ -13,14 +13,15 @@ from knnstore.storage.compaction import surviving_queries
 from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.new_store import new_store
-from knnstore.storage.records.rows import metadata_start
+from knnstore.storage.records.rows import chunk_rows, metadata_start
 from knnstore.store import maintenance
 from knnstore.store.retuning import retune
-from knnstore.store.settings import requested_settings
+from knnstore.store.settings import as_sparse, consistent, requested_settings
 from knnstore.values.ids import as_ids
+from knnstore.values.kinds import kind_class
 from knnstore.values.messages import RowError, shown
 from knnstore.values.progress import tracked
-from knnstore.values.vectors import checked_rows
+from knnstore.values.vectors import checked_rows, query_dtype
 
 
 def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: Any) -> None:
@@ -44,37 +45,45 @@ def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: 
             if attributes:
                 writer.set_attributes(attributes)
             writer.commit()
-        if queries is not None and (queries := _searchable(surviving_queries(records, queries), settings)).size:
-            new.generation().set_calibration_queries(queries)
+        if queries is not None and (queries := _searchable(surviving_queries(records, queries), settings)):
+            new.generation().set_calibration_queries(np.array(queries))
         maintenance.keep_up(new, threads)
         if settings.metric != records.settings.metric:
             retune(new, threads)
 
 
 def _converted(settings: Settings, metric: Any, dtype: Any) -> Settings:
-    asked = requested_settings({"metric": metric, "dtype": dtype})
+    asked, old = requested_settings({"metric": metric, "dtype": dtype}), settings.kind
     if metric is not None:
         given = [name for name in settings.given or () if name != "metric"] + (asked.given or [])
         settings = replace(settings, metric=asked.metric, given=given or None)
-    return settings if dtype is None else replace(settings, dtype=asked.dtype, dtype_is_fixed=True)
+    new = kind_class(settings.metric, old.name == "sparse")
+    if old.name == "sets" != new.name:
+        raise InputError(f"sets have no columns, so they cannot be measured by {settings.metric}")
+    if dtype is not None or new.name != old.name:
+        settings = replace(settings, dtype=asked.dtype, dtype_is_fixed=dtype is not None or new.name != "sets")
+    return as_sparse(settings) if settings.sparse else consistent(settings)
 
 
-def _searchable(queries: np.ndarray, settings: Settings) -> np.ndarray:
+def _searchable(queries: np.ndarray, settings: Settings) -> Any:
     """In the new dtype, without those that the new store would refuse as queries."""
     kept = []
-    for query in queries:
+    for query in queries if settings.kind.name == "dense" else ():
         with suppress(RowError):
-            kept.append(checked_rows(query[None], settings.dtype, settings.metric, settings.scale)[0])
-    return np.array(kept)
+            kept.append(checked_rows(query[None], query_dtype(settings.dtype), settings.metric, settings.scale)[0])
+    return kept
 
 
 def _copy_points(source: Records, writer: Writer) -> None:
     writer.take_over(source.state, 0)
-    kind, settings = source.state.ids, writer.settings
-    for rows in tracked("Copying", source.chunks(source.in_insertion_order(source.live_rows())), source.live):
+    kind, old, new = source.state.ids, source.settings.kind, writer.settings.kind
+    chunks = source.chunks(source.in_insertion_order(source.live_rows()))
+    size = chunk_rows(new.width * new.dtype.itemsize)  # sparse rows may grow a lot
+    pieces = (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
+    for rows in tracked("Copying", pieces, source.live):
         stored, ids = source.checked(rows), source.ids(rows)
         try:
-            vectors = checked_rows(stored.vectors, settings.dtype, settings.metric, settings.scale)
+            vectors = new.stored(new.batch(old.given_back(stored.vectors))[:])
         except RowError as error:
             raise InputError(error.worded("the point with ID", [shown(name) for name in ids])) from None
         metadata = stored.entries and [entry[metadata_start(entry, kind) :] for entry in stored.entries]

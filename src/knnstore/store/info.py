@@ -21,6 +21,7 @@ def describe(path: str, view: View) -> dict[str, Any]:
         "format": state.format,
         "count": records.live,
         "deleted": state.dead,
+        "kind": settings.kind.name,
         "dim": settings.dim,
         "dtype": settings.dtype.name if settings.dtype_is_fixed else None,
         "metric": settings.metric,

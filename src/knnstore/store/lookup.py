@@ -1,12 +1,13 @@
 """From callers' IDs, column names and filters to rows, and from rows to results."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore.errors import MissingIdError
 from knnstore.results import Neighbors, Points
 from knnstore.storage import Records, Selection, View
+from knnstore.store.settings import awaiting
 from knnstore.values import filters
 from knnstore.values.column_names import in_order
 from knnstore.values.groups import Groups, NoGroupsError
@@ -15,6 +16,12 @@ from knnstore.values.messages import shown
 from knnstore.values.table_layout import coordinate_names
 
 _new_tuple = tuple.__new__  # a named tuple's own constructor costs a twentieth of a small search
+
+
+class OwnQueries(NamedTuple):
+    """Stands for the vectors of these stored rows."""
+
+    rows: np.ndarray
 
 
 def require_found(ids: Ids, rows: np.ndarray, stored_kind: str | None) -> np.ndarray:
@@ -35,6 +42,16 @@ def by_name(view: View, Q: Any) -> Any:
     return in_order(Q, lambda: view.records.settings.columns or coordinate_names(view.attributes()))
 
 
+def queries(view: View, Q: Any) -> tuple[Any, bool]:
+    """As the index takes them, and whether Q was a single one."""
+    if type(Q) is np.ndarray:
+        return view.records.settings.kind.queries(Q)
+    if type(Q) is OwnQueries:
+        return view.records.vectors[Q.rows], False
+    settings = view.records.settings if view.records.state.ids else awaiting(view.records.settings, None, Q)
+    return settings.kind.queries(by_name(view, Q))
+
+
 def selection(view: View, where: Any, among: Any) -> Selection | None:
     if where is None and among is None:
         return None
@@ -53,10 +70,7 @@ def groups(view: View, field: str) -> Groups:
 
 def points(records: Records, rows: np.ndarray, marks: bool = False) -> Points:
     """Whole points, their checksums tested."""
-    vectors, start = np.empty((len(rows), records.vectors.shape[1]), records.vectors.dtype), 0
-    for chunk in records.chunks(rows):
-        vectors[start : start + len(chunk)] = records.checked(chunk).vectors
-        start += len(chunk)
+    vectors = records.settings.kind.given_back(records.checked_vectors(rows))
     return Points(records.ids(rows), vectors, records.targets(rows), records.metadata(rows, marks))
 
 
@@ -71,5 +85,13 @@ def neighbors(records: Records, rows: np.ndarray, distances: np.ndarray, include
             k = rows.shape[1]
             metadata = [flat[query * k : (query + 1) * k] for query in range(len(rows))]
     targets = records.targets(rows) if "targets" in include else None
-    vectors = records.vectors[rows] if "vectors" in include else None
+    vectors = _vectors(records, rows) if "vectors" in include else None
     return Neighbors(records.ids(rows), distances, targets, metadata, vectors)
+
+
+def _vectors(records: Records, rows: np.ndarray) -> Any:
+    kind = records.settings.kind
+    if kind.entry is None:
+        return kind.given_back(records.vectors[rows])
+    given = kind.given_back(records.checked_vectors(rows.ravel()))
+    return given if rows.ndim == 1 else kind.in_groups(given, rows.shape)

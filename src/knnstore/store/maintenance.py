@@ -21,10 +21,9 @@ from knnstore.storage.generation import put_settings
 from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.records.records import file_lengths
 from knnstore.store.retuning import forget_dead_points, retune
-from knnstore.store.settings import awaits_scale, keyword_settings, restandardized
+from knnstore.store.settings import awaits_scale, consistent, keyword_settings, restandardized
 from knnstore.values.messages import counted
 from knnstore.values.progress import advance
-from knnstore.values.vectors import as_queries, checked_rows
 
 MOST_CALIBRATION_QUERIES = 2000
 
@@ -83,10 +82,12 @@ def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
         settings = records.settings
         if not records.live:
             raise StateError("cannot calibrate: the store is empty")
-        queries = as_queries(queries, settings.dim, settings.dtype)[0]
-        queries = checked_rows(queries, settings.dtype, settings.metric, settings.scale)
+        queries = settings.kind.queries(queries)[0]
+        settings.kind.check_queries(queries)
         if not len(queries):
             raise InputError("calibrate needs at least one query")
+        if settings.kind.name != "dense":  # their searches are exact
+            return
         generation.set_calibration_queries(queries[sample(len(queries), MOST_CALIBRATION_QUERIES, settings.seed)])
         with logged(folder, "calibrating"):
             index.recalibrate(generation, threads)
@@ -160,7 +161,7 @@ def _index_step(view: View) -> str | None:
 
 
 def _is_indexable(settings: Settings) -> bool:
-    return settings.dim is not None and not awaits_scale(settings)
+    return (settings.dim is not None or settings.kind.name == "sets") and not awaits_scale(settings)
 
 
 def _first_batch_held_off(folder: Folder, generation: Generation, wait: bool) -> Any:
@@ -179,4 +180,4 @@ def _with_index_settings(
     hash, tables, bits, seed = index.checked_settings(hash, tables, bits, settings.seed if seed is None else seed)
     text = None if text is False else settings.text if text is None else text
     keywords = keyword_settings(text, settings.language if language is None else language)
-    return replace(settings, hash=hash, tables=tables, bits=bits, seed=seed, **keywords)
+    return consistent(replace(settings, hash=hash, tables=tables, bits=bits, seed=seed, **keywords))

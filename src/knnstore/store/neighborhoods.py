@@ -18,7 +18,6 @@ from knnstore.store.thinning import Thinning, thinning_for
 from knnstore.values.arguments import checked_accuracy, checked_options
 from knnstore.values.metrics import Metric
 from knnstore.values.options import SearchOptions
-from knnstore.values.vectors import as_queries
 
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -60,8 +59,7 @@ class Neighborhoods:
         return (self.records.live if self._selection is None else len(self._selection.rows)) - len(self._excluded)
 
     def queries(self, Q: Any) -> tuple[np.ndarray, bool]:
-        settings = self.records.settings
-        return as_queries(Q if type(Q) is np.ndarray else lookup.by_name(self.view, Q), settings.dim, settings.dtype)
+        return lookup.queries(self.view, Q)
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows and distances, each (n, k)."""

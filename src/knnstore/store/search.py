@@ -14,7 +14,6 @@ from knnstore.store.thinning import Fetch, Ranking, stricter, thinning_for
 from knnstore.values.arguments import checked_accuracy, checked_k, checked_options, checked_radius
 from knnstore.values.options import GroupedOptions
 from knnstore.values.progress import advance, is_watched
-from knnstore.values.vectors import as_queries, checked_rows
 
 _REPORTED_QUERIES = 4096
 _ALL = slice(None)
@@ -38,9 +37,7 @@ def nearest(
     """Rows (n, k), distances (n, k), and whether Q was one vector. `own` has a row that each query leaves out."""
     records = view.records
     settings = records.settings
-    queries, is_single = as_queries(
-        Q if type(Q) is np.ndarray else lookup.by_name(view, Q), settings.dim, settings.dtype
-    )
+    queries, is_single = lookup.queries(view, Q)
     k, (recall, rho) = checked_k(k), checked_accuracy(asked.recall, asked.rho, settings.metric)
     selection = lookup.selection(view, asked.where, asked.among)
     thinning = thinning_for(view, asked.exclude, asked.group_by, asked.per_group)
@@ -83,7 +80,17 @@ def stacked(rankings: list[Ranking]) -> Ranking:
 
 def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Callable[[Any], Any]:
     """An unfiltered search that has just succeeded on this view, checked and planned for the next lone vector."""
-    return searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
+    search = searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
+    if (kind := view.records.settings.kind).name == "dense":
+        return search
+
+    def converted_search(Q: Any) -> Any:
+        if not kind.is_plainly_one(Q):
+            return None
+        queries, is_single = kind.queries(Q)
+        return search(queries) if is_single else None
+
+    return converted_search
 
 
 def nearest_others(
@@ -92,12 +99,12 @@ def nearest_others(
     """The k nearest to each stored row, leaving the row itself out."""
     k, records, asked = checked_k(k), view.records, Asked(**checked_options(options, GroupedOptions))
     if asked.group_by is not None:  # the point must not take a place in its group
-        return nearest(searcher, view, records.vectors[own], k, asked, own)[:2]
+        return nearest(searcher, view, lookup.OwnQueries(own), k, asked, own)[:2]
     if asked.rho is None:
         # The point itself is a sure find among the k + 1, so it must not count towards the target.
         recall = checked_accuracy(asked.recall, None, records.settings.metric)[0]
         asked = asked._replace(recall=(k * recall + 1) / (k + 1))
-    rows, distances, _ = nearest(searcher, view, records.vectors[own], k + 1, asked)
+    rows, distances, _ = nearest(searcher, view, lookup.OwnQueries(own), k + 1, asked)
     # A row is missing from its own list if it has many duplicates or fails the filter; the farthest goes instead.
     is_own = rows == own[:, None]
     kept = np.argsort(is_own, axis=1, kind="stable")[:, : min(k, rows.shape[1] - int(is_own.any()))]
@@ -108,7 +115,7 @@ def within_radius(
     searcher: "index.Searcher", view: View, Q: Any, radius: Any, asked: Asked
 ) -> tuple[list[Ranking], bool]:
     settings = view.records.settings
-    queries, is_single = as_queries(lookup.by_name(view, Q), settings.dim, settings.dtype)
+    queries, is_single = lookup.queries(view, Q)
     radius, selection = checked_radius(radius, settings.metric), lookup.selection(view, asked.where, asked.among)
     thinning = thinning_for(view, asked.exclude)
     if not view.records.live or not len(queries):
@@ -117,15 +124,22 @@ def within_radius(
     return found if thinning is None else [thinning.thinned(ranking, len(ranking[0])) for ranking in found], is_single
 
 
+def with_buckets(view: View) -> View:
+    if (kind := view.records.settings.kind).name != "dense":
+        raise StateError(f"only dense vectors have buckets to look at, and this store holds {kind.noun}")
+    return view
+
+
 def hashable_vectors(view: View, X: Any) -> tuple[np.ndarray, bool]:
-    settings = view.records.settings
+    settings = with_buckets(view).records.settings
     if settings.dim is None or awaits_scale(settings):
         raise StateError("the store has no buckets before its first batch")
-    vectors, is_single = as_queries(lookup.by_name(view, X), settings.dim, settings.dtype)
-    return checked_rows(vectors, settings.dtype, settings.metric, settings.scale), is_single
+    vectors, is_single = lookup.queries(view, X)
+    settings.kind.check_queries(vectors)
+    return vectors, is_single
 
 
-def nothing_found(queries: np.ndarray, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
+def nothing_found(queries: Any, settings: Settings, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The result when there are no points or no queries. No kernel runs, so bad values are refused here."""
-    checked_rows(queries, settings.dtype, settings.metric, settings.scale)
+    settings.kind.check_queries(queries)
     return np.empty((len(queries), k), np.int64), np.empty((len(queries), k))

@@ -11,14 +11,17 @@ from knnstore.errors import InputError
 from knnstore.storage import Records, Settings
 from knnstore.storage.records.rows import chunk_rows
 from knnstore.values.arguments import checked_field, checked_integer
-from knnstore.values.limits import MAX_DIM
+from knnstore.values.kinds import Sparse
+from knnstore.values.kinds.sparse import SPARSE_METRICS
+from knnstore.values.limits import MAX_DIM, MAX_SPARSE_DIM
 from knnstore.values.messages import shown
 from knnstore.values.metrics import DEFAULT_METRIC, checked_metric
 from knnstore.values.moments import Moments
 from knnstore.values.options import DTypeName, StoreSettings
 from knnstore.values.sequences import in_numpy
+from knnstore.values.sparse_matrices import is_sparse
 from knnstore.values.table_layout import unscaled_coordinates
-from knnstore.values.vectors import as_matrix, checked_rows, default_dtype
+from knnstore.values.vectors import checked_rows
 
 DTYPES = get_args(DTypeName)
 RECORD_SETTINGS = ("metric", "dim", "dtype", "standardize", "feature_weights")
@@ -33,7 +36,7 @@ def requested_settings(given: StoreSettings) -> Settings:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}; the settings are those of knnstore.open")
     metric, dim, dtype = given.get("metric"), given.get("dim"), given.get("dtype")
     standardize, feature_weights = given.get("standardize"), given.get("feature_weights")
-    dim = None if dim is None else checked_integer(dim, "dim", most=MAX_DIM)
+    dim = None if dim is None else checked_integer(dim, "dim", most=MAX_SPARSE_DIM)
     weights = scale = None
     if feature_weights is not None:
         weights = scale = _per_column(feature_weights, "feature_weights", dim)
@@ -49,7 +52,7 @@ def requested_settings(given: StoreSettings) -> Settings:
     metric = None if metric is None else checked_metric(metric)
     # Tuning leaves these alone, and could not otherwise tell them from the defaults.
     chosen = {"metric": metric == DEFAULT_METRIC, "standardize": standardize is not None and not standardize}
-    return Settings(
+    settings = Settings(
         metric=metric or DEFAULT_METRIC,
         dim=dim,
         dtype=np.dtype(np.float32) if dtype is None else _checked_dtype(dtype),
@@ -64,6 +67,46 @@ def requested_settings(given: StoreSettings) -> Settings:
         **keyword_settings(given.get("text"), given.get("language")),
         given=[name for name, is_given in chosen.items() if is_given] or None,
     )
+    return consistent(settings)
+
+
+def consistent(settings: Settings) -> Settings:
+    """With what follows from the metric and the dim. Settings that cannot go together are refused."""
+    if (settings.dim or 0) > MAX_DIM and settings.kind.name == "dense":
+        if obstacle := _dense_only(settings):
+            raise InputError(f"dim must be at most {MAX_DIM:,}, since {obstacle} is for dense vectors")
+        settings = replace(settings, sparse=True)
+    kind, is_place = settings.kind, settings.metric == "haversine"
+    noun, dtypes = ("places", ("float64", "float32")) if is_place else (kind.noun, kind.dtypes)
+    if (kind.name != "dense" or is_place) and (obstacle := _on_coordinates(settings)):
+        raise InputError(f"{obstacle} has no meaning for {noun}")
+    if settings.dtype_is_fixed and settings.dtype.name not in dtypes:
+        choice = f"as {' or '.join(dtypes)}" if dtypes else "with no dtype"
+        raise InputError(f"{noun} are stored {choice}, not as {settings.dtype.name}")
+    if (settings.dim or 0) > kind.most_dim:
+        raise InputError(f"dim must be at most {kind.most_dim:,} for {noun}, not {settings.dim:,}")
+    if is_place and settings.dim not in (None, 2):
+        raise InputError(f"haversine takes 2 dimensions, a latitude and a longitude, not {settings.dim}")
+    if len(dtypes) == 1:
+        settings = replace(settings, dtype=np.dtype(dtypes[0]), dtype_is_fixed=True)
+    return replace(settings, dim=2 if is_place else None if kind.name == "sets" else settings.dim)
+
+
+def _on_coordinates(settings: Settings) -> str | None:
+    """A setting that treats the vectors as points of a flat space, column by column."""
+    used = {
+        "standardize": settings.standardize,
+        "feature_weights": settings.feature_weights is not None,
+        "hashing by hyperplanes": settings.hash == "hyperplane",
+    }
+    return next((name for name, is_used in used.items() if is_used), None)
+
+
+def _dense_only(settings: Settings) -> str | None:
+    """A setting that sparse vectors cannot have."""
+    if settings.metric not in SPARSE_METRICS:
+        return f"the {settings.metric} metric"
+    return _on_coordinates(settings) if settings.dtype.name in Sparse.dtypes else f"the dtype {settings.dtype.name}"
 
 
 def keyword_settings(text: Any, language: Any) -> dict[str, Any]:
@@ -93,22 +136,30 @@ def check_agreement(stored: Settings, requested: Settings, given: StoreSettings)
             raise InputError(f"the store has {name}={shown(ours)}, but {shown(theirs)} was asked for{advice}")
 
 
-def settled_by_first_batch(settings: Settings, requested: Settings | None, matrix: np.ndarray) -> Settings:
+def awaiting(settings: Settings, requested: Settings | None, X: Any) -> Settings:
+    """Those under which a store with no batch yet reads X: with any dim or dtype that `open` was given since."""
     if requested is not None:
-        as_matrix(matrix, requested.dim)
-    chosen = [source.dtype for source in (settings, requested) if source is not None and source.dtype_is_fixed]
-    dtype = chosen[0] if chosen else default_dtype(matrix)
-    settings = replace(settings, dim=matrix.shape[1], dtype=dtype, dtype_is_fixed=True)
+        settings = replace(settings, dim=settings.dim or requested.dim)
+        if requested.dtype_is_fixed and not settings.dtype_is_fixed:
+            settings = replace(settings, dtype=requested.dtype, dtype_is_fixed=True)
+    return as_sparse(settings) if is_sparse(X) else consistent(settings)
+
+
+def as_sparse(settings: Settings) -> Settings:
+    """For sparse vectors, unless a setting needs dense ones."""
+    return consistent(replace(settings, sparse=None if _dense_only(settings) else True))
+
+
+def settled_by_first_batch(settings: Settings, batch: Any) -> Settings:
+    dim, dtype = settings.kind.settled_by(batch)
+    settings = replace(settings, dim=dim)
+    if dtype is not None and not settings.dtype_is_fixed:
+        settings = replace(settings, dtype=dtype, dtype_is_fixed=True)
     if not awaits_scale(settings):
         return settings
-    size = chunk_rows(8 * matrix.shape[1])
-    chunks = (
-        checked_rows(matrix[start : start + size], dtype, settings.metric, None, start)
-        for start in range(0, len(matrix), size)
-    )
-    return replace(
-        settings, scale=_scale(settings.feature_weights, _deviations(chunks, len(matrix), "the first batch"))
-    )
+    size = chunk_rows(8 * batch.shape[1])
+    chunks = (settings.kind.stored(batch[start : start + size], start) for start in range(0, len(batch), size))
+    return replace(settings, scale=_scale(settings.feature_weights, _deviations(chunks, len(batch), "the first batch")))
 
 
 def awaits_scale(settings: Settings) -> bool:
@@ -118,6 +169,10 @@ def awaits_scale(settings: Settings) -> bool:
 def restandardized(records: Records, standardize: Any, attributes: dict[str, Any]) -> Settings:
     """The settings with the scale worked out afresh from the live rows, as given, or without standardizing."""
     settings, weights = records.settings, records.settings.feature_weights
+    if standardize is not False:
+        consistent(replace(settings, standardize=True))
+    elif settings.kind.name != "dense":
+        return settings
     chunks = list(records.chunks(records.live_rows()))
     if not isinstance(standardize, bool | np.bool_):
         deviations = _per_column(standardize, "standardize", settings.dim)

@@ -30,7 +30,7 @@ from knnstore.store.info import describe
 from knnstore.store.keywords import lone_text
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.store.prediction import Predictor
-from knnstore.store.search import Asked, hashable_vectors, nearest_others, within_radius
+from knnstore.store.search import Asked, hashable_vectors, nearest_others, with_buckets, within_radius
 from knnstore.store.thinning import Exclusion
 from knnstore.store.transaction import Transaction, transaction
 from knnstore.values.arguments import checked_include, checked_path
@@ -82,8 +82,13 @@ class Store:
         return self._records().settings.metric
 
     @property
+    def kind(self) -> str:
+        """Of its vectors: "dense", "sparse", "bits" or "sets"."""
+        return self._records().settings.kind.name
+
+    @property
     def dim(self) -> int | None:
-        """None until it is given or a batch shows it."""
+        """None until it is given or a batch shows it, and for sets."""
         return self._records().settings.dim
 
     @property
@@ -437,7 +442,7 @@ class Store:
     def planes(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights (tables, bits, dim) and offsets (tables, bits) of a hyperplane store."""
         with self._folder.read() as view:
-            planes = index.stored_planes(view)
+            planes = index.stored_planes(with_buckets(view))
         return planes.weights.copy(), planes.offsets.copy()
 
     def candidates(self, q: Any, combine: Literal["union", "intersection"] | int = "union") -> np.ndarray:
@@ -451,12 +456,12 @@ class Store:
     def buckets(self) -> Buckets:
         """Every bucket that holds a point."""
         with self._folder.read() as view:
-            return Buckets(*self._searcher.bucket_map(view).buckets())
+            return Buckets(*self._searcher.bucket_map(with_buckets(view)).buckets())
 
     def bucket(self, code: int, table: int = 0) -> np.ndarray:
         """The IDs in one bucket."""
         with self._folder.read() as view:
-            return view.records.ids(self._searcher.bucket_map(view).bucket(table, code))
+            return view.records.ids(self._searcher.bucket_map(with_buckets(view)).bucket(table, code))
 
     def calibrate(self, queries: Any, *, progress: Watcher = None) -> None:
         """Check `recall` on queries like these (n, dim) as well. A sample is kept for later calibrations."""

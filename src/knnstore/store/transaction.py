@@ -15,7 +15,7 @@ from knnstore.storage.records.rows import chunk_rows
 from knnstore.store.certainty import sure_rows
 from knnstore.store.lookup import require_found
 from knnstore.store.revision import new_metadata, new_targets
-from knnstore.store.settings import settled_by_first_batch
+from knnstore.store.settings import awaiting, settled_by_first_batch
 from knnstore.values import filters
 from knnstore.values.column_names import are_positions, column_names, in_order
 from knnstore.values.ids import Ids, as_ids, id_kind
@@ -26,7 +26,6 @@ from knnstore.values.options import Progress, Where
 from knnstore.values.progress import advance, reporting
 from knnstore.values.table_layout import coordinate_names
 from knnstore.values.targets import Targets, as_targets
-from knnstore.values.vectors import as_matrix, checked_rows
 
 # Rows of metadata packed at a time. Their size is unknown until then.
 METADATA_CHUNK_ROWS = 4096
@@ -146,8 +145,9 @@ class Transaction:
     def _put(self, X: Any, ids: Any, targets: Any, metadata: Any, replace: bool) -> np.ndarray:
         writer, state = self._writer, self._writer.state
         X = in_order(X, self._column_names)
-        matrix = as_matrix(X, writer.settings.dim)
-        count = len(matrix)
+        settings = writer.settings if state.ids else awaiting(writer.settings, self._requested, X)
+        batch = settings.kind.batch(X)
+        count = len(batch)
         metadata = None if metadata is None else as_rows(metadata, count)
         checked_targets = None if targets is None else as_targets(targets, count)
         automatic = ids is None
@@ -156,11 +156,11 @@ class Transaction:
             return np.empty(0, state.id_dtype)
         replaced = None if automatic else self._existing_rows(ids, replace)
         if state.ids is None:
-            settings = settled_by_first_batch(writer.settings, self._requested, matrix)
+            settings = settled_by_first_batch(settings, batch)
             kind, width = (checked_targets.kind, checked_targets.values[0:1].size) if checked_targets else (None, 0)
             writer.set_kinds(settings, id_kind(ids), kind, width)
         self._accept_targets(checked_targets)
-        self._append(matrix, ids, checked_targets, metadata)
+        self._append(batch, ids, checked_targets, metadata)
         self._remember_names(column_names(X))
         if replaced is not None:
             writer.delete(replaced)
@@ -176,17 +176,17 @@ class Transaction:
             if known is None or (are_positions(known) and not are_positions(names)):
                 self._writer.name_columns(names)
 
-    def _append(self, matrix: np.ndarray, ids: Ids, targets: Targets | None, metadata: Any) -> None:
-        writer, settings = self._writer, self._writer.settings
-        size = chunk_rows(matrix.shape[1] * settings.dtype.itemsize + 8 * writer.state.target_width)
+    def _append(self, batch: Any, ids: Ids, targets: Targets | None, metadata: Any) -> None:
+        writer, kind = self._writer, self._writer.settings.kind
+        size = chunk_rows(kind.mean_bytes(batch) + 8 * writer.state.target_width)
         if metadata is not None:
             size = min(size, METADATA_CHUNK_ROWS)
-        for start in range(0, len(matrix), size):
-            part = slice(start, min(start + size, len(matrix)))
-            vectors = checked_rows(matrix[part], settings.dtype, settings.metric, settings.scale, start)
+        for start in range(0, len(batch), size):
+            part = slice(start, min(start + size, len(batch)))
+            vectors = kind.stored(batch[part], start)
             packed = None if metadata is None else pack_rows(metadata[part], start)
             writer.append(vectors, ids[part], None if targets is None else targets.values[part], packed)
-            advance("Adding", len(vectors), len(matrix))
+            advance("Adding", len(vectors), len(batch))
 
     def _automatic_ids(self, count: int) -> np.ndarray:
         state = self._writer.state

@@ -18,7 +18,7 @@ from knnstore.predict.tuning import Tuning
 from knnstore.storage import Records, Settings, View
 from knnstore.store.classes import class_positions, classes
 from knnstore.store.neighborhoods import Neighborhoods
-from knnstore.values.metrics import METRICS, Metric
+from knnstore.values.metrics import Metric, is_metric
 from knnstore.values.progress import advance
 from knnstore.values.table_layout import TUNING_ATTRIBUTE, feature_columns, table_task
 from knnstore.values.vectors import LEAST_EMBEDDING_DIM
@@ -181,4 +181,4 @@ def _unpacked(stored: Any, settings: Settings) -> Remembered:
 def _suits(method: Method, settings: Settings) -> bool:
     """Kernels read the scale unchecked."""
     scale = method.scale
-    return method.metric in METRICS and (scale is None or (scale.shape, scale.dtype) == ((settings.dim,), np.float64))
+    return is_metric(method.metric) and (scale is None or (scale.shape, scale.dtype) == ((settings.dim,), np.float64))

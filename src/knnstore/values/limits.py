@@ -1,6 +1,7 @@
 """The stated limits. Input past one of them is refused before any work is done."""
 
 MAX_DIM = 65_536
+MAX_SPARSE_DIM = 2**31
 MAX_K = 10_000_000
 MAX_ID_BYTES = 4_096
 SMALLEST_ID, LARGEST_INT64, LARGEST_ID = -(2**63), 2**63 - 1, 2**64 - 1

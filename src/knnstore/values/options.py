@@ -10,8 +10,8 @@ from knnstore.values.metrics import Metric
 
 Mode = Literal["r", "r+", "a", "x"]
 Hash = Literal["voronoi", "hyperplane"]
-DTypeName = Literal["float16", "float32", "float64"]
-DType = DTypeName | type[float] | type[np.floating] | np.dtype[Any]
+DTypeName = Literal["float16", "float32", "float64", "uint8", "int8"]
+DType = DTypeName | type[float] | type[np.floating] | type[np.uint8] | type[np.int8] | np.dtype[Any]
 IncludeName = Literal["targets", "metadata", "vectors"]
 Include = IncludeName | Iterable[IncludeName] | None
 Where = dict[str, Any] | None

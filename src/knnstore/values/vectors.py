@@ -6,15 +6,30 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_DIM
-from knnstore.values.messages import RowError
+from knnstore.values.messages import RowError, shown
 from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
-from knnstore.values.sequences import real_array
+from knnstore.values.sequences import REAL_DTYPE_KINDS, real_array
+from knnstore.values.sparse_matrices import SparseRows, filled_in, is_sparse
 
 LEAST_EMBEDDING_DIM = 32
+# Of a latitude and a longitude, with room for rounding.
+LARGEST_RADIANS = np.array([np.pi / 2, 2 * np.pi]) + 1e-6
+_FLOAT32 = np.dtype(np.float32)
 
 
-def as_matrix(X: Any, dim: int | None) -> np.ndarray:
-    """X as an (n, dim) array of real numbers. An array is not copied, and its values are not read."""
+class Densified(SparseRows):
+    """A sparse matrix whose slices are dense."""
+
+    def __getitem__(self, part: slice) -> Any:
+        return filled_in(super().__getitem__(part), self.shape[1])
+
+
+def as_matrix(X: Any, dim: int | None, most_dim: int = MAX_DIM) -> np.ndarray | Any:
+    """X as an (n, dim) array of real numbers, or as Densified. An array is not copied, and its values are not read."""
+    if is_sparse(X):
+        rows = Densified(X, "the vectors")
+        check_dim(rows.shape[1], dim, "the vectors", most_dim)
+        return rows
     matrix = real_array(X, "the vectors")
     if matrix.shape == (0,) and dim is not None:
         return matrix.reshape(0, dim)
@@ -25,7 +40,7 @@ def as_matrix(X: Any, dim: int | None) -> np.ndarray:
         )
     if matrix.ndim != 2:
         raise InputError(f"the vectors must be a matrix with one point a row, but have shape {matrix.shape}")
-    _check_dim(matrix.shape[1], dim, "the vectors")
+    check_dim(matrix.shape[1], dim, "the vectors", most_dim)
     is_list_of_rows = len(getattr(X, "shape", ())) < 2
     return _narrowed(matrix) if is_list_of_rows and matrix.dtype == np.float64 else matrix
 
@@ -35,6 +50,11 @@ def default_dtype(matrix: np.ndarray) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64)
 
 
+def query_dtype(dtype: np.dtype) -> np.dtype:
+    """Queries of a store of integers need not be integers."""
+    return dtype if dtype.kind == "f" else _FLOAT32
+
+
 def checked_rows(
     chunk: np.ndarray, dtype: np.dtype, metric: str, scale: np.ndarray | None, first_row: int = 0
 ) -> np.ndarray:
@@ -42,17 +62,33 @@ def checked_rows(
     with np.errstate(all="ignore"):
         rows = np.ascontiguousarray(chunk, dtype=dtype)
         if rows.size:
+            if dtype.kind != "f":
+                _check_integers(chunk, rows, first_row)
             _check_magnitudes(chunk, rows, scale, first_row)
             if metric == "cosine":
                 _check_directions(rows, scale, first_row)
+            elif metric == "haversine":
+                _check_radians(rows, first_row)
     return rows
 
 
 def as_queries(Q: Any, dim: int | None, dtype: np.dtype) -> tuple[np.ndarray, bool]:
-    """Q as a contiguous (n, dim) array of `dtype`, and whether it was a single vector. Values are not checked."""
-    if not (type(Q) is np.ndarray and Q.dtype == dtype and Q.flags.carray):
+    """`query_matrix`, contiguous and of the type that a store of `dtype` is searched with. Values are not checked."""
+    (matrix, is_single), dtype = query_matrix(Q, dim), query_dtype(dtype)
+    if not (matrix.dtype == dtype and matrix.flags.carray):
         with np.errstate(all="ignore"):
-            Q = np.array(real_array(Q, "the queries"), dtype=dtype, order="C")
+            matrix = np.array(matrix, dtype=dtype, order="C")
+    return matrix, is_single
+
+
+def query_matrix(Q: Any, dim: int | None, most_dim: int = MAX_DIM) -> tuple[np.ndarray, bool]:
+    """Q as an (n, dim) array of real numbers, and whether it was a single vector."""
+    if type(Q) is not np.ndarray or Q.dtype.kind not in REAL_DTYPE_KINDS:
+        if is_sparse(Q):
+            rows = Densified(Q, "the queries", may_be_one=True)
+            check_dim(rows.shape[1], dim, "the queries", most_dim)
+            return rows[:], rows.is_one
+        Q = real_array(Q, "the queries")
     shape = Q.shape
     if shape == (dim,):
         return Q[None], True
@@ -60,7 +96,7 @@ def as_queries(Q: Any, dim: int | None, dtype: np.dtype) -> tuple[np.ndarray, bo
         raise InputError(f"the queries must be one vector or a matrix with one query a row, but have shape {shape}")
     if len(shape) == 1 and dim == 1:
         raise InputError(f"the store has 1 dimension, but the query has {len(Q)}; for a batch use Q.reshape(-1, 1)")
-    _check_dim(shape[-1], dim, "the queries")
+    check_dim(shape[-1], dim, "the queries", most_dim)
     return (Q[None], True) if len(shape) == 1 else (Q, False)
 
 
@@ -76,11 +112,44 @@ def _narrowed(matrix: np.ndarray) -> np.ndarray:
         return narrow if (narrow == matrix).all() and any((row * 256 % 1).any() for row in matrix) else matrix
 
 
-def _check_dim(found: int, dim: int | None, name: str) -> None:
+def check_dim(found: int, dim: int | None, name: str, most: int) -> None:
     if dim is not None and found != dim:
         raise InputError(f"{name} have {found} dimensions, but the store has {dim}")
-    if not 1 <= found <= MAX_DIM:
-        raise InputError(f"{name} have {found} dimensions; a store takes from 1 to {MAX_DIM:,}")
+    if not 1 <= found <= most:
+        raise InputError(f"{name} have {found} dimensions; this store takes from 1 to {most:,}")
+
+
+def why_refused(given: Any, rounded: Any, is_scaled: bool = False) -> str:
+    """Of a value that is not finite, or is too large."""
+    if np.isnan(given):
+        return "is NaN"
+    if np.isinf(given):
+        return f"is infinite, or overflows {rounded.dtype}"
+    if np.isinf(rounded):
+        return f"is {given}, which overflows {rounded.dtype}"
+    return f"is {given}, beyond the limit of {LARGEST_VALUE:g}" + " once scaled" * is_scaled
+
+
+def no_direction_error(row: int, values: np.ndarray) -> RowError:
+    cause = f"is shorter than {SMALLEST_COSINE_NORM:g}" if values.any() else "is a zero vector"
+    return RowError([row], f" {cause}, so it has no direction for the cosine metric")
+
+
+def refuse_any(is_bad: np.ndarray, chunk: np.ndarray, first_row: int, rule: str) -> None:
+    if is_bad.any():
+        row, column = np.argwhere(is_bad)[0].tolist()
+        raise RowError([first_row + row], f", column {column} is {shown(chunk[row, column])}{rule}")
+
+
+def _check_integers(given: np.ndarray, rows: np.ndarray, first_row: int) -> None:
+    if given.dtype != rows.dtype:
+        ends = np.iinfo(rows.dtype)
+        refuse_any(rows != given, given, first_row, f", but {rows.dtype} holds integers from {ends.min} to {ends.max}")
+
+
+def _check_radians(rows: np.ndarray, first_row: int) -> None:
+    rule = ", but haversine takes a latitude up to pi/2, then a longitude, in radians; np.radians converts degrees"
+    refuse_any(np.abs(rows) > LARGEST_RADIANS, rows, first_row, rule)
 
 
 def _check_magnitudes(given: np.ndarray, rows: np.ndarray, scale: np.ndarray | None, first_row: int) -> None:
@@ -93,27 +162,18 @@ def _check_magnitudes(given: np.ndarray, rows: np.ndarray, scale: np.ndarray | N
     if not refused.any():
         return
     row, column = np.unravel_index(refused.argmax(), refused.shape)
-    value = given[row, column]
-    if np.isnan(value):
-        cause = "is NaN"
-    elif np.isinf(value):
-        cause = f"is infinite, or overflows {rows.dtype}"
-    elif np.isinf(rows[row, column]):
-        cause = f"is {value}, which overflows {rows.dtype}"
-    else:
-        cause = f"is {value}, beyond the limit of {LARGEST_VALUE:g}" + ("" if scale is None else " once scaled")
+    cause = why_refused(given[row, column], rows[row, column], scale is not None)
     raise RowError([first_row + row], f", column {column} {cause}")
 
 
 def _check_directions(rows: np.ndarray, scale: np.ndarray | None, first_row: int) -> None:
     scaled = rows if scale is None else rows * scale
     # The quick sum in the rows' own precision can underflow, so it only picks the rows to look at.
-    doubtful = np.flatnonzero(np.einsum("ij,ij->i", scaled, scaled) <= SMALLEST_COSINE_NORM)
+    squares = np.einsum("ij,ij->i", scaled, scaled) if scaled.dtype.kind == "f" else scaled.any(axis=1)
+    doubtful = np.flatnonzero(squares <= SMALLEST_COSINE_NORM)
     if not len(doubtful):
         return
     norms = np.linalg.norm(scaled[doubtful].astype(np.float64), axis=1)
     refused = doubtful[norms < SMALLEST_COSINE_NORM]
     if len(refused):
-        row = refused[0]
-        cause = f"is shorter than {SMALLEST_COSINE_NORM:g}" if scaled[row].any() else "is a zero vector"
-        raise RowError([first_row + row], f" {cause}, so it has no direction for the cosine metric")
+        raise no_direction_error(first_row + refused[0], scaled[refused[0]])

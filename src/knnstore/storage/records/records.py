@@ -9,6 +9,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.storage.records.deletions import extended
+from knnstore.storage.records.ragged import RaggedVectors
 from knnstore.storage.records.rows import (
     ID_LENGTH_BYTES,
     UNSIGNED,
@@ -16,44 +17,57 @@ from knnstore.storage.records.rows import (
     checksums,
     chunk_rows,
     metadata_start,
+    row_bytes,
     row_dtype,
 )
 from knnstore.storage.records.state import Settings, State
 from knnstore.values import metadata
+from knnstore.values.kinds import Vectors
+from knnstore.values.ragged import joined
 
 
 class StoredRows(NamedTuple):
     """Copies of some rows. `entries` is None if the heap is empty."""
 
     table: np.ndarray
-    vectors: np.ndarray
+    vectors: Vectors
     entries: list[bytes] | None
     intact: np.ndarray
 
 
+def table_dtype(state: State, settings: Settings) -> np.dtype:
+    return row_dtype(state.target_width, settings.kind.entry is not None)
+
+
 def file_lengths(state: State, settings: Settings) -> tuple[int, int, int]:
     """The committed length of each of the `RowFiles`."""
-    vector_bytes = (settings.dim or 0) * settings.dtype.itemsize
-    return state.rows * vector_bytes, state.rows * row_dtype(state.target_width).itemsize, state.heap_bytes
+    if (entry := settings.kind.entry) is None:
+        vector_bytes = state.rows * settings.kind.width * settings.dtype.itemsize
+    else:
+        vector_bytes = (state.vector_entries or 0) * entry.itemsize
+    return vector_bytes, state.rows * table_dtype(state, settings).itemsize, state.heap_bytes
 
 
 class Records:
-    """`alive` is None if no row is dead, and rows past its end are alive."""
+    """`alive` is None if no row is dead, and rows past its end are alive.
+
+    `vectors` is a matrix or RaggedVectors, as the store's kind has it. `vectors[rows]` are queries for the index.
+    """
 
     def __init__(
         self, state: State, settings: Settings, files: RowFiles, alive: np.ndarray | None, labels: np.ndarray
     ) -> None:
         self.state, self.settings, self.files, self.alive, self.labels = state, settings, files, alive, labels
         self.rows, self.live = state.rows, state.rows - state.dead
-        _, table_bytes, heap_bytes = file_lengths(state, settings)
+        self._vector_bytes, table_bytes, heap_bytes = file_lengths(state, settings)
+        self.table = np.frombuffer(files.rows.mapped(table_bytes), table_dtype(state, settings), state.rows)
         self.vectors = self._vectors(scattered=True)
-        self.table = np.frombuffer(files.rows.mapped(table_bytes), row_dtype(state.target_width), state.rows)
         self.keys, self.serials = self.table["key"], self.table["serial"]
         self.int_ids = None if state.id_dtype == "object" else self.keys.view(state.id_dtype)
         self._heap = files.heap.sliceable(heap_bytes)
 
     @cached_property
-    def vectors_in_order(self) -> np.ndarray:
+    def vectors_in_order(self) -> Any:
         """`vectors` on a map that reads ahead, for a pass over most of them."""
         return self._vectors(scattered=False)
 
@@ -150,18 +164,32 @@ class Records:
     def inspect(self, rows: np.ndarray) -> StoredRows:
         """Copy rows out and test their checksums."""
         is_dense = len(rows) > 64 and abs(int(rows[-1]) - int(rows[0])) < 4 * len(rows)
-        vectors = (self.vectors_in_order if is_dense else self.vectors)[rows]
+        source = self.vectors_in_order if is_dense else self.vectors
+        if isinstance(source, RaggedVectors):
+            vectors, vector_bytes = source.whole(rows)
+        else:
+            vector_bytes = row_bytes(vectors := source[rows])
         table = self.table.take(rows)
         entries = self.entries(rows) if self.state.heap_bytes else None
         expected = table["checksum"].copy()
         table["checksum"] = 0
-        return StoredRows(table, vectors, entries, expected == checksums(rows.tolist(), table, vectors, entries))
+        return StoredRows(table, vectors, entries, expected == checksums(rows.tolist(), table, vector_bytes, entries))
 
     def checked(self, rows: np.ndarray) -> StoredRows:
         stored = self.inspect(rows)
         if not stored.intact.all():
             raise self._damaged(f"{self.describe(int(rows[~stored.intact][0]))} fails its checksum")
         return stored
+
+    def checked_vectors(self, rows: np.ndarray) -> Vectors:
+        """Those of any number of rows, their checksums tested."""
+        if isinstance(self.vectors, RaggedVectors):
+            return joined([self.checked(chunk).vectors for chunk in list(self.chunks(rows)) or [rows]])
+        vectors, start = np.empty((len(rows), self.vectors.shape[1]), self.vectors.dtype), 0
+        for chunk in self.chunks(rows):
+            vectors[start : start + len(chunk)] = self.checked(chunk).vectors
+            start += len(chunk)
+        return vectors
 
     def check_live_rows(self) -> None:
         for rows in self.chunks(self.live_rows()):
@@ -176,10 +204,11 @@ class Records:
     def _heap_starts(self, rows: np.ndarray) -> np.ndarray:
         return self.table["heap_end"][rows - 1] * (rows > 0)
 
-    def _vectors(self, scattered: bool) -> np.ndarray:
-        dim, dtype = self.settings.dim or 0, self.settings.dtype
-        mapped = self.files.vectors.mapped(self.rows * dim * dtype.itemsize, scattered)
-        return np.frombuffer(mapped, dtype, self.rows * dim).reshape(self.rows, dim)
+    def _vectors(self, scattered: bool) -> Any:
+        kind, mapped = self.settings.kind, self.files.vectors.mapped(self._vector_bytes, scattered)
+        if kind.entry is not None:
+            return RaggedVectors(np.frombuffer(mapped, kind.entry, self.state.vector_entries or 0), self.table)
+        return np.frombuffer(mapped, kind.dtype, self.rows * kind.width).reshape(self.rows, kind.width)
 
     def _damaged(self, reason: str) -> DamagedError:
         return DamagedError(f"the store is damaged: {reason}; verify() lists every damaged point")

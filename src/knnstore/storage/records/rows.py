@@ -1,7 +1,8 @@
 """The bytes of one row, spread over three files.
 
     vectors.bin   the vector
-    rows.bin      key i64, serial u32, checksum u32, heap_end u64, then 8 bytes for each target value
+    rows.bin      key i64, serial u32, checksum u32, heap_end u64, 8 bytes for each target value, and if the
+                  vector is ragged, its place
     heap.bin      what the key does not tell of the ID; then the metadata, if any, as msgpack
 
 The key is the low 64 bits of an integer ID, or the hash of any other. A heap entry starts where the previous one ends.
@@ -16,6 +17,7 @@ from zlib import crc32
 import numpy as np
 
 from knnstore.files.array_file import ArrayFile
+from knnstore.storage.records.ragged import PLACE_FIELDS
 from knnstore.values.ids import Ids, id_kind
 from knnstore.values.limits import LARGEST_ID, LARGEST_INT64
 
@@ -33,9 +35,9 @@ class RowFiles(NamedTuple):
 
 
 @cache
-def row_dtype(target_width: int) -> np.dtype:
+def row_dtype(target_width: int, is_ragged: bool) -> np.dtype:
     fixed = [("key", "<i8"), ("serial", "<u4"), ("checksum", "<u4"), ("heap_end", "<u8")]
-    return np.dtype([*fixed, ("target", "<i8", (target_width,))])
+    return np.dtype([*fixed, ("target", "<i8", (target_width,)), *PLACE_FIELDS * is_ragged])
 
 
 def chunk_rows(row_bytes: int) -> int:
@@ -67,9 +69,11 @@ def metadata_start(entry: bytes, kind: str | None) -> int:
     return ID_LENGTH_BYTES + int.from_bytes(entry[:ID_LENGTH_BYTES], "little")
 
 
-def checksums(numbers: Iterable[int], table: np.ndarray, vectors: np.ndarray, entries: list[bytes] | None) -> list[int]:
+def checksums(
+    numbers: Iterable[int], table: np.ndarray, vectors: list[bytes], entries: list[bytes] | None
+) -> list[int]:
     """The CRC-32 of each row: record (its checksum zero), vector, heap entry, starting from the row's number."""
-    sums = map(crc32, _row_bytes(vectors), map(crc32, _row_bytes(table), numbers))
+    sums = map(crc32, vectors, map(crc32, row_bytes(table), numbers))
     return list(sums if entries is None else map(crc32, entries, sums))
 
 
@@ -79,5 +83,5 @@ def _id_bytes(ids: list) -> list[bytes]:
     return [name.encode(errors="surrogatepass") for name in ids]
 
 
-def _row_bytes(array: np.ndarray) -> list[bytes]:
+def row_bytes(array: np.ndarray) -> list[bytes]:
     return np.frombuffer(array, f"V{array.nbytes // len(array)}").tolist() if len(array) else []

@@ -5,13 +5,15 @@ makes earlier readers refuse that store, and no other.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self, get_args
 
 import msgpack
 import numpy as np
 
 from knnstore.errors import StorageError
-from knnstore.values.metrics import Metric
+from knnstore.values.kinds import Kind, kind_class
+from knnstore.values.metrics import Metric, is_metric
 from knnstore.values.options import DTypeName, Hash
 
 FORMAT = 2
@@ -30,13 +32,12 @@ LABEL_PREFIX = b"L"
 MOST_ROWS = 2**31 - 1
 
 # Keys that are left out while they are nil.
-_OPTIONAL_KEYS = frozenset({"columns", "given", "language", "text", "wide_ids"})
+_OPTIONAL_KEYS = frozenset({"columns", "given", "language", "sparse", "text", "vector_entries", "wide_ids"})
 _KNOWN_VALUES = {
     "format": range(1, FORMAT + 1),
     "ids": (None, "int", "str", "uuid"),
     "wide_ids": ("uint64", "object"),
     "targets": (None, "int", "float", "bool", "str", "vector"),
-    "metric": get_args(Metric),
     "dtype": get_args(DTypeName),
     "hash": get_args(Hash),
 }
@@ -59,7 +60,8 @@ def _pack(fields: dict[str, Any]) -> bytes:
 def _unpack(payload: bytes, cls: Any) -> dict[str, Any]:
     fields = msgpack.unpackb(payload)
     for key, value in fields.items():
-        if key not in cls.__dataclass_fields__ or (key in _KNOWN_VALUES and value not in _KNOWN_VALUES[key]):
+        is_known = is_metric(value) if key == "metric" else key not in _KNOWN_VALUES or value in _KNOWN_VALUES[key]
+        if key not in cls.__dataclass_fields__ or not is_known:
             raise StorageError(f"the store has {key}={value!r:.60}, which only a later knnstore reads; upgrade it")
     return fields
 
@@ -83,11 +85,17 @@ class Settings:
     given: list[str] | None = None  # which of metric and standardize the user chose, though at their default values
     text: str | None = None  # the metadata field that keyword search reads
     language: str | None = None  # whose stemmer it uses; None is English
+    sparse: bool | None = None  # True or None
+
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_class(self.metric, bool(self.sparse))(self.metric, self.dim, self.dtype, self.scale)
 
     def pack(self) -> bytes:
         arrays = {name: getattr(self, name) for name in ("scale", "feature_weights")}
         packed = {name: None if array is None else array.astype("<f8").tobytes() for name, array in arrays.items()}
-        return _pack({**vars(self), **packed, "dtype": self.dtype.name})
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return _pack({**fields, **packed, "dtype": self.dtype.name})
 
     @classmethod
     def unpack(cls, payload: bytes) -> Self:
@@ -120,6 +128,7 @@ class State:
     successor: int = 0
     format: int = 1
     wide_ids: str | None = None  # the type that holds the integer IDs, once one has passed int64
+    vector_entries: int | None = None  # the length of vectors.bin, if its rows are ragged
 
     @property
     def id_dtype(self) -> str:
