@@ -97,12 +97,13 @@ class Appender:
         self._held += data[last_boundary:]
 
     def flush(self) -> None:
-        held, self._held = self._held, bytearray()
-        self._write(held)
+        if self._held:
+            held, self._held = self._held, bytearray()
+            self._write(held)
 
     def finish(self) -> None:
         self.flush()
-        if self._opened is not None and self._opened.size == self._written:
+        if self._opened is not None and self._opened.size_at_opening <= self._written:
             with suppress(OSError):  # the spare is a luxury on a full disk
                 spare = bytes(_spare_bytes(self._written, self._written - self._start))
                 disk.write_at(self._opened.number, spare, self._written)

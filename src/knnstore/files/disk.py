@@ -63,6 +63,7 @@ class Descriptor:
             raise DamagedError(f"{path} is missing") from None
         status = os.fstat(self.number)
         self.identity: Identity = status.st_dev, status.st_ino
+        self.size_at_opening = status.st_size
 
     @property
     def size(self) -> int:
@@ -72,7 +73,8 @@ class Descriptor:
         number, self.number = self.number, -1
         if number >= 0:
             os.close(number)
-            retry_removals(self.path)
+            if _unremoved:
+                retry_removals(self.path)
 
     __del__ = close
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from knnstore.storage.view import CachedView, View
 
 Edit = Callable[[Change, State], State | None]
 _NO_INDEX = IndexFile()
+# These change whenever something does that `Records` needs besides the state.
+_read_apart = attrgetter("settings_commit", "dead", "labels")
 
 
 class Generation:
@@ -116,13 +119,18 @@ class Generation:
             self.environment.require_in_place()
             marker.write(folder, marker.read(folder)._replace(generation=self.number), self.durable)
 
+        stamped: list[State] = []
+
         def edit_and_stamp(change: Change) -> None:
             state = (first_state or self._state_before(change)).copy()
             state = edit(change, state) or state
             state.commit, state.format = change.id, FORMAT
             change.put(STATE_KEY, state.pack())
+            stamped.append(state)
 
         self.environment.write(edit_and_stamp, timeout)
+        if first_state is None:
+            self._note_own_commit(stamped[-1])
 
     def set_calibration_queries(self, queries: np.ndarray) -> None:
         self.commit(lambda change, state: change.put(QUERIES_KEY, queries.tobytes()))
@@ -184,6 +192,13 @@ class Generation:
         if records.state.commit > self.latest.state.commit:
             self.latest = records
         return records
+
+    def _note_own_commit(self, state: State) -> None:
+        """Spare the reading back of a commit whose state tells all that has changed, as that of a plain add does."""
+        known = self.latest
+        if known.state.commit < state.commit and _read_apart(known.state) == _read_apart(state):
+            with suppress(OSError):  # raising would tell the caller that the commit had failed
+                self.latest = Records(state, known.settings, self.files, known.alive, known.labels)
 
     def _state_before(self, change: Change) -> State:
         known = self.latest.state
