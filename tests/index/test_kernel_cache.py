@@ -1,8 +1,10 @@
 """Compiled code is kept on disk, and a cache in any state never breaks a search."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +41,14 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, failing):
     assert answer == "1" and "data saved" not in account
 
 
+def test_kernels_take_constants_only_from_files_that_name_the_build():
+    """Or else an upgrade that changed one would go on running the old code."""
+    sources = "".join(file.read_text(encoding="utf-8") for file in Path(processors.__file__).parents[1].rglob("*.py"))
+    outside = set(re.findall(r"from knnstore\.(?!kernels)(\S+ import \S+)", sources))
+    outside = {line for line in outside if not line.startswith(("errors ", "values.metrics "))}
+    assert outside == {"files import forks", "values import metrics"}
+
+
 def test_an_untested_numba_searches_without_the_private_hooks(tmp_path):
     prelude = "import numba, sys; numba.version_info = numba.version_info._replace(short=(9, 9))\n"
     prelude += "sys.modules['knnstore.kernels.language.shortcuts'] = None\n"
@@ -64,17 +74,21 @@ def run(program, cache, **options):
     return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=600, **options)
 
 
+# `warm` compiles in subprocesses, and there too it should find only the small kernel.
+ONLY_GAPS = """
+import pkgutil
+real = pkgutil.iter_modules
+pkgutil.iter_modules = lambda path: [module for module in real(path) if module.name == "gaps"]
+"""
+FROM_HERE = (
+    "import os, sys; sys.path.insert(0, os.getcwd()); sys.modules.pop('sitecustomize', 0); import sitecustomize\n"
+)
+
+
 @pytest.mark.skipif(processors.usable_baseline() is None, reason="this processor is of no common kind")
 def test_warm_serves_a_process_that_can_write_no_cache_and_has_another_processor(tmp_path):
-    # `warm` compiles in subprocesses, and there too it should find only the small kernel.
-    (tmp_path / "sitecustomize.py").write_text(
-        "import pkgutil\nreal = pkgutil.iter_modules\n"
-        "pkgutil.iter_modules = lambda path: [module for module in real(path) if module.name == 'gaps']\n"
-    )
-    warm = (
-        "import os, sys; sys.path.insert(0, os.getcwd()); sys.modules.pop('sitecustomize', 0); import sitecustomize\n"
-    )
-    account = run(warm + "import knnstore.cli; knnstore.cli.main(['warm'])", tmp_path / "cache", cwd=tmp_path)
+    (tmp_path / "sitecustomize.py").write_text(ONLY_GAPS)
+    account = run(FROM_HERE + "import knnstore.cli; knnstore.cli.main(['warm'])", tmp_path / "cache", cwd=tmp_path)
     assert account.count("data saved") == len(processors.BASELINES)  # and none for this very processor
     read_only = "from numba.core import caching\ndef refuse(*_): raise PermissionError\n"
     read_only += "caching._CacheLocator.ensure_cache_path = refuse\n"

@@ -20,6 +20,8 @@ from numba.core.registry import cpu_target
 from knnstore.kernels.language import processors
 from knnstore.values import metrics
 
+FAILURES: list[str] = []  # only `warm` minds them
+
 
 @functools.cache
 def _build_names() -> list[str]:
@@ -58,12 +60,15 @@ class DiskCache(caching.NullCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
+        try:
             *_, (folder, is_writable) = folders(self._function)
-            if is_writable and not compiled.library.has_dynamic_globals:
+            if is_writable:
                 file = self._file(folder, build := _build_names()[0])
                 file.flush()  # of what may be damaged
+                assert not compiled.library.has_dynamic_globals, "it holds an address of this process"
                 file.save(build, compiled._reduce())
+        except Exception as error:
+            FAILURES.append(f"cannot save {self._function.__name__}: {error}")
 
     def _file(self, folder: str, build: str) -> Any:
         module = self._function.__module__.rpartition(".")[2]

@@ -1,15 +1,17 @@
 """Which instructions the kernels use, and the common kinds of processor for which they can be compiled ahead."""
 
-import platform
 from importlib import import_module
 from typing import NamedTuple
 
 import numba
+from llvmlite import binding
 from numba.core.codegen import get_host_cpu_features
 
 TESTED_RELEASES = {(0, minor) for minor in range(62, 69)}  # of Numba, for `shortcuts` and `cache`
 IS_NUMBA_TESTED = numba.version_info.short in TESTED_RELEASES
-IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+# That of this process. `platform.machine` can give the host's, as for an x86-64 Python on Windows for Arm.
+ARCHITECTURE = binding.get_process_triple().partition("-")[0]
+IS_ARM = ARCHITECTURE in ("aarch64", "arm64")
 
 
 class Baseline(NamedTuple):
@@ -25,7 +27,7 @@ BASELINES = (
     {"neon": Baseline("generic", "+neon"), "dotprod": Baseline("generic", "+neon,+dotprod")}
     if IS_ARM
     else {"avx2": Baseline("x86-64-v3", _AVX2), "avx512": Baseline("x86-64-v4", _AVX512)}
-    if platform.machine().lower() in ("x86_64", "amd64")
+    if ARCHITECTURE == "x86_64"
     else {}
 )
 
