@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import knnstore
-from knnstore.index.calibration import CALIBRATE_FROM
+from knnstore.index.schedule import CALIBRATE_FROM
 from tests.support.oracles import FAMILIES, METRICS, BruteForce
 from tools.bench.hard_data import HARD_SETS, blobs, split
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index.calibration import CALIBRATE_FROM
+from knnstore.index.schedule import CALIBRATE_FROM
 from knnstore.index.voronoi.engine import VoronoiEngine
 from tests.support.oracles import FAMILIES, BruteForce
 from tests.support.paths import exact_plans

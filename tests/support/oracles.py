@@ -16,6 +16,14 @@ def _unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+def _arcs(Q, X):
+    """By the angle between unit vectors, which is as accurate for opposite places as for near ones."""
+    first, second = (
+        np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]) for lat, lon in (Q.T, X.T)
+    )
+    return 2 * np.arctan2(cdist(first, second), cdist(first, -second))
+
+
 def distances(Q, X, metric="euclidean"):
     """Shape (queries, points). Taken from differences, so that large offsets do not cancel."""
     Q, X = np.asarray(Q, np.float64), np.asarray(X, np.float64)
@@ -23,6 +31,10 @@ def distances(Q, X, metric="euclidean"):
         return -Q @ X.T
     if metric == "cosine":
         return cdist(_unit(Q), _unit(X), "sqeuclidean") / 2
+    if metric == "haversine":
+        return _arcs(Q, X)
+    if metric.startswith("minkowski:"):
+        return cdist(Q, X, "minkowski", p=float(metric.partition(":")[2]))
     return cdist(Q, X, "cityblock" if metric == "manhattan" else metric)
 
 
@@ -86,7 +98,7 @@ class BruteForce:
     def _at(self, places):
         """Distances, and how far two float64 computations of each may differ. Cosine and dot subtract like terms."""
         true = self.distances[places]
-        if self._metric == "cosine":
+        if self._metric in ("cosine", "haversine"):
             return true, np.full(true.shape, ROUNDING / 100)
         return true, ROUNDING * (self._term_sizes[places] if self._metric == "dot" else np.nan_to_num(true, posinf=0))
 

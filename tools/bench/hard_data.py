@@ -16,6 +16,16 @@ def blobs(rng: np.random.Generator, rows: int, dim: int = 32, clusters: int = 60
     return centres[rng.integers(clusters, size=rows)] + spread * rng.normal(size=(rows, dim))
 
 
+def places(rng: np.random.Generator, rows: int, towns: int = 3000) -> np.ndarray:
+    """Latitudes and longitudes in radians: towns of very unequal size, 1 to 30 km across, on twelve continents."""
+    centres = blobs(rng, towns, dim=3, clusters=12, spread=0.2)
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    sizes = 1 / np.arange(1, towns + 1)
+    homes = rng.choice(towns, rows, p=sizes / sizes.sum())
+    x, y, z = (centres[homes] + 2e-3 * sizes[homes, None] ** 0.4 * rng.normal(size=(rows, 3))).T
+    return np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+
+
 def _gaussian(dim: int) -> Recipe:
     return lambda rng, rows: rng.normal(size=(rows, dim))
 

@@ -9,7 +9,7 @@ import numpy as np
 from knnstore.errors import DamagedError, InputError, StateError
 from knnstore.index import codec, keywords
 from knnstore.index.family import Family, locate, stored_buckets
-from knnstore.index.flat import kernel_rows
+from knnstore.index.flat import kernel_rows, vector_fields
 from knnstore.index.header import read_header
 from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
@@ -47,7 +47,7 @@ class BucketMap:
         self._hash = self._family or (stored_planes(view) if is_hashed else _OneBucket())
 
     def codes(self, vectors: np.ndarray) -> np.ndarray:
-        return self._hash.codes(kernel_rows(self._records).replaced(vectors=vectors), np.arange(len(vectors)))
+        return self._hash.codes(kernel_rows(self._records).replaced(**vector_fields(vectors)), np.arange(len(vectors)))
 
     def candidates(self, query: np.ndarray, combine: Any) -> np.ndarray:
         tables = self._hash.tables

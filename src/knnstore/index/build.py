@@ -14,7 +14,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import codec, keywords
-from knnstore.index.calibration import CALIBRATE_FROM, QUERIES_FOR_K, calibrate
+from knnstore.index.calibration import QUERIES_FOR_K, calibrate
 from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import kernel_rows
 from knnstore.index.header import HEADER_KEY, Header, read_header
@@ -22,7 +22,15 @@ from knnstore.index.hyperplane.model import Hyperplanes
 from knnstore.index.hyperplane.signatures import Signatures
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.opened import CALIBRATION_KEY, Opened, part_key, read_contents, read_parts, summary_key
-from knnstore.index.schedule import Step, changes_of, needs_calibration, next_step, ongoing_drift, parts_for
+from knnstore.index.schedule import (
+    CALIBRATE_FROM,
+    Step,
+    changes_of,
+    needs_calibration,
+    next_step,
+    ongoing_drift,
+    parts_for,
+)
 from knnstore.index.threads import in_parallel, spans
 from knnstore.index.trial_queries import trial_kinds
 from knnstore.index.voronoi.model import Voronoi

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knnstore.index.costs import flat_scan
 from knnstore.index.engine import Engine
 from knnstore.index.family import ApproximateEngine, Effort, approximate_request, exact_request
+from knnstore.index.flat import flat_engine
 from knnstore.index.threads import in_parallel
 from knnstore.index.trial_queries import Kind
 from knnstore.index.voronoi.engine import LARGEST_APPROXIMATE_K
 from knnstore.kernels.top_k import Request
 
-CALIBRATE_FROM = 16384  # live rows; in a smaller store, exact search costs about the same
 QUERIES_FOR_K = {1: 512, 10: 256, 100: 64, LARGEST_APPROXIMATE_K: 16}  # of each kind
 
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
@@ -172,6 +173,8 @@ def calibrate(
 def _true_kths(exact: Engine, kind: Kind, ks: list[int], threads: int | None) -> tuple[dict, dict]:
     """For each k, the k-th distances of as many first queries as it gets, and the cost of finding one."""
     known, kths, costs, cost = np.zeros((0, ks[-1])), {}, {}, 0.0
+    if _search(exact, exact_request(kind.rows, 10), kind.queries[:4], 1)[1] > flat_scan(kind.rows.count, kind.rows.dim):
+        exact = flat_engine(kind.rows.dim)  # the bounds rule out too little to pay
     for k in reversed(ks):  # a larger k's search serves the smaller
         if len(queries := kind.queries[len(known) : QUERIES_FOR_K[k]]):
             distances, cost = _search(exact, exact_request(kind.rows, k), queries, threads)

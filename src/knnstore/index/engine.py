@@ -7,6 +7,7 @@ import numpy as np
 
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.top_k import NO_ROW, SHORT, Request
+from knnstore.values.vectors import query_dtype
 
 Kernel = Callable[[Any, Request, np.ndarray, int, np.ndarray, np.ndarray], int]
 
@@ -36,6 +37,7 @@ class Engine:
     ) -> int:
         """`costs` gets that of each call of a kernel."""
         count, k = found.shape
+        queries = np.asarray(queries, query_dtype(queries.dtype))  # stored rows may come as they are
         lent = self.pool.take(count, k)
         outcome = self.kernel(lent[0], request, queries, count, found, distances)
         if costs is not None:
@@ -44,6 +46,6 @@ class Engine:
         if outcome == SHORT and self._exact is not None:
             short = np.flatnonzero(found[:, -1] == NO_ROW)
             again = found[short], distances[short]
-            outcome = self._exact.search(request.replaced(exact=True, rho_squared=1.0), queries[short], *again, costs)
+            outcome = self._exact.search(request.replaced(exact=True, rho=1.0), queries[short], *again, costs)
             found[short], distances[short] = again
         return outcome

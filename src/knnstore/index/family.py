@@ -29,8 +29,8 @@ def approximate_request(rows: Rows, k: int, effort: Effort, is_trial: bool = Fal
     return Request(rows=rows, k=k, radius=math.inf, exact=False, is_trial=is_trial, **effort._asdict())
 
 
-def exact_request(rows: Rows, k: int, rho_squared: float = 1.0, radius: float = math.inf) -> Request:
-    return Request(rows=rows, k=k, radius=radius, exact=True, rho_squared=rho_squared)
+def exact_request(rows: Rows, k: int, rho: float = 1.0, radius: float = math.inf) -> Request:
+    return Request(rows=rows, k=k, radius=radius, exact=True, rho=rho)
 
 
 class Part(Protocol):

@@ -1,9 +1,11 @@
 """The stored vectors as kernels see them, and exact search by measuring every eligible row."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from knnstore.index import costs
 from knnstore.index.engine import Engine
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows, Target
@@ -12,7 +14,8 @@ from knnstore.kernels.language.memory import aligned
 from knnstore.kernels.screen import TOGETHER, Screen, scan_screened
 from knnstore.kernels.top_k import Nearest, Request, Scan, scan_flat
 from knnstore.storage import Records
-from knnstore.values.metrics import DOT, METRICS
+from knnstore.values.metrics import DOT, MANHATTAN, Metric, metric_number, power_of
+from knnstore.values.vectors import query_dtype
 
 _BATCH = 1024
 _SCREEN_FROM = 16  # queries
@@ -23,19 +26,36 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
+def vector_fields(vectors: np.ndarray) -> dict[str, Any]:
+    """What `Rows` must know to read these vectors, and queries for them."""
+    dim, item_bytes, query_item_bytes = vectors.shape[1], vectors.itemsize, query_dtype(vectors.dtype).itemsize
+    return {
+        "vectors": vectors,
+        "dim": dim,
+        "item_bytes": item_bytes,
+        "row_bytes": dim * item_bytes,
+        "query_item_bytes": query_item_bytes,
+        "query_bytes": dim * query_item_bytes,
+        "byte_mask": 255 if vectors.dtype.kind == "u" else -1,
+    }
+
+
+def _stretch(metric: Metric, dim: int) -> float:
+    power = power_of(metric)
+    return float(metric == "haversine") if power is None else max(dim ** (0.5 - 1 / power), 1.0)
+
+
 def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int = 0, in_order: bool = False) -> Rows:
     """The live rows, or the `eligible` ones of `mask`. `in_order` reads ahead, for a pass over most of them."""
     settings, vectors = records.settings, records.vectors_in_order if in_order else records.vectors
-    dim, item_bytes = vectors.shape[1], vectors.itemsize
     if mask is None:
         mask, eligible = records.alive, records.live
     return Rows(
-        vectors=vectors,
+        **vector_fields(vectors),
         count=records.rows,
-        dim=dim,
-        item_bytes=item_bytes,
-        row_bytes=dim * item_bytes,
-        metric=METRICS.index(settings.metric),
+        metric=metric_number(settings.metric),
+        power=power_of(settings.metric) or 0.0,
+        stretch=_stretch(settings.metric, vectors.shape[1]),
         scaled=settings.scale is not None,
         scale=0 if settings.scale is None else np.concatenate([settings.scale, np.zeros(LANES)]),
         serials=records.serials,
@@ -47,7 +67,7 @@ def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int 
 
 
 def new_target(dim: int) -> Target:
-    return Target(values=aligned(padded(dim), np.float64))
+    return Target(values=aligned(padded(dim), np.float64), spare=aligned(padded(dim), np.float64))
 
 
 def _new_screen(dim: int, query_count: int) -> Screen:
@@ -72,6 +92,9 @@ class FlatEngine(Engine):
     def batch_size(self, k: int) -> int:
         return _BATCH
 
+    def cost(self, scratch: Scan, request: Request) -> float:
+        return scratch.query_count * costs.flat_scan(request.rows.count, request.rows.dim)
+
 
 flat_engine = lru_cache(maxsize=16)(FlatEngine)
 
@@ -79,6 +102,7 @@ flat_engine = lru_cache(maxsize=16)(FlatEngine)
 def _scan(
     scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray
 ) -> int:
-    if count >= _SCREEN_FROM and request.rows.metric != DOT:
+    scan.query_count = count
+    if count >= _SCREEN_FROM and DOT != request.rows.metric <= MANHATTAN:
         return scan_screened(_new_screen(request.rows.dim, count), request, queries, count, found, distances)
     return scan_flat(scan, request, queries, count, found, distances)

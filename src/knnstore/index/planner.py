@@ -8,16 +8,16 @@ import numpy as np
 
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
-from knnstore.index.calibration import CALIBRATE_FROM
 from knnstore.index.engine import Engine
 from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import flat_engine, kernel_rows
 from knnstore.index.opened import Opened
+from knnstore.index.schedule import CALIBRATE_FROM
 from knnstore.index.threads import in_parallel
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
-from knnstore.values.vectors import checked_rows
+from knnstore.values.vectors import checked_rows, query_dtype
 
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
@@ -70,7 +70,7 @@ class Planner:
 
         It gives None for anything unusual or to be refused. Each call and look-up in here shows in a lone query's time.
         """
-        k, dtype, records = min(k, self._rows.eligible), self._settings.dtype, self._records
+        k, dtype, records = min(k, self._rows.eligible), query_dtype(self._settings.dtype), self._records
         engine, request, _ = self._method(k, recall, 1.0)
         kernel, spare = engine.kernel, engine.pool.spare(k)
         shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
@@ -126,7 +126,7 @@ class Planner:
         return min(outcomes, default=COMPLETE)
 
     def _refuse_bad(self, queries: np.ndarray) -> None:
-        checked_rows(queries, self._settings.dtype, self._settings.metric, self._settings.scale)
+        checked_rows(queries, query_dtype(self._settings.dtype), self._settings.metric, self._settings.scale)
 
     def _flat_cost(self) -> float:
         return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)
@@ -140,7 +140,7 @@ class Planner:
             cost = min(usual * rows.count / rows.eligible, max(usual, whole))
             cost += costs.reranking(_RERANKED_PER_K * k, rows.dim)
             if cost < self._flat_cost():
-                request = exact_request(rows, k, rho * rho if self._settings.metric == "euclidean" else rho, radius)
+                request = exact_request(rows, k, rho, radius)
                 return Method(engine, request, cost)
         listed = _NO_ROWS if self._selection is None else self._selection.rows
         if self._selection is None or 8 * len(listed) > rows.count:

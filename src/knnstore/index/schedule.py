@@ -6,8 +6,10 @@ from contextlib import suppress
 from knnstore.index.header import Header, UnusableIndexError, read_header
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.storage import Records, View
+from knnstore.values.metrics import power_of
 
 LEARN_FROM = 4096  # live rows; a flat scan of fewer is as quick as any index
+CALIBRATE_FROM = 16384  # in a smaller store, exact search costs about the same as approximate
 _MERGE_SHARE = 1 / 8
 _RECALIBRATE_SHARE = 1 / 2
 _MOST_LOG_BYTES = 32 << 20  # every reader holds the log in private memory
@@ -30,7 +32,10 @@ def parts_for(records: Records) -> list[str]:
     """A hyperplane store has voronoi blocks too, since exact search needs their bounds."""
     settings = records.settings
     hashed = settings.hash == "hyperplane" and settings.dim is not None
-    sketched = records.live >= LEARN_FROM and settings.metric != "manhattan"
+    if settings.metric == "manhattan":  # only calibration can tell whether Euclidean bounds pay
+        sketched = records.live >= CALIBRATE_FROM and not hashed
+    else:
+        sketched = records.live >= LEARN_FROM and power_of(settings.metric) in (None, 2)
     # Planes cannot tell which rows have a large inner product with a query, so under `dot` they serve no search.
     signed = hashed and sketched and settings.metric != "dot"
     return ["hyperplane"] * hashed + ["voronoi"] * sketched + ["signatures"] * signed

@@ -10,7 +10,8 @@ from knnstore.index.flat import kernel_rows
 from knnstore.index.voronoi.model import Voronoi, is_held_out
 from knnstore.kernels.distances import Rows
 from knnstore.storage import Records, View
-from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
+from knnstore.values.metrics import LARGEST_LATITUDE, LARGEST_LONGITUDE, LARGEST_VALUE, SMALLEST_COSINE_NORM
+from knnstore.values.vectors import query_dtype
 
 _ROWS_IN_A_MEAN = 64
 _HOLES = 16
@@ -66,8 +67,10 @@ def _from_holes(view: View, records: Records, voronoi: Voronoi, count: int, rand
 
 def _searchable(queries: np.ndarray, records: Records) -> np.ndarray:
     """Those of the queries that a search takes: means can cancel, and noise can overflow."""
+    if records.settings.metric == "haversine":
+        queries = queries[(np.abs(queries) <= (LARGEST_LATITUDE, LARGEST_LONGITUDE)).all(1)]
     with np.errstate(over="ignore"):
-        queries = queries.astype(records.vectors.dtype)
+        queries = queries.astype(query_dtype(records.vectors.dtype))
         lengths = np.linalg.norm(queries * _scale(records), axis=1)
     return queries[
         (lengths >= SMALLEST_COSINE_NORM * (records.settings.metric == "cosine")) & (lengths < LARGEST_VALUE)

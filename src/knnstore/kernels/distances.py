@@ -16,11 +16,23 @@ from knnstore.kernels.language.lanes import (
     same_bits,
     store,
     to_doubles,
+    to_floats,
     to_ints,
     total,
 )
 from knnstore.kernels.language.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_shorts, prefetch
-from knnstore.values.metrics import COSINE, DOT, EUCLIDEAN, LARGEST_VALUE, MANHATTAN, SMALLEST_COSINE_NORM
+from knnstore.values.metrics import (
+    CHEBYSHEV,
+    COSINE,
+    DOT,
+    EUCLIDEAN,
+    HAVERSINE,
+    LARGEST_LATITUDE,
+    LARGEST_LONGITUDE,
+    LARGEST_VALUE,
+    MANHATTAN,
+    SMALLEST_COSINE_NORM,
+)
 
 _BYTES_AHEAD = 4096
 
@@ -33,7 +45,12 @@ class Rows(Struct):
     dim: int
     item_bytes: int
     row_bytes: int
+    query_item_bytes: int  # rows of bytes are searched for with float32
+    query_bytes: int
+    byte_mask: int  # 255 if they are unsigned, else -1
     metric: int
+    power: float  # of a Minkowski distance
+    stretch: float  # the greatest Euclidean length at distance 1; zero where distances are not lengths
     scaled: bool
     scale: Doubles  # padded to whole lanes
     serials: Bytes
@@ -46,8 +63,12 @@ class Rows(Struct):
 class Target(Struct):
     """One query in float64, ready to be measured against rows."""
 
-    values: Doubles  # padded to whole lanes
+    values: Doubles  # padded to whole lanes; a place is its unit vector
     norm_squared: float
+    spare: Doubles  # as long as `values`
+    latitude: float  # these three are a place's
+    longitude: float
+    latitude_cosine: float
 
 
 @inline
@@ -61,12 +82,14 @@ def vector_of(rows: Rows, row: int) -> Bytes:
 
 
 @inline
-def _coordinates(vector: Bytes, item_bytes: int, start: int, count: int) -> DoubleLanes:
+def _coordinates(rows: Rows, vector: Bytes, item_bytes: int, start: int, count: int) -> DoubleLanes:
     """`count` coordinates from `start`. Where `count` is the constant LANES, these are plain loads."""
     if item_bytes == 4:
         return to_doubles(load_first(as_floats(vector) + start, count))
     if item_bytes == 8:
         return load_first(as_doubles(vector) + start, count)
+    if item_bytes == 1:
+        return to_doubles(to_floats(to_ints(load_first(vector + start, count)) & rows.byte_mask))
     # Float16 by its bits, since not every processor converts it. Infinity and NaN overflow the second factor.
     halves = to_ints(load_first(as_shorts(vector) + start, count))
     floats = same_bits(((halves & 0x8000) << 16) + ((halves & 0x7FFF) << 13)) * 2.0**112
@@ -78,26 +101,52 @@ def scaled(rows: Rows, values: DoubleLanes, start: int) -> DoubleLanes:
     return values * load(rows.scale + start) if rows.scaled else values
 
 
+@inline
+def _lanes_from(rows: Rows, vector: Bytes, item_bytes: int, start: int) -> DoubleLanes:
+    if start + LANES <= rows.dim:
+        return _coordinates(rows, vector, item_bytes, start, LANES)
+    return _coordinates(rows, vector, item_bytes, start, rows.dim - start)
+
+
+@inline
+def _set_place(target: Target) -> bool:
+    values = target.values
+    latitude, longitude, cosine = values[0], values[1], math.cos(values[0])
+    target.latitude, target.longitude, target.latitude_cosine = latitude, longitude, cosine
+    values[0], values[1], values[2] = cosine * math.cos(longitude), cosine * math.sin(longitude), math.sin(latitude)
+    return abs(latitude) <= LARGEST_LATITUDE and abs(longitude) <= LARGEST_LONGITUDE
+
+
 @routine
-def set_target(rows: Rows, target: Target, vector: Bytes) -> bool:
-    """Returns whether the vector can be searched for."""
+def _set_target(rows: Rows, target: Target, vector: Bytes, item_bytes: int) -> bool:
     squares = peaks = double_lanes(0)
     for start in range(0, rows.dim, LANES):
-        if start + LANES <= rows.dim and rows.item_bytes == 4:
-            values = _coordinates(vector, 4, start, LANES)
-        else:
-            values = _coordinates(vector, rows.item_bytes, start, min(rows.dim - start, LANES))
+        values = _lanes_from(rows, vector, item_bytes, start)
         store(target.values + start, values)
         values = scaled(rows, values, start)
         squares, peaks = multiply_add(values, values, squares), maximum(peaks, magnitude(values))
+    if rows.metric == HAVERSINE:
+        return _set_place(target)
     target.norm_squared = total(squares)
     least_norm = SMALLEST_COSINE_NORM if rows.metric == COSINE else 0.0
     return greatest(peaks) <= LARGEST_VALUE and target.norm_squared >= least_norm * least_norm
 
 
 @inline
+def set_target(rows: Rows, target: Target, query: Bytes) -> bool:
+    """Returns whether the query can be searched for."""
+    return _set_target(rows, target, query, rows.query_item_bytes)
+
+
+@inline
+def target_row(rows: Rows, target: Target, row: int) -> None:
+    _set_target(rows, target, vector_of(rows, row), rows.item_bytes)
+
+
+@inline
 def _accumulate(
     rows: Rows,
+    metric: int,
     query: Doubles,
     values: DoubleLanes,
     start: int,
@@ -106,45 +155,97 @@ def _accumulate(
     squares: DoubleLanes,
 ) -> tuple[DoubleLanes, DoubleLanes]:
     wanted, scale = load(query + start), load(rows.scale + start) if is_scaled else double_lanes(1)
-    if rows.metric == COSINE or rows.metric == DOT:
+    if COSINE <= metric <= DOT:
         values, wanted = values * scale, wanted * scale
         return multiply_add(values, wanted, sums), multiply_add(values, values, squares)
     gaps = (values - wanted) * scale
-    return sums + magnitude(gaps) if rows.metric == MANHATTAN else multiply_add(gaps, gaps, sums), squares
+    return sums + magnitude(gaps) if metric == MANHATTAN else multiply_add(gaps, gaps, sums), squares
 
 
 @inline
-def _distance(rows: Rows, target: Target, vector: Bytes, upcoming: Bytes, item_bytes: int, is_scaled: bool) -> float:
+def _distance(
+    rows: Rows, metric: int, target: Target, vector: Bytes, upcoming: Bytes, item_bytes: int, is_scaled: bool
+) -> float:
     sums = squares = double_lanes(0)
     query, whole = target.values, rows.dim & -LANES
     for start in range(0, whole, LANES):
         prefetch(upcoming + start * item_bytes)
-        values = _coordinates(vector, item_bytes, start, LANES)
-        sums, squares = _accumulate(rows, query, values, start, is_scaled, sums, squares)
+        values = _coordinates(rows, vector, item_bytes, start, LANES)
+        sums, squares = _accumulate(rows, metric, query, values, start, is_scaled, sums, squares)
     prefetch(upcoming + (rows.row_bytes - 1))
     if whole < rows.dim:
         prefetch(upcoming + whole * item_bytes)
-        values = _coordinates(vector, item_bytes, whole, rows.dim - whole)
-        sums, squares = _accumulate(rows, query, values, whole, is_scaled, sums, squares)
+        values = _coordinates(rows, vector, item_bytes, whole, rows.dim - whole)
+        sums, squares = _accumulate(rows, metric, query, values, whole, is_scaled, sums, squares)
     distance = total(sums)
-    if rows.metric == COSINE:
+    if metric == COSINE:
         distance = 1.0 - distance / math.sqrt(total(squares) * target.norm_squared)
         return 0.0 if distance < 0.0 else distance
-    if rows.metric == DOT:
+    if metric == DOT:
         return 0.0 - distance
-    return math.sqrt(distance) if rows.metric == EUCLIDEAN else distance
+    return math.sqrt(distance) if metric == EUCLIDEAN else distance
 
 
 @routine
-def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> float:
+def _minkowski(rows: Rows, target: Target, vector: Bytes, upcoming: Bytes) -> float:
+    """Chebyshev's too. Gaps are taken as shares of the largest, so that no power of them overflows."""
+    peaks = double_lanes(0)
+    for start in range(0, rows.dim, LANES):
+        prefetch(upcoming + start * rows.item_bytes)
+        gaps = _lanes_from(rows, vector, rows.item_bytes, start) - load(target.values + start)
+        gaps = magnitude(scaled(rows, gaps, start))
+        store(target.spare + start, gaps)
+        peaks = maximum(peaks, gaps)
+    peak, powers = greatest(peaks), 0.0
+    if rows.metric == CHEBYSHEV or peak == 0.0:
+        return peak
+    for coordinate in range(rows.dim):
+        powers += (target.spare[coordinate] / peak) ** rows.power
+    return peak * powers ** (1.0 / rows.power)
+
+
+@routine
+def _arc(rows: Rows, target: Target, vector: Bytes) -> float:
+    """The haversine formula. Past a quarter turn it loses digits, so there it is taken to the target's antipode."""
+    store(target.spare, _coordinates(rows, vector, rows.item_bytes, 0, 2))
+    latitude, across = target.spare[0], 0.5 * (target.spare[1] - target.longitude)
+    cosines = math.cos(latitude) * target.latitude_cosine
+    haversine = math.sin(0.5 * (latitude - target.latitude)) ** 2 + cosines * math.sin(across) ** 2
+    if haversine <= 0.5:
+        return 2.0 * math.asin(math.sqrt(max(haversine, 0.0)))
+    haversine = math.sin(0.5 * (latitude + target.latitude)) ** 2 + cosines * math.cos(across) ** 2
+    return 2.0 * math.acos(math.sqrt(max(haversine, 0.0)))
+
+
+@inline
+def squared_length(rows: Rows, distance: float) -> float:
+    """The most that two targets within this distance can be apart, in squared Euclidean distance.
+
+    Under cosine and `dot` it is the distance itself, which the caller must scale.
+    """
+    if rows.metric == HAVERSINE:
+        distance = 2.0 * math.sin(0.5 * distance) + 2e-15 if distance < math.pi else distance
+    return (distance * rows.stretch) ** 2 if rows.stretch else distance
+
+
+@routine
+def distance_under(rows: Rows, metric: int, target: Target, row: int, upcoming_row: int) -> float:
     """The only place where a reported distance is computed, so that it never depends on the route taken.
 
     It loads `upcoming_row` into the cache as it goes.
     """
     vector, upcoming = vector_of(rows, row), vector_of(rows, upcoming_row)
+    if metric > MANHATTAN:
+        prefetch(upcoming)
+        return _arc(rows, target, vector) if metric == HAVERSINE else _minkowski(rows, target, vector, upcoming)
     if rows.item_bytes == 4 and not rows.scaled:  # the usual case gets a copy without the tests
-        return _distance(rows, target, vector, upcoming, 4, False)
-    return _distance(rows, target, vector, upcoming, rows.item_bytes, rows.scaled)
+        return _distance(rows, metric, target, vector, upcoming, 4, False)
+    return _distance(rows, metric, target, vector, upcoming, rows.item_bytes, rows.scaled)
+
+
+@inline
+def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> float:
+    return distance_under(rows, rows.metric, target, row, upcoming_row)
 
 
 @inline

@@ -11,7 +11,7 @@ taken to err by sqrt(n), and rows within `deviations` such errors of the k-th be
 
 import math
 
-from knnstore.kernels.distances import Rows, is_eligible, set_target, vector_of
+from knnstore.kernels.distances import Rows, is_eligible, set_target, target_row
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import LANES, at_most, bits_set, load
 from knnstore.kernels.language.memory import (
@@ -202,7 +202,7 @@ def _margin_spread(rows: Rows, projector: Projector, vector: Bytes, nearest: Nea
     distance, blur = nearest.distances[0], 1.0
     length, cosine, squared = math.sqrt(projector.target.norm_squared), 1.0 - distance, 0.0
     if rows.metric != COSINE and distance < math.inf:  # as seen from the rows' mean, near which the planes pass
-        set_target(rows, projector.target, vector_of(rows, nearest.rows[0]))
+        target_row(rows, projector.target, nearest.rows[0])
         other = centre(rows, projector, False) + 1e-150
         set_target(rows, projector.target, vector)
         length = centre(rows, projector, True) + 1e-150
@@ -348,7 +348,7 @@ def search_tables(
     rows, projector, outcome = request.rows, probing.projector, COMPLETE
     probing.ranked = probing.measured = 0
     for query in range(count):
-        vector = vectors + query * rows.row_bytes
+        vector = vectors + query * rows.query_bytes
         if not set_target(rows, projector.target, vector):
             return query
         take_target(rows, projector, True, 0)

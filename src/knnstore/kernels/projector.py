@@ -6,7 +6,7 @@ as for map coordinates, a vector is split into two such parts, the second holdin
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, scaled, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, scaled, target_row, vector_of
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     LANES,
@@ -43,7 +43,7 @@ _FARTHEST = 1e12
 class Space(Struct):
     """Sketch coordinates are `((x * scale, normalised or lifted) - mean) * unit @ basis * basis_unit`."""
 
-    stride: int  # the dimension, plus one under `dot`, padded to whole lanes
+    stride: int  # the dimension, plus one under `dot` and haversine, padded to whole lanes
     rank: int
     parts: int
     mean: Doubles  # `stride` values, then the mean of the lifted coordinate
@@ -164,7 +164,7 @@ def centre_rows(rows: Rows, projector: Projector, listed: Longs, count: int, cen
     """Stored rows as they are before the basis, `stride` values each."""
     stride = projector.space.stride
     for place in range(count):
-        set_target(rows, projector.target, vector_of(rows, listed[place]))
+        target_row(rows, projector.target, listed[place])
         projector.centred = centred + place * stride
         centre(rows, projector, False)
 
@@ -177,7 +177,7 @@ def project_rows(rows: Rows, projector: Projector, listed: Longs, count: int, po
         size = min(count - first, BLOCK)
         for place in range(size):
             prefetch_span(vector_of(rows, listed[min(first + place + 2, count - 1)]), rows.row_bytes)
-            set_target(rows, projector.target, vector_of(rows, listed[first + place]))
+            target_row(rows, projector.target, listed[first + place])
             take_target(rows, projector, False, place)
         rotate(projector, size, points + first * space.rank, space.rank)
         for place in range(size):

@@ -2,7 +2,7 @@
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, is_eligible, scaled, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, is_eligible, scaled, set_target, target_row
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     ALL_LANES,
@@ -55,7 +55,7 @@ def _fill_block(request: Request, screen: Screen, place: int, spare: Floats) -> 
         row = request.listed[place] if request.listed_count else place
         place += 1
         if is_eligible(rows, row):
-            set_target(rows, screen.target, vector_of(rows, row))
+            target_row(rows, screen.target, row)
             _narrow(rows, screen.target, spare)
             lane = screen.tiles + ((size - size % LANES) * rows.dim + size % LANES)
             for coordinate in range(rows.dim):
@@ -126,7 +126,7 @@ def scan_screened(
     """The same answers as `scan_flat`, for every metric but `dot`."""
     rows, k, place, outcome = request.rows, request.k, 0, COMPLETE
     for query in range(count):
-        if not set_target(rows, screen.target, queries + query * rows.row_bytes):
+        if not set_target(rows, screen.target, queries + query * rows.query_bytes):
             return query
         screen.query_norms[query] = _narrow(rows, screen.target, screen.queries + query * screen.stride)
         use_results(screen.nearest, found, distances, k, query)
@@ -139,7 +139,7 @@ def scan_screened(
             elif query % TOGETHER == 0:
                 _score(screen, rows.dim, size, screen.queries + query * screen.stride, False)
             use_results(screen.nearest, found, distances, k, query)
-            scores, vector = screen.scores + query % TOGETHER * screen.capacity, queries + query * rows.row_bytes
+            scores, vector = screen.scores + query % TOGETHER * screen.capacity, queries + query * rows.query_bytes
             _measure_promising(rows, screen, scores, size, vector, screen.query_norms[query])
     for query in range(count):
         use_results(screen.nearest, found, distances, k, query)

@@ -6,7 +6,16 @@ likely lower bound is under the k-th smallest likely upper bound, and reads no v
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, is_eligible, rows_ahead, set_target, vector_of
+from knnstore.kernels.distances import (
+    Rows,
+    Target,
+    distance_under,
+    is_eligible,
+    rows_ahead,
+    set_target,
+    squared_length,
+    vector_of,
+)
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
@@ -38,8 +47,8 @@ from knnstore.kernels.language.memory import (
 )
 from knnstore.kernels.router import FAR
 from knnstore.kernels.sketches import ROW, Code, Margins, Probe, sketch_slack
-from knnstore.kernels.top_k import Nearest, Request, offer
-from knnstore.values.metrics import EUCLIDEAN
+from knnstore.kernels.top_k import NO_ROW, Nearest, Request, offer
+from knnstore.values.metrics import MANHATTAN, SQEUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
@@ -51,13 +60,14 @@ _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
 class Query(Struct):
-    """Squared distances in sketch space are `gain * distance + offset`; a Euclidean distance is squared first."""
+    """Squared distances in sketch space are `gain * squared_length(distance) + offset`."""
 
     limit: Float  # entries with a greater lower bound are of no interest
     point: Floats
     code: Code  # of `point` itself
     reach_squared: float
     caution: float  # a factor on the margins for the sketches' errors
+    widening: float  # and one on the limit, where the metric does not rank as the sketches do
     dropped_energy: float
     dropped_length: float
     listed_rows: Ints
@@ -113,14 +123,14 @@ def focus(lists: Shortlists, query: Query) -> None:
 
 @inline
 def _in_sketch_space(rows: Rows, query: Query, distance: float) -> float:
-    return query.gain * (distance * distance if rows.metric == EUCLIDEAN else distance) + query.offset
+    return query.gain * squared_length(rows, distance) + query.offset
 
 
 @inline
 def tighten(lists: Shortlists, query: Query) -> None:
     """Set an exact query's limit from its k-th true distance."""
-    kth = _in_sketch_space(lists.request.rows, query, query.distances[0])
-    reach = 0.0 if kth < 0.0 else math.sqrt(kth / lists.request.rho_squared)
+    kth = _in_sketch_space(lists.request.rows, query, query.distances[0] / lists.request.rho)
+    reach = 0.0 if kth < 0.0 else math.sqrt(kth)
     reach = reach * (1.0 + lists.rounding) + query.fuzz
     query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
 
@@ -167,7 +177,7 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
             prefetch(vector_of(rows, listed[place]) + offset)
     for place in range(count):  # ties read a row's serial, and the caller its ID beside it
         prefetch(rows.serials + listed[place] * rows.serial_stride)
-    prefetch_span(query.vector, min(rows.row_bytes, _HEAD_BYTES))
+    prefetch_span(query.vector, min(rows.query_bytes, _HEAD_BYTES))
 
 
 @routine
@@ -197,6 +207,9 @@ def check_limit(lists: Shortlists, query: Query) -> None:
     That happens where many rows are about equally far: the lowest estimates are then those that err the most.
     """
     kth, chance = _in_sketch_space(lists.request.rows, query, query.distances[0]), _CHANCE / math.sqrt(lists.request.k)
+    if lists.request.rows.metric == MANHATTAN and query.found[0] != NO_ROW:
+        focus(lists, query)
+        kth = query.gain * distance_under(lists.request.rows, SQEUCLIDEAN, lists.target, query.found[0], 0)
     estimate = query.limit - (_INTERVAL - 1.0) * query.slack
     error = (kth - estimate) * lists.deviations * query.caution / (query.slack + 1e-30)
     if error > _HARMLESS + chance:
@@ -255,7 +268,8 @@ def admit_likely(lists: Shortlists, query: Query, sketch: Ints, rank: int, probe
     query.listed_bounds[position] = min(query.listed_bounds[position], bound)
     query.listed += is_new
     _insert_upper(query.uppers + LANES, k, bound + _INTERVAL * slack + (1 - is_new) * FAR)
-    query.limit = max(query.uppers[LANES + k - 1], query.least_limit)
+    kth = query.uppers[LANES + k - 1]
+    query.limit = max(kth, kth * query.widening, query.least_limit)
     if query.listed == lists.capacity:
         _sort_list(query)
         if 2 * query.listed > lists.capacity:

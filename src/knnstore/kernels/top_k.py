@@ -20,7 +20,7 @@ class Request(Struct):
     k: int
     radius: float
     exact: bool
-    rho_squared: float  # an exact search may pass over rows that are nearer than its k-th by less than this factor
+    rho: float  # an exact search may pass over rows that are nearer than its k-th by less than this factor
     reach: float  # an approximate one reads more buckets the larger this is,
     deviations: float  # and keeps every row whose estimate is within this many standard deviations of the k-th
     is_trial: bool  # it takes no second look, so that more effort always finds at least as much
@@ -40,6 +40,7 @@ class Nearest(Struct):
 class Scan(Struct):
     target: Target
     nearest: Nearest
+    query_count: int  # of the last call, for the model of its cost
 
 
 @inline
@@ -130,7 +131,7 @@ def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: L
     for start in range(0, row_count, block):
         end = min(start + block, row_count)
         for query in range(count):
-            if not set_target(rows, target, queries + query * rows.row_bytes):
+            if not set_target(rows, target, queries + query * rows.query_bytes):
                 return query
             use_results(nearest, found, distances, request.k, query)
             if start == 0:

@@ -39,11 +39,12 @@ from knnstore.kernels.shortlist import (
     tighten,
 )
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
-from knnstore.kernels.signs import CODE_STEP, set_tables
+from knnstore.kernels.signs import CODE_STEP, rows_section, set_tables
 from knnstore.kernels.sketches import be_certain, be_confident, set_code
 from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range, sort, use_results
-from knnstore.kernels.visits import Buckets, Visits, sorted_by_bucket
-from knnstore.values.metrics import COSINE, DOT
+from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sorted_by_bucket
+from knnstore.kernels.widening import widening_for
+from knnstore.values.metrics import COSINE, DOT, MANHATTAN
 
 _LEAD_ROWS_PER_K = 4
 _CAUTION_POWER = 4  # of the share of the buckets that a query visits, which gives it that many more deviations
@@ -98,7 +99,7 @@ def _project(search: Search, first: int, count: int) -> int:
     for place in range(count):
         query = search.visits.queries + (first + place)
         if place + 1 < count:
-            prefetch_span(query.vector + rows.row_bytes, min(rows.row_bytes, 1024))
+            prefetch_span(query.vector + rows.query_bytes, min(rows.query_bytes, 1024))
         if not set_target(rows, lists.target, query.vector):
             return first + place
         lists.targeted = query.vector
@@ -118,7 +119,7 @@ def _project(search: Search, first: int, count: int) -> int:
 def _start_list(search: Search, query: Query) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
-    query.listed, query.may_repeat, query.home, query.caution = 0, False, 0, 1.0
+    query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
@@ -204,6 +205,13 @@ def _score_limit(route: Route, lead_score: float, uncrowded: float, crowding: fl
     return lead_score + excess, count
 
 
+@inline
+def _widen(search: Search, query: Query, block: Block) -> None:
+    lists, near = search.lists, rows_section(block.start, search.buckets.centres.rank, block.entries)
+    focus(lists, query)
+    query.widening = widening_for(lists.request.rows, lists.target, near, block.entries, lists.deviations)
+
+
 @routine
 def _plan_approximate(search: Search, query: Query, position: int) -> None:
     """Leads go on until they have shown enough eligible rows, however many buckets a filter or a delete has emptied."""
@@ -214,6 +222,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         bucket = take_nearest(router, place)
         if bucket == NONE:
             return
+        if leads == 0 and search.lists.request.rows.metric == MANHATTAN:
+            _widen(search, query, block_of(search.buckets, bucket, 0))
         eligible, leads = eligible + scan_lead(search.sign_scan, query, bucket), leads + 1
     query.home, query.reach_squared = bucket, max(float(query.limit), 1e-30)
     rule, kth, lead_gap = search.rule, query.reach_squared, gap_to(router.centres, route, bucket)
@@ -341,7 +351,7 @@ def search_buckets(
     visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
     for position in range(count):
         query = visits.queries + position
-        query.vector = vectors + position * request.rows.row_bytes
+        query.vector = vectors + position * request.rows.query_bytes
         query.least_limit, query.misled_by = -math.inf, 0.0
         query.found, query.distances = found + position * request.k, distances + position * request.k
     outcome = _search(search, count, request.deviations, not (request.exact or request.is_trial))

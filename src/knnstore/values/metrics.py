@@ -18,6 +18,8 @@ DEFAULT_METRIC: Metric = "euclidean"
 # Products of two squared norms must stay within float64.
 LARGEST_VALUE = 1e60
 SMALLEST_COSINE_NORM = 1e-60
+# In radians, with room for the rounding of float32. Larger values are most likely degrees.
+LARGEST_LATITUDE, LARGEST_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 _POWERS: dict[Metric, float] = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": math.inf}
 _MINKOWSKI_NAME = re.compile(r"minkowski:(inf|\d+\.?\d*(?:e[+-]?\d+)?)")

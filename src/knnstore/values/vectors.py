@@ -7,13 +7,11 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.values.limits import MAX_DIM
 from knnstore.values.messages import RowError, shown
-from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
+from knnstore.values.metrics import LARGEST_LATITUDE, LARGEST_LONGITUDE, LARGEST_VALUE, SMALLEST_COSINE_NORM
 from knnstore.values.sequences import REAL_DTYPE_KINDS, real_array
 from knnstore.values.sparse_matrices import SparseRows, filled_in, is_sparse
 
 LEAST_EMBEDDING_DIM = 32
-# Of a latitude and a longitude, with room for rounding.
-LARGEST_RADIANS = np.array([np.pi / 2, 2 * np.pi]) + 1e-6
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -149,7 +147,7 @@ def _check_integers(given: np.ndarray, rows: np.ndarray, first_row: int) -> None
 
 def _check_radians(rows: np.ndarray, first_row: int) -> None:
     rule = ", but haversine takes a latitude up to pi/2, then a longitude, in radians; np.radians converts degrees"
-    refuse_any(np.abs(rows) > LARGEST_RADIANS, rows, first_row, rule)
+    refuse_any(np.abs(rows) > np.array([LARGEST_LATITUDE, LARGEST_LONGITUDE]), rows, first_row, rule)
 
 
 def _check_magnitudes(given: np.ndarray, rows: np.ndarray, scale: np.ndarray | None, first_row: int) -> None:

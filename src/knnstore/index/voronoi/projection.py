@@ -23,7 +23,7 @@ from knnstore.kernels.projector import (
     project_rows,
 )
 from knnstore.kernels.sketches import RANK_STEP
-from knnstore.values.metrics import DOT
+from knnstore.values.metrics import DOT, HAVERSINE
 
 _SAMPLE = 6144
 _SAMPLE_VALUES = 1 << 25
@@ -97,7 +97,7 @@ class Projection:
 
 def _uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
     """Rows scaled, and normalised or lifted as the metric asks. A damaged row must not spoil the rest."""
-    inputs = rows.dim + (rows.metric == DOT)
+    inputs = rows.dim + (rows.metric in (DOT, HAVERSINE))
     nothing = Projection(np.zeros(inputs), 1.0, sphere, np.zeros((inputs, LANES), np.int16), 0.0, 0.0)
     values = np.zeros((len(listed), nothing.space.stride))
     centre_rows(rows, nothing.new_projector(1), listed, len(listed), values)

@@ -24,7 +24,13 @@ ALL_LANES = (1 << LANES) - 1
 first_set: Any = trailing_zeros
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_ELEMENTS = {types.int16: _I16, types.int32: _I32, types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+_ELEMENTS = {
+    types.uint8: _I8,
+    types.int16: _I16,
+    types.int32: _I32,
+    types.float32: ir.FloatType(),
+    types.float64: ir.DoubleType(),
+}
 
 
 class _LanesType(types.Type):
@@ -228,7 +234,7 @@ def to_doubles(builder: Any, lanes: Any, values: Any) -> Any:
 
 @operation(INTS)
 def to_ints(builder: Any, lanes: Any, values: Any) -> Any:
-    """Floats lose their fraction."""
+    """Floats lose their fraction, and bytes count as signed."""
     return (builder.fptosi if lanes.is_float else builder.sext)(values, INTS.llvm)
 
 
