@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
+import errno
 import os
 import sys
 import warnings
@@ -16,6 +17,12 @@ from knnstore.errors import Error, StoreNotFoundError
 _CLOSED_PIPE, _INTERRUPTED = 141, 130
 
 
+def _is_closed_pipe(error: OSError) -> bool:
+    if sys.platform == "win32" and error.errno == errno.EINVAL:  # which is all that a write says there
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
+
+
 class _Verbs(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -24,7 +31,9 @@ class _Verbs(click.Group):
         try:
             super().invoke(ctx)
             sys.stdout.flush()
-        except BrokenPipeError:
+        except OSError as error:
+            if not _is_closed_pipe(error):
+                raise
             # Python flushes standard output once more on its way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(_CLOSED_PIPE)
