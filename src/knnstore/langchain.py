@@ -13,6 +13,7 @@ import numpy as np
 import knnstore
 from knnstore.errors import InputError, MissingExtraError, StateError, StoreNotFoundError
 from knnstore.values.arguments import checked_k
+from knnstore.values.kinds import kind_class
 from knnstore.values.options import GroupedOptions, Include, Mode, OpenOptions, Where
 
 try:
@@ -65,8 +66,14 @@ class KnnVectorStore(VectorStore):
         self._relevance_score_fn = relevance_score_fn
         self._model, self._same_model = _model_name(embedding), same_model
         language = settings.pop("language", None) if keywords else None
+        if kind_class(settings.get("metric")).name != "dense":
+            raise InputError(f"the {settings['metric']} metric is not for embeddings, which are dense vectors")
         self.store = _open(path, mode, settings, {"text": TEXT_FIELD, "language": language} if keywords else {})
         try:
+            if self.store.kind != "dense":
+                raise StateError(
+                    f"embeddings are dense vectors, and the kind of {self.store.path} is {self.store.kind}"
+                )
             self._checked_models()
             if keywords:
                 _index_words(self.store, mode, language)

@@ -240,8 +240,8 @@ def test_hdf5_names_its_metric(tmp_path, name, metric):
 
 
 def test_an_unknown_hdf5_metric_is_asked_about(tmp_path):
-    write_hdf5(tmp_path / "a.h5", X, "hamming")
-    with pytest.raises(InputError, match=r"'hamming'.*--metric"):
+    write_hdf5(tmp_path / "a.h5", X, "canberra")
+    with pytest.raises(InputError, match=r"'canberra'.*--metric"):
         added(tmp_path, "a.h5")
     assert len(added(tmp_path, "a.h5", metric="euclidean")[0].ids) == len(X)
 

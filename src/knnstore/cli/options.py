@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -11,7 +11,8 @@ import knnstore
 from knnstore.cli.output import note
 from knnstore.predict.tasks import TASKS, Task
 from knnstore.tables import READ_FORMATS, Reading, infer_task
-from knnstore.values.metrics import METRICS
+from knnstore.values.metrics import METRICS, checked_metric
+from knnstore.values.options import DTypeName
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
@@ -63,8 +64,13 @@ weights_option = click.option(
 )
 average_option = click.option("--average", type=click.Choice(["mean", "median"]), help="Of the neighbours' quantities.")
 record_options = combined(
-    click.option("--metric", type=click.Choice(METRICS), help="The distance; euclidean in a new store."),
-    click.option("--dtype", type=click.Choice(["float16", "float32", "float64"]), help="How vectors are stored."),
+    click.option(
+        "--metric",
+        type=checked_metric,
+        metavar="NAME",
+        help=f"{', '.join(METRICS)} or minkowski:P.  [default: euclidean]",
+    ),
+    click.option("--dtype", type=click.Choice(get_args(DTypeName)), help="How vectors are stored."),
 )
 keyword_options = combined(
     click.option("--text", metavar="COLUMN", help="The column to index for keyword search."),

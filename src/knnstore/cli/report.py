@@ -63,7 +63,7 @@ def _prediction(store: knnstore.Store) -> dict[str, Any] | None:
 
 
 def _balance(store: knnstore.Store) -> dict[str, Any] | None:
-    balance = surveys.bucket_balance(store) if len(store) else None
+    balance = surveys.bucket_balance(store) if len(store) and store.kind == "dense" else None
     return balance if balance and balance["buckets"] > 1 else None
 
 
@@ -75,7 +75,7 @@ def _recall(store: knnstore.Store) -> dict[str, Any] | None:
 
 
 def _map(store: knnstore.Store) -> dict[str, Any] | None:
-    if len(store) < 3 or store.dim == 1:
+    if len(store) < 3 or store.dim == 1 or store.kind in ("sets", "sparse"):
         return None
     points = store.get(surveys.sampled_ids(store, min(_MAP_POINTS, _MAP_CELLS // (store.dim or 1))))
     places, share = _projected(store, points.vectors)

@@ -25,6 +25,7 @@ _RECALL_COLUMNS = (
     ("queries_per_second", "queries/s", None),
     ("speedup", "speedup", 1),
 )
+_VECTORS = {"dense": "{dim:,} x {dtype}", "sparse": "{dim:,} x {dtype}, sparse", "bits": "{dim:,} bits", "sets": "sets"}
 _INDEX_STATES = {
     "ready": "ready",
     "young": "young: the store is small enough to scan exactly",
@@ -65,7 +66,7 @@ def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
     lines = [
         ("Store", f"{info['path']} (format {info['format']})"),
         ("Points", f"{info['count']:,}" + (f" ({info['deleted']:,} deleted or replaced)" if info["deleted"] else "")),
-        ("Vectors", f"{info['dim']:,} x {info['dtype']}" if info["dim"] else "none yet"),
+        ("Vectors", _VECTORS[info["kind"]].format(**info) if info["dim"] or info["kind"] == "sets" else "none yet"),
         ("Metric", ", ".join([info["metric"], *scaling])),
         ("IDs", (info["ids"] or "none yet") + source("id")),
         ("Targets", targets + source("target")),
@@ -88,14 +89,20 @@ def feature_rules(info: dict[str, Any]) -> list[list[str]]:
     """Each remembered feature column, its kind, and how its cells become coordinates."""
     rules = []
     for feature in (info["columns"] or {}).get("features", ()):
-        if feature["kind"] == "number":
+        if feature["kind"] == "number" and feature["fill"] is None:
+            rule = "degrees" if info["metric"] == "haversine" else "0 or 1"
+        elif feature["kind"] == "number":
             rule = f"empty cells become the mean, {for_people(feature['fill'])}"
         elif feature["kind"] == "category":
             rule = f"one-hot of {feature['width']}: " + ", ".join(name or "(empty)" for name in feature["categories"])
         elif feature["kind"] == "date":
             rule = ", ".join(feature["parts"])
         else:
-            rule = counted(feature["width"], "number")
+            rule = (
+                "a set"
+                if info["kind"] == "sets"
+                else counted(feature["width"], "bit" if info["kind"] == "bits" else "number")
+            )
         rules.append([feature["name"], feature["kind"], rule])
     return rules
 
@@ -124,7 +131,7 @@ def sampled_ids(store: knnstore.Store, count: int) -> np.ndarray:
 
 
 def measured_recall(
-    store: knnstore.Store, queries: np.ndarray | None, sample: int, k: int, targets: Sequence[float]
+    store: knnstore.Store, queries: Any, sample: int, k: int, targets: Sequence[float]
 ) -> dict[str, Any]:
     """Recall and speed at each target, against exact search.
 
@@ -144,7 +151,7 @@ def measured_recall(
             start = time.perf_counter()
             search(batch, k, recall=target)
             seconds.append(time.perf_counter() - start)
-        return distances, len(batch) / min(seconds)
+        return distances, len(distances) / min(seconds)
 
     runs = {target: timed(target) for target in sorted({*targets, 1.0})}
     exact, exact_speed = runs[1.0]
@@ -152,12 +159,12 @@ def measured_recall(
         {"target": target, "recall": _recall(found, exact), "queries_per_second": speed, "speedup": speed / exact_speed}
         for target, (found, speed) in runs.items()
     ]
-    if queries is None:
+    if queries is None and store.kind == "dense" and store.metric != "haversine":
         blends = _blends(store.get(batch).vectors)
         unlike = {target: store.search(blends, k, recall=target).distances for target in runs}
         for result in results:
             result["recall_unlike"] = _recall(unlike[result["target"]], unlike[1.0])
-    return {"k": exact.shape[1], "queries": len(batch), "results": results}
+    return {"k": exact.shape[1], "queries": len(exact), "results": results}
 
 
 def _recall(distances: np.ndarray, exact: np.ndarray) -> float:

@@ -15,7 +15,7 @@ import knnstore
 from knnstore.dask import append, merge, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
-from knnstore.dask.sources import Paths, array_pieces, as_names, parquet_pieces
+from knnstore.dask.sources import RAGGED_REFUSAL, Paths, array_pieces, as_names, parquet_pieces
 from knnstore.dask.worker import NeighborArrays
 from knnstore.errors import InputError, MissingIdError, StateError, StoreExistsError
 from knnstore.predict import averages, plain
@@ -33,10 +33,10 @@ from knnstore.values.arguments import (
 )
 from knnstore.values.column_names import column_names, in_order
 from knnstore.values.ids import as_ids
+from knnstore.values.kinds import kind_class
 from knnstore.values.limits import MAX_K
 from knnstore.values.metrics import DEFAULT_METRIC
 from knnstore.values.options import GroupedOptions, Include, SearchOptions, StoreSettings, Where
-from knnstore.values.vectors import as_queries
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
 _QUERY_BATCH_BYTES = 8 << 20
@@ -233,7 +233,10 @@ class ShardedStore:
 
 def _as_queries(manifest: Manifest, Q: Any) -> tuple[np.ndarray, bool]:
     Q = in_order(Q, lambda: manifest.columns)
-    return as_queries(Q, manifest.settings["dim"], np.dtype(manifest.settings["dtype"]))
+    metric, dim, dtype = (manifest.settings.get(name) for name in ("metric", "dim", "dtype"))
+    kind = kind_class(metric)(metric or DEFAULT_METRIC, dim, np.dtype(dtype))
+    queries, is_single = kind.queries(Q)
+    return kind.given_back(queries), is_single
 
 
 def _or_current(client: Client | None) -> Client:
@@ -251,7 +254,9 @@ def _sendable(options: Any, known: Any) -> Any:
 
 def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as JSON values, once a store has accepted them."""
-    knnstore.temporary(**given).close()
+    with knnstore.temporary(**given) as store:
+        if store.kind in ("sets", "sparse"):
+            raise InputError(RAGGED_REFUSAL)
     settings = {
         name: np.dtype(value).name if name == "dtype" else np.asarray(value).tolist()
         for name, value in given.items()

@@ -16,11 +16,13 @@ import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
 from knnstore.errors import InputError
+from knnstore.values.sparse_matrices import is_sparse
 from knnstore.values.targets import as_targets
 from knnstore.values.vectors import as_matrix
 
 # Bounds a worker's memory, whatever the size of the input.
 PIECE_BYTES = 256 << 20
+RAGGED_REFUSAL = "a sharded store holds dense vectors or bits; keep sets and sparse vectors in one Store"
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -42,6 +44,8 @@ class Piece:
 
 def array_pieces(X: Any, targets: Any, shard_count: int) -> list[Piece]:
     """Pieces of an (n, dim) array and its n targets, small enough for every shard to get one."""
+    if is_sparse(getattr(X, "_meta", X)):
+        raise InputError(RAGGED_REFUSAL)
     X = _checked_dask_array(X, "X") if dask.is_dask_collection(X) else as_matrix(X, None)
     if X.ndim != 2:
         raise InputError(f"X must be a matrix with a row per point, not of shape {X.shape}")

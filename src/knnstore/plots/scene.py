@@ -35,6 +35,8 @@ class Scene:
     ) -> "Scene":
         if not len(store):
             raise StateError("the store is empty, so there is nothing to draw")
+        if store.kind != "dense":
+            raise StateError(f"this picture needs dense vectors, and this store's kind is {store.kind}")
         if store.dim != dim:
             raise StateError(f"this picture needs a {dim}-dimensional store, and this one is {store.dim}-dimensional")
         names = [f"feature {number + 1}" for number in range(dim)] if feature_names is None else list(feature_names)

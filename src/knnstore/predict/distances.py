@@ -3,7 +3,10 @@
 import numpy as np
 
 from knnstore.predict.ties import in_parts
+from knnstore.values.metrics import power_of
 
+# Tuning can measure dense vectors under these for itself. Any other distance it leaves to the store's search.
+MEASURED_METRICS = ("euclidean", "sqeuclidean", "cosine", "dot", "manhattan")
 # Sums of float32 gaps stay finite below this.
 _FARTHEST = 1e30
 _KERNEL_WIDTH = 32
@@ -46,12 +49,13 @@ class Others:
 
 
 def coordinate_gaps(first: np.ndarray, second: np.ndarray, metric: str) -> np.ndarray:
-    """What each coordinate adds to the distance, or to its square."""
+    """What each coordinate adds to the distance, or to its square; roughly, under metrics that are no such sum."""
     if metric == "dot":
         return -first * second
     if metric == "cosine":
         first, second = directions(first), directions(second)
-    return np.abs(first - second) if metric == "manhattan" else (first - second) ** 2
+    power = power_of(metric)
+    return np.abs(first - second) ** (power if power and power < 2 else 2)
 
 
 def most_neighbors(groups: np.ndarray, wanted: int) -> int:

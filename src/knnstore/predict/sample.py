@@ -4,16 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knnstore.values.ragged import Ragged
+
 LEAST_POINTS = 10
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-def fingerprints(values: np.ndarray) -> np.ndarray:
+def fingerprints(values: np.ndarray | Ragged) -> np.ndarray:
     """A uint64 for each row of values (n, width), equal for equal rows."""
+    if isinstance(values, Ragged):
+        prints = _mixed(values.keys.view(np.uint64))
+        if values.values is not None:
+            prints = _mixed(prints + values.values.astype(np.float64).view(np.uint64))
+        return np.diff(np.append(np.uint64(0), prints.cumsum())[values.bounds])
     bits = (values.astype(np.float64) + 0.0).view(np.uint64)
     bits ^= bits >> np.uint64(41)
     factors = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
     return bits @ factors
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    for _ in range(3):
+        numbers = (numbers + np.uint64(1)) * _SCRAMBLE
+        numbers ^= numbers >> np.uint64(32)
+    return numbers
 
 
 def point_prints(vector_prints: np.ndarray, target_prints: np.ndarray) -> np.ndarray:

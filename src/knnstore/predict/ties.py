@@ -1,9 +1,12 @@
 """Points at the same distance: finding all that tie with the k-th, and sharing their weight evenly."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from knnstore.predict.sample import fingerprints
+from knnstore.values.ragged import Ragged
 
 # From queries (n, dim) and k to what was found (n, k[, width]) and its distances (n, k). k shrinks if points run out.
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
@@ -41,14 +44,14 @@ def with_ties(search: Search, queries: np.ndarray, k: int) -> Iterator[Piece]:
     found, distances = search(queries, k + 1)
     is_open = _may_tie_further(distances, k, k + 1)
     if not is_open.any():
-        everyone = np.arange(len(queries))
+        everyone = np.arange(len(distances))
         yield Piece(everyone, everyone, found[:, :k], distances[:, :k])
         return
     if len(closed := np.flatnonzero(~is_open)):
         yield Piece(closed, np.arange(len(closed)), found[closed, :k], distances[closed, :k])
     places = np.flatnonzero(is_open)
-    distinct, owners = np.unique(queries[places], axis=0, return_inverse=True)
-    owners, waiting, fetch = owners.ravel(), np.arange(len(distinct)), k + 1
+    distinct, owners = _distinct(queries[places], len(places))
+    waiting, fetch = np.arange(owners.max() + 1), k + 1
     while len(waiting):
         fetch, still_open = fetch * _WIDENING, []
         for some in in_parts(waiting, fetch):
@@ -98,6 +101,17 @@ def shared(weights: np.ndarray, distances: np.ndarray, counts: np.ndarray | None
     totals = np.bincount(runs[:, :k].ravel(), weights.ravel(), len(sizes))
     # In this order whole weights stay whole, so that an even split is still seen as one.
     return totals[runs] * sizes[runs[:, k - 1 : k]] / np.maximum(sizes, 1)[runs] * counts
+
+
+def _distinct(queries: Any, count: int) -> tuple[Any, np.ndarray]:
+    """The queries without repeats, where those are easy to tell, and the place of each among them."""
+    if isinstance(queries, Ragged):
+        _, first, owners = np.unique(fingerprints(queries), True, True)
+        return queries[first], owners
+    if isinstance(queries, np.ndarray) and queries.ndim == 2:
+        distinct, owners = np.unique(queries, axis=0, return_inverse=True)
+        return distinct, owners.ravel()
+    return queries, np.arange(count)
 
 
 def _may_tie_further(distances: np.ndarray, k: int, fetched: int) -> np.ndarray:

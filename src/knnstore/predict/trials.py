@@ -1,6 +1,6 @@
 """Leave-one-out trials under one distance: which weighing, and how much of the trend, predicts best."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -25,6 +25,10 @@ _LOCAL_FITS = ((1, 0.01), (1, 0.1), (1, 0.6), (1, 4), (1, 25), (4, 0.01), (4, 0.
 _TREND_SHARES = (0.0, 0.5, 1.0)
 
 
+# From places in the sample, k, and whether copies are left out too, to the targets and distances of the nearest others.
+Lookup = Callable[[np.ndarray, int, bool], tuple[np.ndarray, np.ndarray]]
+
+
 class Outcome(NamedTuple):
     """Each point's squared error, of its numbers or of the classes' probabilities."""
 
@@ -47,6 +51,7 @@ class Trials:
     """The sample's points `own` are predicted from those of other groups.
 
     They are dealt into folds, one for each of `scales` and of any `trends`, which were learned without that fold.
+    With a `lookup`, the neighbours come from that, and the sample's vectors only tell which points are copies.
     """
 
     sample: Sample
@@ -56,9 +61,14 @@ class Trials:
     scales: list[np.ndarray]
     target_scale: TargetScale | None
     trends: list[Trend]
+    lookup: Lookup | None = None
 
     def __post_init__(self) -> None:
         self.k = most_neighbors(self.groups, MOST_NEIGHBORS)
+        self.truth = self.sample.targets[self.own]
+        if self.lookup:
+            self.targets, self.distances = self.lookup(self.own, self.k, self.sample.has_copies())
+            return
         self._near, self.distances = np.empty((len(self.own), self.k), np.intp), np.empty((len(self.own), self.k))
         for fold, scale in self._folds():
             points = self.sample.vectors * scale
@@ -69,7 +79,7 @@ class Trials:
             self._near[fold], self.distances[fold] = nearest_apart(
                 points, self.groups, self.own[fold], self.k, self.metric
             )
-        self.truth, self.targets = self.sample.targets[self.own], self.sample.targets[self._near]
+        self.targets = self.sample.targets[self._near]
 
     def best(self, fits: bool) -> Outcome:
         """`fits` lets local fits take part. They are the sturdier, so they win unless they surely do worse."""

@@ -15,7 +15,7 @@ from knnstore.predict.quality import Quality, Tally
 from knnstore.predict.sample import Sample, spread_over
 from knnstore.predict.tasks import Task
 from knnstore.predict.trend import Trend, TrendFit, TrendFitter
-from knnstore.predict.trials import MOST_NEIGHBORS, Outcome, Trials
+from knnstore.predict.trials import MOST_NEIGHBORS, Lookup, Outcome, Trials
 from knnstore.predict.tuning import Tuning
 from knnstore.predict.votes import vote
 from knnstore.predict.weighings import Weighing
@@ -51,11 +51,20 @@ class Freedom:
 
 
 class Tuner:
-    """`classes` names the sample's classes, and is None for numbers. `surroundings` is None if the sample is all."""
+    """`classes` names the sample's classes, and is None for numbers. `surroundings` is None if the sample is all.
+
+    A `lookup` serves distances that only the store can measure. They leave nothing to tune but the weighing.
+    """
 
     def __init__(
-        self, sample: Sample, classes: np.ndarray | None, surroundings: Surroundings | None, on_step: Callable[[], None]
+        self,
+        sample: Sample,
+        classes: np.ndarray | None,
+        surroundings: Surroundings | None,
+        lookup: Lookup | None,
+        on_step: Callable[[], None],
     ) -> None:
+        self._lookup = lookup
         self._sample, self._classes, self._surroundings, self._on_step = sample, classes, surroundings, on_step
         self._task: Task = "regress" if classes is None else "classify"
         self._has_copies = sample.has_copies()
@@ -178,7 +187,8 @@ class Tuner:
 
     def _trials(self, sample: Sample, metric: Metric, scales: Sequence[np.ndarray | None]) -> Trials:
         filled = [np.ones(sample.vectors.shape[1]) if scale is None else scale for scale in scales]
-        return Trials(sample, self._groups(sample), self._own, metric, filled, self._target_scale, self._fold_trends)
+        groups = self._groups(sample)
+        return Trials(sample, groups, self._own, metric, filled, self._target_scale, self._fold_trends, self._lookup)
 
     def _among_all(self, trials: Trials, scale: np.ndarray | None) -> Trials:
         """The trials with the neighbours that the whole store has, which lie closer than those in the sample."""

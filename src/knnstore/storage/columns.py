@@ -1,5 +1,6 @@
 """The columns that filters name, kept in memory: metadata fields, and a table's IDs, targets and number features."""
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,7 @@ from knnstore.values.groups import Groups
 from knnstore.values.metadata import FILLED, unpack
 from knnstore.values.scales import SYMBOL
 from knnstore.values.table_layout import Place, table_places
+from knnstore.values.vectors import query_dtype
 
 CACHED_COLUMNS = 64
 CACHED_SELECTIONS = 8
@@ -104,7 +106,7 @@ class ColumnCache:
     def _passing_feature(
         self, snapshot: Snapshot, records: Records, place: Place, test: Condition, blank: bool | None
     ) -> Any:
-        rows, dtype, fill = records.rows, records.settings.dtype, place.unmarked_fill
+        rows, dtype, fill = records.rows, query_dtype(records.settings.dtype), place.unmarked_fill
         cells, marks = (
             self._column(place, _load_place, snapshot, records),
             self._column(FILLED, load_field, snapshot, records),
@@ -131,8 +133,9 @@ class ColumnCache:
 def _load_place(column: Column, snapshot: Snapshot, records: Records, start: int) -> None:
     place, rows, kind = column.field, np.arange(start, records.rows), records.state.targets
     if place.part == "vectors":
-        if place.coordinate < records.vectors.shape[1]:
-            column.extend_numbers(rows, records.vectors_in_order[start:, place.coordinate])
+        if place.coordinate < (records.settings.dim or math.inf):
+            cells = records.settings.kind.column(records.vectors_in_order[start:], place.coordinate)
+            column.extend_numbers(rows, cells)
     elif place.part == "ids":
         if records.int_ids is None:
             column.extend(rows.tolist(), records.ids(rows).tolist())

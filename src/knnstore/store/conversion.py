@@ -21,6 +21,7 @@ from knnstore.values.ids import as_ids
 from knnstore.values.kinds import kind_class
 from knnstore.values.messages import RowError, shown
 from knnstore.values.progress import tracked
+from knnstore.values.table_layout import feature_columns
 from knnstore.values.vectors import checked_rows, query_dtype
 
 
@@ -32,6 +33,8 @@ def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: 
     with folder.read() as view:
         records, attributes, queries = view.records, view.attributes(), view.calibration_queries()
     settings = _converted(records.settings, metric, dtype)
+    if feature_columns(attributes) and (settings.metric == "haversine") != (records.settings.metric == "haversine"):
+        raise InputError("only haversine stores a table's degrees as radians; add the table to a new store instead")
     with (
         maintenance.logged(folder, f"converting to {path}"),
         new_store(path, folder.timeout) as draft,

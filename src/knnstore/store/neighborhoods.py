@@ -80,16 +80,23 @@ class Neighborhoods:
         rows = self.records.live_rows() if self._selection is None else self._selection.rows
         return np.setdiff1d(rows, self._excluded, assume_unique=True) if len(self._excluded) else rows
 
+    @cached_property
+    def prints(self) -> np.ndarray:
+        """By row, the fingerprints of the vectors of `rows`."""
+        records, prints = self.records, np.zeros(self.records.rows, np.uint64)
+        for some in records.chunks(self.rows()):
+            prints[some] = fingerprints(records.vectors_in_order[some])
+        return prints
+
     def sample(self, most: int) -> np.ndarray:
         """At most so many rows, in an order that depends only on their vectors and targets."""
         records, rows = self.records, self.rows()
-        vectors = np.concatenate([fingerprints(records.vectors_in_order[some]) for some in records.chunks(rows)])
         targets = np.zeros(len(rows), np.uint64)
         if records.state.targets:
             ranks = np.argsort(np.argsort(records.labels)) if records.state.targets == "str" else None
             chunks = (records.target_numbers(some).reshape(len(some), -1) for some in records.chunks(rows))
             targets = np.concatenate([fingerprints(chunk if ranks is None else ranks[chunk]) for chunk in chunks])
-        return rows[drawn(vectors, targets, most, records.settings.seed)]
+        return rows[drawn(self.prints[rows], targets, most, records.settings.seed)]
 
     @cached_property
     def _is_indexed(self) -> bool:

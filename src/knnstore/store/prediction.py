@@ -22,7 +22,6 @@ from knnstore.store import tuning
 from knnstore.store.classes import class_positions, classes
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.values.arguments import checked_coverage, checked_integer, checked_k
-from knnstore.values.vectors import checked_rows
 
 # From a predictor, the queries (n, dim) of a piece, and the piece, to an answer for each.
 Answer = Callable[["Predictor", np.ndarray, Piece], np.ndarray]
@@ -110,7 +109,7 @@ class Predictor:
         if self.method is None:
             yield from ((self, piece) for piece in self.points.with_ties(queries, self.k))
             return
-        checked_rows(queries, self.records.settings.dtype, self.method.metric, self.method.scale)
+        replace(self.records.settings.kind, metric=self.method.metric, scale=self.method.scale).check_queries(queries)
         served = [(self, np.arange(len(queries)))]
         if self._forecast and (is_outside := self._forecast.takes(queries)).any():
             forecaster = copy.copy(self)

@@ -2,12 +2,13 @@
 
 import weakref
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from knnstore.errors import InputError, StateError
-from knnstore.predict.columns import by_column, named_shares
+from knnstore.predict.columns import Column, by_column, named_shares
 from knnstore.predict.distances import coordinate_gaps
 from knnstore.predict.ties import Piece, in_parts
 from knnstore.results import Explanation
@@ -34,14 +35,20 @@ def explain(predictor: Predictor, Q: Any) -> Any:
 
 def _explanations(predictor: Predictor, queries: np.ndarray, piece: Piece) -> Iterator[Explanation]:
     points, records = predictor.points, predictor.records
-    columns, usual = columns_of(points.view), _usual_rows(points)
+    usual, columns = _usual_rows(points), None if records.settings.kind.entry else columns_of(points.view)
     shares, adjusted = predictor.shares(queries, piece), predictor.adjusted_targets(queries, piece)
     predictions = predictor.predicted(queries, piece)
     for at, all_weights in enumerate(np.ones(piece.found.shape) if shares is None else shares):
         counts = all_weights != 0
         rows, weights = piece.found[at, counts], all_weights[counts] / all_weights.sum()
-        usual_gaps = _mean_gaps(points, queries[at], usual, np.ones(len(usual)))
-        gains = by_column(usual_gaps - _mean_gaps(points, queries[at], rows, np.abs(weights)), columns)
+        query = queries[at : at + 1]
+        if columns is None:
+            near_by = _shared_keys(points, query, rows, np.abs(weights), usual)
+        else:
+            gains = _mean_gaps(points, query, usual, np.ones(len(usual))) - _mean_gaps(
+                points, query, rows, np.abs(weights)
+            )
+            near_by = named_shares(np.maximum(by_column(gains, columns), 0), columns)
         targets = records.named(records.target_numbers(rows))
         yield Explanation(
             prediction=predictions[at],
@@ -50,16 +57,45 @@ def _explanations(predictor: Predictor, queries: np.ndarray, piece: Piece) -> It
             weights=weights,
             targets=targets,
             adjusted=targets if adjusted is None else adjusted[at, counts],
-            columns=named_shares(np.maximum(gains, 0), columns),
+            columns=near_by,
         )
 
 
 def _mean_gaps(points: Neighborhoods, query: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """What each coordinate adds to the distance from the query to these rows, on average."""
-    scale, vectors = np.ones(len(query)) if points.scale is None else points.scale, points.records.vectors
-    parts = in_parts(np.arange(len(rows)), len(query))
-    sums = [weights[at] @ coordinate_gaps(query * scale, vectors[rows[at]] * scale, points.metric) for at in parts]
+    kind, vectors = points.records.settings.kind, points.records.vectors
+
+    def scaled(stored: np.ndarray) -> np.ndarray:
+        return kind.given_back(stored) * (np.float64(1) if points.scale is None else points.scale)
+
+    parts = in_parts(np.arange(len(rows)), kind.dim or 1)
+    sums = [weights[at] @ coordinate_gaps(scaled(query), scaled(vectors[rows[at]]), points.metric) for at in parts]
     return np.sum(sums, axis=0) / weights.sum()
+
+
+def _shared_keys(
+    points: Neighborhoods, query: Any, rows: np.ndarray, weights: np.ndarray, usual: np.ndarray
+) -> dict[str, float]:
+    """The query's columns or members that these rows have more of than the usual ones, with their shares of that."""
+    records, gains = points.records, np.zeros(len(query.keys))
+    names: dict[int, str] = {}
+    for sign, others, shares in (1, rows, weights / weights.sum()), (-1, usual, np.full(len(usual), 1 / len(usual))):
+        for at in records.chunks(np.arange(len(others))):
+            vectors = records.checked(others[at]).vectors if sign > 0 else records.vectors[others[at]]
+            is_shared, amounts = np.isin(vectors.keys, query.keys), shares[at][vectors.owners]
+            places = query.keys.searchsorted(vectors.keys[is_shared])
+            if vectors.values is not None:
+                amounts = amounts * vectors.values
+                if points.metric == "cosine":
+                    amounts /= np.sqrt(np.bincount(vectors.owners, vectors.values.astype(float) ** 2))[vectors.owners]
+            gains += sign * np.bincount(places, amounts[is_shared], len(gains))
+            if sign > 0:
+                names |= zip(
+                    places.tolist(), compress(records.settings.kind.key_names(vectors), is_shared), strict=True
+                )
+    gains *= 1 if query.values is None else query.values
+    gained = [place for place in names if gains[place] > 0]
+    return named_shares(gains[gained], [Column(names[place], "number") for place in gained])
 
 
 def outlier_scores(points: Neighborhoods, Q: Any) -> Any:

@@ -10,21 +10,19 @@ import numpy as np
 from knnstore.errors import StateError
 from knnstore.predict.columns import Column
 from knnstore.predict.method import Forecast, Method
-from knnstore.predict.sample import LEAST_POINTS, Sample, drawn, fingerprints
-from knnstore.predict.tasks import Task, check_targets, checked_task, task_of_targets
-from knnstore.predict.ties import are_tied
-from knnstore.predict.tuner import Freedom, Surroundings, Tuner
+from knnstore.predict.tasks import Task, checked_task, task_of_targets
+from knnstore.predict.tuner import Freedom, Tuner
 from knnstore.predict.tuning import Tuning
 from knnstore.storage import Records, Settings, View
-from knnstore.store.classes import class_positions, classes
+from knnstore.store.classes import classes
 from knnstore.store.neighborhoods import Neighborhoods
+from knnstore.store.samples import draw, is_measured_in_memory
 from knnstore.values.metrics import Metric, is_metric
 from knnstore.values.progress import advance
 from knnstore.values.table_layout import TUNING_ATTRIBUTE, feature_columns, table_task
 from knnstore.values.vectors import LEAST_EMBEDDING_DIM
 
 _VERSION = 1
-_MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_CELLS = 20_000, 200, 10_000_000
 # So many numbers of a like spread are an embedding or an image. Those that have names need to be more.
 _EMBEDDING_DIM, _NAMED_EMBEDDING_DIM = 64, 200
 _LIKE_SPREADS = 5
@@ -34,12 +32,6 @@ class Remembered(NamedTuple):
     tuning: Tuning
     method: Method
     forecast: Forecast | None
-
-
-class _Drawn(NamedTuple):
-    points: Sample
-    classes: np.ndarray | None
-    surroundings: Surroundings | None
 
 
 _remembered: "weakref.WeakKeyDictionary[Records, Remembered | None]" = weakref.WeakKeyDictionary()
@@ -61,7 +53,7 @@ def report(view: View) -> Tuning | None:
 def tune(points: Neighborhoods, task: Any) -> tuple[Tuning, dict[str, Any]]:
     """The result, and the attribute that holds it."""
     task = usual_task(points.view) if task is None else checked_task(task)
-    sample, done = _sample(points, task), 0
+    sample, done = draw(_unsquared_points(points), task), 0
     freedom = _freedom(points.view, sample.points.vectors)
     advance("Tuning", 0, freedom.steps)
 
@@ -82,7 +74,7 @@ def plain_method(points: Neighborhoods) -> Method:
     """Regression as a store does it untuned, with the errors that intervals rest on."""
     if points.records not in _plain_methods:
         points = replace(points, options={})
-        tuner = Tuner(*_sample(points, "regress"), lambda: None)
+        tuner = Tuner(*draw(_unsquared_points(points), "regress"), lambda: None)
         _plain_methods[points.records] = tuner.plain(_unsquared(points.metric), points.scale)
     return _plain_methods[points.records]
 
@@ -111,35 +103,12 @@ def columns_of(view: View) -> list[Column]:
     return [Column(name, "number") for name in settings.columns or map(str, range(settings.dim or 0))]
 
 
-def _sample(points: Neighborhoods, task: Task) -> _Drawn:
-    records, settings = points.records, points.records.settings
-    check_targets(task, None, settings.metric, records.live, records.state.targets)
-    if records.live < LEAST_POINTS:
-        raise StateError(f"measuring errors takes at least {LEAST_POINTS} points, but the store has {records.live}")
-    most = _SAMPLED_CELLS // ((settings.dim or 0) + records.state.target_width)
-    sampled = points.sample(min(max(most, _LEAST_SAMPLED), _MOST_SAMPLED))
-
-    def read(rows: np.ndarray) -> Sample:
-        targets, vectors = records.target_numbers(rows), records.checked(rows).vectors
-        if task == "classify":
-            return Sample(vectors, class_positions(records, targets))
-        return Sample(vectors, targets.reshape(len(rows), records.state.target_width).astype(np.float64))
-
-    def surroundings(vectors: np.ndarray, metric: Metric, scale: np.ndarray | None, k: int) -> Sample:
-        rows, distances = replace(points, distance=(metric, scale)).nearest(vectors, k)
-        # Which of the points that tie with the last were found is a matter of their order.
-        more = read(np.setdiff1d(rows[~are_tied(distances[:, -1:], distances)], sampled))
-        targets = more.targets[:, None] if task == "classify" else more.targets
-        order = drawn(fingerprints(more.vectors), fingerprints(targets), len(targets), settings.seed)
-        return Sample(more.vectors[order], more.targets[order])
-
-    names = classes(records) if task == "classify" else None
-    return _Drawn(read(sampled), names, surroundings if len(sampled) < records.live else None)
-
-
 def _freedom(view: View, vectors: np.ndarray) -> Freedom:
-    settings, columns = view.records.settings, columns_of(view)
+    settings = view.records.settings
     given, metric = settings.given or (), _unsquared(settings.metric)
+    if not is_measured_in_memory(settings):
+        return Freedom([metric], settings.scale, [], weighs_columns=False, fits=False)
+    columns = columns_of(view)
     if metric in ("cosine", "dot") or _are_embeddings(vectors, columns):
         return Freedom([metric], settings.scale, columns, weighs_columns=False, fits=False)
     metrics: list[Metric] = [metric] if settings.metric != "euclidean" or "metric" in given else [metric, "manhattan"]
@@ -159,6 +128,10 @@ def _are_embeddings(vectors: np.ndarray, columns: list[Column]) -> bool:
 
 def _unsquared(metric: Metric) -> Metric:
     return "euclidean" if metric == "sqeuclidean" else metric
+
+
+def _unsquared_points(points: Neighborhoods) -> Neighborhoods:
+    return replace(points, distance=(_unsquared(points.metric), points.scale))
 
 
 def _unpacked(stored: Any, settings: Settings) -> Remembered:

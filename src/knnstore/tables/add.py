@@ -15,16 +15,18 @@ from knnstore.errors import InputError
 from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import folded, twin_texts
 from knnstore.tables.readers import Source
-from knnstore.tables.restore import Batch, find_manifest, has_exported_columns, restored_batches
+from knnstore.tables.restore import Batch, find_manifest, restored_batches
 from knnstore.tables.schema import point_parts
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, ColumnKey, ColumnKeys, Learner, as_columns
 from knnstore.tables.schema.match import Match, chosen_table, match_columns
-from knnstore.tables.table import VECTOR, Reading, Table, name_key
+from knnstore.tables.table import VECTOR, Reading, Table, has_exported_columns, name_key
 from knnstore.tables.tuning import tune_if_due
+from knnstore.values.arguments import checked_integer
+from knnstore.values.limits import MAX_SPARSE_DIM
 from knnstore.values.messages import RowError, listed
-from knnstore.values.metrics import DEFAULT_METRIC, METRICS
+from knnstore.values.metrics import DEFAULT_METRIC, checked_metric, is_metric
 from knnstore.values.options import BaseSettings, HandleOptions, Progress
 from knnstore.values.table_layout import TABLE_ATTRIBUTE, TUNING_ATTRIBUTE
 
@@ -86,7 +88,12 @@ def add_table(
         with suppress(knnstore.StoreNotFoundError):
             store = cleanup.enter_context(knnstore.open(path, "r+", **settings))
         schema = None if store is None else schema_of(store)
-        table = cleanup.enter_context(chosen_table(source, reading, schema, choices))
+        metric = settings.get("metric") if store is None else store.metric
+        dim = (None if store is None else store.dim) or settings.get("dim")
+        dim = None if dim is None else checked_integer(dim, "dim", most=MAX_SPARSE_DIM)
+        table = cleanup.enter_context(
+            chosen_table(source, reading, schema, choices, metric and checked_metric(metric), dim)
+        )
         job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, progress)
         if store is None:
             return job.create(Path(path), dict(settings))
@@ -104,8 +111,7 @@ class _Job:
     progress: Progress
 
     def create(self, folder: Path, settings: dict[str, Any]) -> Added:
-        metric = settings.get("metric") or self.table.metric
-        if not settings.get("metric") and metric not in (None, *METRICS):
+        if (metric := self.table.metric) and not is_metric(metric):
             raise InputError(f"{self.table.label} is meant for the distance {metric!r}; pick one of ours with --metric")
         plan = self._first_plan(metric)
         settings = plan.settings | {name: value for name, value in settings.items() if value is not None}
@@ -211,11 +217,12 @@ class _Job:
                     put(batch.vectors, batch.ids, targets=batch.targets, metadata=batch.metadata)
                 except InputError as error:
                     cause = error.worded(self.table.unit, batch.places) if isinstance(error, RowError) else str(error)
-                    raise InputError(f"{self.table.label}: {cause}".replace("; upsert ", "; --upsert ")) from error
-                rows += len(batch.vectors)
+                    cause = cause.replace("; upsert ", "; --upsert ").replace(" with dim=", " with --dim")
+                    raise InputError(f"{self.table.label}: {cause}") from error
+                rows += len(batch.places)
                 if batch.targets is not None and isinstance(batch.targets[0], str):
                     labels.update(batch.targets)
-                self.progress("Adding", len(batch.vectors), self.table.row_count)
+                self.progress("Adding", len(batch.places), self.table.row_count)
             if not rows:
                 raise InputError(f"{self.table.label} has no rows to add")
             if plan.later and (schema := schema_of(store)) and (widened := plan.later.widened(schema)) != schema:

@@ -18,18 +18,18 @@ from knnstore import Points, Store
 from knnstore.errors import InputError
 from knnstore.files.drafts import draft
 from knnstore.tables.cells import as_list
+from knnstore.tables.point_cells import plain_points
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.frames import parquet_module
-from knnstore.tables.table import CHUNK_BYTES, VECTOR
+from knnstore.tables.table import CHUNK_BYTES, FILLED_COLUMN, MANIFEST_KEY, VECTOR
 from knnstore.values.csv_cells import csv_cell
 from knnstore.values.metadata import FILLED
 from knnstore.values.options import Where
+from knnstore.values.sparse_matrices import is_sparse
 from knnstore.values.table_layout import table_places
 from knnstore.values.text_forms import spelled
 
 EXPORT_FORMATS = ("csv", "jsonl", "npy", "parquet")
-MANIFEST_KEY = "knnstore"
-FILLED_COLUMN = "filled"
 MANIFEST_SUFFIX = ".knnstore.json"
 RECORDS_SUFFIX = ".records.jsonl"
 MANIFEST_VERSION = 2
@@ -59,13 +59,17 @@ def export(
     if form in ("npy", "parquet") and (name == "-" or name.endswith(".gz")):
         raise InputError(f"{form} can be written only to a plain file")
     info = store.info()
+    is_ragged = info["kind"] in ("sets", "sparse")
+    if form == "npy" and is_ragged:
+        raise InputError(f"a .npy file cannot hold {store.path}, whose rows differ in length; use .parquet or .jsonl")
+    width = info["bytes"]["vectors"] // (info["count"] + info["deleted"] or 1) // 4 if is_ragged else info["dim"] or 1
     manifest = _manifest(store, info)
     columns = ["id", VECTOR, *(["target"] if info["targets"] else []), "metadata"]
     if any(place.part == "vectors" for place in table_places(info["attributes"]).values()):
         columns.append(FILLED_COLUMN)
 
     def batches() -> Iterator[Points]:
-        for points in store.batches(CHUNK_BYTES // (32 * (info["dim"] or 1) + 2000) + 1, where=where, marks=True):
+        for points in store.batches(CHUNK_BYTES // (32 * width + 2000) + 1, where=where, marks=True):
             yield points
             on_rows(len(points.ids))
 
@@ -112,7 +116,9 @@ def _checked_file(name: str) -> Path:
 def point_records(points: Points) -> Iterator[dict[str, Any]]:
     """Each point as a dict of plain values: "id", and "vector", "target" and "metadata" if they are there."""
     parts = {"id": points.ids, VECTOR: points.vectors, "target": points.targets, "metadata": points.metadata}
-    columns = {name: as_list(part) for name, part in parts.items() if part is not None}
+    columns = {
+        name: (plain_points if name == VECTOR else as_list)(part) for name, part in parts.items() if part is not None
+    }
     columns["id"] = [str(name) if isinstance(name, UUID) else name for name in columns["id"]]
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
@@ -170,6 +176,10 @@ def _write_parquet(path: Path, columns: list[str], batches: Iterable[Points], ma
     def column(values: Any) -> Any:
         if isinstance(values, np.ndarray) and values.ndim == 2:
             return pyarrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        if is_sparse(values):
+            ends, indices = values.indptr.astype(np.int32), values.indices.astype(np.int32)
+            lists = [pyarrow.ListArray.from_arrays(ends, part) for part in (indices, values.data)]
+            return pyarrow.StructArray.from_arrays(lists, ["indices", "values"])
         return pyarrow.array(values)
 
     metadata = {MANIFEST_KEY: json.dumps(manifest)}
@@ -180,7 +190,10 @@ def _write_parquet(path: Path, columns: list[str], batches: Iterable[Points], ma
             arrays = {
                 # No integer type holds both negative IDs and those above int64.
                 "id": [str(name) for name in points.ids] if points.ids.dtype == object else points.ids,
-                VECTOR: points.vectors,
+                # Nor does one type of list hold both strings and integers.
+                VECTOR: list(map(json.dumps, plain_points(points.vectors)))
+                if points.vectors.ndim == 1
+                else points.vectors,
                 "target": points.targets,
                 FILLED_COLUMN: [json.dumps(row.pop(FILLED)) if FILLED in row else "" for row in dicts],
                 "metadata": [json.dumps(spelled(row)) for row in points.metadata],

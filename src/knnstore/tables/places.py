@@ -56,6 +56,8 @@ def field_name(store: Store, name: str) -> str:
 def _cells(points: Points, place: Place) -> list[Any]:
     if place.part != "vectors":
         return getattr(points, place.part).tolist()
+    if points.vectors.dtype == object:
+        return [int(place.coordinate in members) for members in points.vectors]
     values = points.vectors[:, place.coordinate]
     # By way of text, a float32 0.1 equals the 0.1 that was typed.
     return (values if values.dtype == np.float64 else values.astype(str).astype(np.float64)).tolist()

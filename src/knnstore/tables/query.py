@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from knnstore import Store
 from knnstore.errors import InputError, StateError
 from knnstore.predict.tasks import Task, checked_task
 from knnstore.tables.cells import PLAIN_INTEGER, as_list, builtin_value
+from knnstore.tables.point_cells import stacked
 from knnstore.tables.readers import Source, open_side_table
 from knnstore.tables.schema.columns import schema_of
 from knnstore.tables.schema.infer import Choices, ColumnKeys, as_columns
@@ -26,10 +28,10 @@ def matched_table(
     store: Store, source: Source, choices: Choices, reading: Reading | None
 ) -> Iterator[tuple[Table, Match]]:
     """A table matched to a store's columns. On leaving, `table.notes` also tells what was filled in."""
-    if store.dim is None:
+    if store.dim is None and store.kind != "sets":
         raise StateError(f"{store.path} has no points yet")
     schema = schema_of(store)
-    with chosen_table(source, reading, schema, choices, store.dim) as table:
+    with chosen_table(source, reading, schema, choices, store.metric, store.dim, as_queries=True) as table:
         match = match_columns(table, schema, store.dim, choices, None if schema else store.info()["columns"])
         yield table, match
         table.notes += match.encoder.notes()
@@ -44,7 +46,7 @@ class Queries:
         self.columns = [table.names[at] for at in self._kept]
         self.notes = table.notes
 
-    def batches(self, size: int = 8192) -> Iterator[tuple[np.ndarray, list[tuple[Any, ...]]]]:
+    def batches(self, size: int = 8192) -> Iterator[tuple[Any, list[tuple[Any, ...]]]]:
         """The vectors of at most `size` rows, and each row's kept cells, or its number from 1 if none are kept."""
         done, size = 0, checked_integer(size, "size")
         for chunk in self._table.chunks(sorted({*self._encoder.positions, *self._kept})):
@@ -54,6 +56,11 @@ class Queries:
             done += len(chunk)
             for start in range(0, len(chunk), size):
                 yield vectors[start : start + size], cells[start : start + size]
+
+    def first(self, count: int) -> Any:
+        """The vectors of at most so many rows, or None if there are no rows."""
+        rows = [vector for vector, _ in islice(self.batches(1), count)]
+        return stacked(rows) if rows else None
 
 
 @contextmanager
@@ -72,8 +79,8 @@ def open_queries(
 
 def encode_table(
     store: Store, source: Source, *, features: ColumnKeys = None, reading: Reading | None = None
-) -> np.ndarray:
-    """The rows of a file or a DataFrame as vectors for `store`, of shape (rows, dim).
+) -> np.ndarray | Any:
+    """The rows of a file or a DataFrame as vectors for `store`: shape (rows, dim), or as its kind of vector has it.
 
     Whatever the command line would note, such as filled cells and unseen categories, is given as a warning.
     """
@@ -85,7 +92,7 @@ def _encoded(store: Store, source: Source, features: ColumnKeys, reading: Readin
         blocks = [match.encoder.vectors(chunk) for chunk in table.chunks(match.encoder.positions)]
     for note in table.notes:
         warnings.warn(note, stacklevel=3)
-    return np.concatenate(blocks) if blocks else np.empty((0, store.dim or 0))
+    return stacked(blocks) if blocks else np.empty((0, store.dim or 0))
 
 
 def predict_table(

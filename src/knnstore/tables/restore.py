@@ -13,15 +13,16 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.tables import exports
 from knnstore.tables.cells import as_list
+from knnstore.tables.point_cells import point_block
 from knnstore.tables.readers import Source
 from knnstore.tables.readers.frames import ParquetTable
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.readers.json_lines import JsonTable
 from knnstore.tables.readers.matrices import ArrayTable
-from knnstore.tables.table import VECTOR, Chunk, Reading, Table
-from knnstore.tables.vector_cells import vector_block
+from knnstore.tables.table import VECTOR, Chunk, Reading, Table, has_exported_columns
 from knnstore.values.csv_cells import csv_text
 from knnstore.values.metadata import with_filled
+from knnstore.values.sparse_matrices import is_sparse
 from knnstore.values.text_forms import FIRST_TAGS, TAGS, restored
 
 _TAGS_BY_VERSION = {1: FIRST_TAGS, 2: TAGS}
@@ -51,10 +52,6 @@ class _NamedVectors:
         return len(self.matrix)
 
 
-def has_exported_columns(table: Table) -> bool:
-    return set(table.names) - {"target", exports.FILLED_COLUMN, exports.MANIFEST_KEY} == {"id", VECTOR, "metadata"}
-
-
 def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
     """The settings of the store that a table was exported from, if it was."""
     may_be_export = has_exported_columns(table) or isinstance(table, ArrayTable)
@@ -78,9 +75,9 @@ def find_manifest(table: Table, source: Source) -> dict[str, Any] | None:
 def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> Iterator[Batch]:
     records = _npy_records(table, source) if isinstance(table, ArrayTable) else None
     version, names = manifest["version"], manifest.get("columns")
-    vectors_at = table.names.index(VECTOR)
+    vectors_at, table.metric = table.names.index(VECTOR), manifest["settings"]["metric"]
     for chunk in table.chunks(range(len(table.names))):
-        vectors = vector_block(table, chunk, vectors_at, manifest["settings"]["dim"])
+        vectors = point_block(table, chunk, vectors_at, manifest["settings"]["dim"])
         try:
             columns = _named_columns(table, chunk)
             if records is not None:
@@ -100,7 +97,13 @@ def restored_batches(table: Table, source: Source, manifest: dict[str, Any]) -> 
             raise InputError(
                 f"{table.label} is no longer as export wrote it: {str(error) or 'records are missing'}"
             ) from error
-        yield Batch(_NamedVectors(vectors, names) if names else vectors, ids, targets, metadata, chunk.places)
+        yield Batch(
+            _NamedVectors(vectors, names) if names and not is_sparse(vectors) else vectors,
+            ids,
+            targets,
+            metadata,
+            chunk.places,
+        )
 
 
 def _manifest_inside(table: Table) -> Any:

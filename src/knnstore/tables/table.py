@@ -23,6 +23,8 @@ DateOrder = Literal["dmy", "mdy"]
 CHUNK_BYTES = 1 << 24
 MAX_COLUMNS = 100_000
 VECTOR = "vector"
+# The other columns that only an export has.
+FILLED_COLUMN, MANIFEST_KEY = "filled", "knnstore"
 
 _COLUMN_NUMBERS = re.compile(r"(-?[0-9]{1,9})(?:-([0-9]{1,9}))?")
 
@@ -79,6 +81,10 @@ class Table(ABC):
     id_column: str | None = None
     target_column: str | None = None
     metric: str | None = None
+    # That of the store that the table is for, if it is known. So is `metric`, then.
+    dim: int | None = None
+    # Whether its column of vectors was one array, and not a list in each cell.
+    is_matrix = False
 
     def __init__(self, label: str, names: Sequence[str]) -> None:
         self.label = label
@@ -146,6 +152,10 @@ class Table(ABC):
         """Where a row or a cell is, for a message."""
         column = "" if position is None else f", column {self.names[position]!r}"
         return f"{self.label}, {self.unit} {chunk.places[row]}{column}"
+
+
+def has_exported_columns(table: Table) -> bool:
+    return set(table.names) - {"target", FILLED_COLUMN, MANIFEST_KEY} == {"id", VECTOR, "metadata"}
 
 
 def name_key(name: str) -> str:

@@ -56,7 +56,7 @@ def is_cut_vector(cell: Any) -> bool:
     return "..." in cell or "…" in cell or ("]" not in cell and len(cell.replace(",", " ").split()) > 2)
 
 
-def _telling_cells(table: Table, position: int) -> list[Any]:
+def telling_cells(table: Table, position: int) -> list[Any]:
     cells, reader = table.head.columns[position], CellReader(None)
     if is_numeric_array(cells):
         return list(cells[:1])
@@ -67,7 +67,7 @@ def vector_widths(table: Table) -> dict[int, int]:
     """The columns that hold a vector in each cell, with its length."""
     widths = {}
     for position in table.head.columns:
-        cells = _telling_cells(table, position)
+        cells = telling_cells(table, position)
         found = [(cell, len(vector)) for cell in cells if (vector := vector_of(cell)) is not None]
         if 2 * len(found) < len(cells) or not found:
             continue
@@ -83,7 +83,7 @@ def vector_widths(table: Table) -> dict[int, int]:
 
 def refuse_cut_vectors(table: Table, positions: Iterable[int]) -> None:
     for position in positions:
-        if any(map(is_cut_vector, _telling_cells(table, position))):
+        if any(map(is_cut_vector, telling_cells(table, position))):
             raise InputError(f"{table.label}: column {table.names[position]!r} {_CUT}, or leave it out with --ignore")
 
 

@@ -45,6 +45,11 @@ class Ragged:
         values = None if self.values is None else self.values[is_kept]
         return Ragged(bounds_of(is_kept)[self.bounds], self.keys[is_kept], values, self.names)
 
+    def column(self, key: int) -> "Ragged":
+        """The rows with only that key, which becomes 0."""
+        found = self.only(self.keys == key)
+        return Ragged(found.bounds, found.keys * 0, found.values)
+
     def is_ascending(self) -> bool:
         rises = np.ones(len(self.keys) + 1, bool)
         rises[1:-1] = self.keys[1:] > self.keys[:-1]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.errors import InputError
+from knnstore.errors import InputError, MissingExtraError
 from knnstore.values.messages import RowError
 from knnstore.values.ragged import Ragged, bounds_of
 from knnstore.values.sequences import REAL_DTYPE_KINDS
@@ -67,7 +67,10 @@ def filled_in(rows: Ragged, dim: int) -> np.ndarray:
 
 
 def as_csr(rows: Ragged, dim: int) -> Any:
-    from scipy.sparse import csr_array
+    try:
+        from scipy.sparse import csr_array
+    except ImportError as error:
+        raise MissingExtraError("Giving sparse vectors as a matrix", "sparse") from error
 
     # Much of scikit-learn takes only 32-bit indices.
     index = np.int32 if max(dim, len(rows.keys)) < 2**31 else np.int64

@@ -57,8 +57,8 @@ def plot(
         names = schema.coordinate_names() if schema else None
         kind = kind or ("neighborhood" if query else None if store.info()["targets"] else "buckets")
         if kind in (None, "scores"):
-            task = options.chosen_task(store, task)
-            kind = kind or {("classify", 2): "regions", ("regress", 1): "curves"}.get((task, store.dim or 0), "scores")
+            task, dim = options.chosen_task(store, task), store.dim or 0 if store.kind == "dense" else 0
+            kind = kind or {("classify", 2): "regions", ("regress", 1): "curves"}.get((task, dim), "scores")
         settings: dict[str, Any] = {"weights": weights or "uniform", **({"ks": ks} if ks else {})}
         if kind == "regions":
             figure = plots.decision_regions(store, feature_names=names, **settings)

@@ -31,6 +31,7 @@ _MOST_UNCONFIRMED = 100
 @click.option("--tune/--no-tune", default=None, help="Learn how to predict.  [default: when new or doubled]")
 @click.option("--upsert", is_flag=True, help="Replace points whose ID is already in the store.")
 @options.record_options
+@click.option("--dim", type=int, help="The number of bits in packed rows, or of columns in sparse ones.")
 @options.keyword_options
 @options.index_options
 @options.reading_options
@@ -39,9 +40,9 @@ _MOST_UNCONFIRMED = 100
 def add(path: str, file: str, as_json: bool, **arguments: Any) -> None:
     """Add every row of FILE, or none. The first add makes STORE.
 
-    FILE is CSV or TSV, JSON Lines, Parquet, xlsx, .npy, .fvecs, .fbin, HDF5, GloVe or word2vec, gzipped or
-    not; - is standard input. COLUMNS are names, numbers from 1 (-1 is the last) or ranges such as 3-7, with
-    commas between them.
+    FILE is CSV or TSV, JSON Lines, Parquet, xlsx, .npy, .npz, svmlight, .fvecs, .fbin, HDF5, GloVe or word2vec,
+    gzipped or not; - is standard input. COLUMNS are names, numbers from 1 (-1 is the last) or ranges such as 3-7,
+    with commas between them.
 
     \b
     Example:

@@ -73,7 +73,7 @@ def search(
             raise StateError(f"{path} has no column indexed for keywords; knnstore rebuild --text COLUMN does that")
 
         def neighbors(vectors: Any, *own: Any) -> knnstore.Neighbors:
-            texts = None if text is None else [text] * len(vectors)
+            texts = None if text is None else [text] * vectors.shape[0]
             changed: dict[str, Any] = {"exclude": [*settings["exclude"], *own], "text": texts}
             return store.search(vectors, k, **settings | changed)
 

@@ -1,10 +1,9 @@
 """Commands that look at a store and never change it: info, buckets, recall, verify."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from typing import Any
 
 import click
-import numpy as np
 
 import knnstore
 from knnstore.cli import options, output, quality, surveys
@@ -113,19 +112,17 @@ def recall(
     else:
         output.print_table(*surveys.recall_table(measured))
         print(f"k = {measured['k']}, {measured['queries']:,} queries in one batch; target 1 is exact search.")
-        if not file:
+        if "recall_unlike" in measured["results"][0]:
             print("Recall is that of stored points, and of queries unlike the rows, which are random mixtures of them.")
 
 
-def _first_queries(
-    store: knnstore.Store, file: str, features: Sequence[str], reading: Reading, count: int
-) -> np.ndarray:
+def _first_queries(store: knnstore.Store, file: str, features: Sequence[str], reading: Reading, count: int) -> Any:
     with open_queries(store, file, features=features, reading=reading) as queries:
-        rows = list(islice(chain.from_iterable(vectors for vectors, _ in queries.batches()), count))
-    if not rows:
+        vectors = queries.first(count)
+    if vectors is None:
         raise InputError(f"{file} has no rows of data")
     output.note(*queries.notes)
-    return np.array(rows)
+    return vectors
 
 
 @click.command()

@@ -26,15 +26,17 @@ from knnstore.tables.readers.matrices import (
     npy_table,
     vecs_table,
 )
+from knnstore.tables.readers.sparse import SparseTable, SvmlightTable, looks_like_svmlight, npz_table
 from knnstore.tables.readers.words import BinaryWordTable, WordTable, is_binary_word2vec, looks_like_words
 from knnstore.tables.readers.workbooks import workbook_table
 from knnstore.tables.table import NoRowsError, Reading, Table
+from knnstore.values.sparse_matrices import is_sparse
 
-# A path, "-" for standard input, a DataFrame or a NumPy array.
+# A path, "-" for standard input, a DataFrame, a NumPy array or a sparse matrix.
 Source = Any
 
-_STREAMED_FORMATS = ("csv", "jsonl", "words", "word2vec")
-READ_FORMATS = (*_STREAMED_FORMATS, "parquet", "xlsx", "npy", "hdf5", *VECS_TYPES, *BIN_TYPES)
+_STREAMED_FORMATS = ("csv", "jsonl", "words", "word2vec", "svmlight")
+READ_FORMATS = (*_STREAMED_FORMATS, "parquet", "xlsx", "npy", "npz", "hdf5", *VECS_TYPES, *BIN_TYPES)
 _SIGNATURES = {b"PAR1\x15": "parquet", b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PK\x03\x04": "xlsx"}
 _SUFFIXES = {
     "json": "jsonl",
@@ -44,12 +46,13 @@ _SUFFIXES = {
     "h5": "hdf5",
     "tsv": "csv",
     "pq": "parquet",
+    "svm": "svmlight",
+    "libsvm": "svmlight",
 }
 _OTHER_PROGRAMS = {
     "xls": "save it as .xlsx or CSV",
     "ods": "save it as .xlsx or CSV",
     "zip": "unpack it first",
-    "npz": "save one array with numpy.save",
 }
 
 
@@ -67,6 +70,8 @@ def open_table(
         table: Table
         if isinstance(source, np.ndarray):
             table = ArrayTable("the array", source)
+        elif is_sparse(source):
+            table = SparseTable("the matrix", source)
         elif isinstance(source, str | os.PathLike):
             table = _file_table(_regular_file(source, cleanup), reading, expected, as_queries, cleanup)
         else:
@@ -120,7 +125,7 @@ def _format(file: InputFile, reading: Reading) -> str:
         raise NoRowsError(f"{file.label} is empty")
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
-            return form
+            return named if (form, named) == ("xlsx", "npz") else form
     if is_binary_word2vec(start):
         return "word2vec"
     if named in READ_FORMATS:
@@ -128,6 +133,8 @@ def _format(file: InputFile, reading: Reading) -> str:
     lines = file.first_lines(reading)
     if next(filter(str.strip, lines), "").lstrip().startswith(("{", "[")):
         return "jsonl"
+    if not reading.separator and looks_like_svmlight(lines):
+        return "svmlight"
     return "words" if not reading.separator and looks_like_words(lines) else "csv"
 
 
@@ -155,6 +162,10 @@ def _file_table(
             return workbook_table(file, reading, expected, cleanup)
         case "npy":
             return npy_table(file)
+        case "npz":
+            return npz_table(file)
+        case "svmlight":
+            return SvmlightTable(file, reading)
         case "hdf5":
             return hdf5_table(file, reading.dataset, "test" if as_queries else "train", cleanup)
     return (vecs_table if form in VECS_TYPES else bin_table)(file, form)

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import is_number
@@ -42,7 +43,7 @@ class GridTable(Table):
         reading: Reading,
         expected: Sequence[str],
     ) -> None:
-        self._rows, self._reading = rows, reading
+        self._rows, self._separator, self._reading = rows, separator, reading
         sample = next(_row_groups(rows(), 1000), None)
         if not sample:
             raise NoRowsError(f"{label} has no rows of data")
@@ -77,6 +78,12 @@ class GridTable(Table):
             self.notes.append(f"Took {quoted(', '.join(header))} for the header (--no-header overrides).")
         if self.decimal == "," and not reading.decimal:
             self.notes.append("Read numbers with a decimal comma.")
+
+    def without_header(self) -> "GridTable":
+        """The table with its first row as data, unless the user said what that is."""
+        if self._reading.header is not None:
+            return self
+        return GridTable(self.label, self._rows, self._separator, replace(self._reading, header=False), ())
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         for batch in _row_groups(self._data_rows()):

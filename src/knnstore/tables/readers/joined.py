@@ -19,6 +19,7 @@ class JoinedTable(Table):
         self.notes, self.unit, self.has_header, self.row_count = main.notes, main.unit, main.has_header, main.row_count
         self.is_text, self.decimal, self.missing = main.is_text or side.is_text, main.decimal, main.missing
         self.metric, self.dash, self.keeps_types = main.metric, main.dash, main.keeps_types
+        self.is_matrix = main.is_matrix
         self.id_column = name if name == "id" else main.id_column
         self.target_column = name if name == "target" else main.target_column
 

@@ -20,7 +20,7 @@ _METRIC_NAMES = {"angular": "cosine", "normalized": "cosine", "l2": "euclidean",
 class ArrayTable(Table):
     """An array as one column of vectors, or of single values if it is 1-D. It is read one slice at a time."""
 
-    has_header = False
+    has_header, is_matrix = False, True
 
     def __init__(self, label: str, array: Any, file: InputFile | None = None) -> None:
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:

@@ -33,6 +33,8 @@ class Feature:
     parts: list[str] = field(default_factory=list)
     # None if no date of the first table needed one, so that a later one which does is refused.
     order: DateOrder | None = None
+    # Of sets that are written as plain text.
+    separator: str | None = None
 
     def coordinate_names(self) -> list[str]:
         return feature_coordinates(vars(self))

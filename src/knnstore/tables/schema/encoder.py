@@ -13,9 +13,10 @@ from knnstore.tables.cells import (
     is_numeric_array,
 )
 from knnstore.tables.dates import coordinates, moments
+from knnstore.tables.point_cells import point_block
 from knnstore.tables.schema.columns import Feature, Schema
-from knnstore.tables.table import Chunk, Table
-from knnstore.tables.vector_cells import vector_block
+from knnstore.tables.schema.metric_features import BIT_METRICS, flag_numbers
+from knnstore.tables.table import Chunk, Table, has_exported_columns
 from knnstore.values.messages import counted, listed, quoted
 from knnstore.values.metadata import with_filled
 
@@ -37,26 +38,40 @@ class VectorEncoder:
         self._blanks: dict[str, list[int]] = {}
         self._bounds = {feature.name: feature.bounds for feature, _ in features if feature.bounds}
 
-    def vectors(self, chunk: Chunk) -> np.ndarray:
+    def vectors(self, chunk: Chunk) -> Any:
+        """As the store takes them. Their number is `shape[0]`."""
         self._blanks = {}
         blocks = [self._block(chunk, feature, position) for feature, position in self._features]
         matrix = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        if not isinstance(matrix, np.ndarray):
+            return matrix
         # One sum finds out whether the slower search for the row is needed.
         with np.errstate(all="ignore"):
             is_suspect = matrix.dtype.kind == "f" and not np.isfinite(matrix.sum())
         if is_suspect and (rows := np.flatnonzero(~np.isfinite(matrix).all(axis=1))).size:
             raise InputError(f"{self._table.place(chunk, int(rows[0]))}: the vector holds NaN or infinity")
-        return matrix
+        # What a store wrote has its vectors as they are stored.
+        is_in_degrees = self._table.metric == "haversine" and not has_exported_columns(self._table)
+        return self._radians(chunk, matrix) if is_in_degrees else matrix
+
+    def _radians(self, chunk: Chunk, degrees: np.ndarray) -> np.ndarray:
+        if (is_beyond := np.abs(degrees) > (90, 360)).any():
+            row, column = np.argwhere(is_beyond)[0].tolist()
+            raise InputError(
+                f"{self._table.place(chunk, row)}: {degrees[row, column]:g} is no {('latitude', 'longitude')[column]} "
+                "in degrees; the latitude comes first, as in --features LAT,LON"
+            )
+        return np.radians(degrees, dtype=np.float64)
 
     def _block(self, chunk: Chunk, feature: Feature, position: int) -> np.ndarray:
         if feature.kind == "vector":
-            return vector_block(self._table, chunk, position, feature.width)
+            return point_block(self._table, chunk, position, feature.width, feature.separator)
         if feature.kind == "category":
             return self._one_hot(chunk, feature, position)
         if feature.kind == "date":
             return self._dates(chunk, feature, position)
         cells = chunk.columns[position]
-        values = self._reader.numbers(cells)
+        values = flag_numbers(self._table, cells) if self._table.metric in BIT_METRICS else self._reader.numbers(cells)
         if not np.isfinite(values).all():
             wrong = ~np.isfinite(values) if feature.fill is None else np.isinf(values)
             if wrong.any():

@@ -12,7 +12,9 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.predict.tasks import Task
 from knnstore.tables.cells import as_list, folded
+from knnstore.tables.point_cells import point_block
 from knnstore.tables.schema.columns import Feature, Schema
+from knnstore.tables.schema.metric_features import BIT_METRICS, metric_features
 from knnstore.tables.schema.profile import profile_columns
 from knnstore.tables.schema.roles import Role, is_numeric, refuse_units, role_of
 from knnstore.tables.table import VECTOR, Table, name_key
@@ -88,7 +90,13 @@ class Learner:
             raise InputError(f"{table.names[self._target]!r} cannot be both the target and a feature")
         self._text = self._text_column()
         others = [at for at in range(len(table.names)) if at not in {self._target, self._id} and at not in ignored]
-        candidates = self._chosen or self._usual_features(sorted(set(others) - {*kept, self._text}))
+        usable = sorted(set(others) - {*kept, self._text})
+        self._settled = metric_features(table, self._chosen, usable)
+        self._widths |= {at: feature.width for at, feature in self._settled.items() if feature.kind == "vector"}
+        candidates = list(dict.fromkeys([*self._settled, *self._chosen])) or self._usual_features(usable)
+        if self._settled and not self._chosen and len(usable) > len(candidates):
+            names = listed([table.names[at] for at in candidates])
+            table.notes.append(f"Took the points from {names} and kept the other columns as metadata.")
         refuse_cut_vectors(table, candidates + ([] if self._target is None else [self._target]))
         if not (kept and self._chosen):
             kept = kept + sorted(set(others) - set(candidates) - set(kept))
@@ -167,6 +175,9 @@ class Learner:
         merges = []
         for position in candidates:
             name = table.names[position]
+            if position in self._settled:
+                self._features[position] = self._settled[position]
+                continue
             if position in self._widths:
                 self._features[position] = Feature(name, "vector", self._widths[position])
                 continue
@@ -205,7 +216,9 @@ class Learner:
         if encoded := names.get("category"):
             width = sum(self._features[at].width for at in by_role["category"])
             table.notes.append(f"One-hot encoded {counted(len(encoded), 'column')} into {width:,}: {listed(encoded)}.")
-        return [at for role, positions in by_role.items() if role != "number" for at in positions]
+        # The degrees, since the vectors hold radians.
+        degrees = [at for at in self._settled if table.metric == "haversine" and at not in self._widths]
+        return degrees + [at for role, positions in by_role.items() if role != "number" for at in positions]
 
     def _date_role(self, position: int) -> Role | None:
         """Without a target, nothing could tell how much a date should count, so it must be asked for."""
@@ -256,21 +269,26 @@ class Learner:
         return "int" if profile.is_whole and is_exact else "float"
 
     @property
-    def dtype(self) -> np.dtype:
-        """The type that holds every feature as the table has it."""
+    def dtype(self) -> np.dtype | None:
+        """The type that holds every feature as the table has it, unless the metric settles it."""
+        if self._table.metric in (*BIT_METRICS, "haversine"):
+            return None
         types = [self._feature_dtype(position, feature) for position, feature in self._features.items()]
         return np.result_type(np.float32, *set(types))
 
     def _feature_dtype(self, position: int, feature: Feature) -> np.dtype:
         if feature.kind == "vector":
-            return vector_block(self._table, self._table.head, position, feature.width).dtype
+            return point_block(self._table, self._table.head, position, feature.width).dtype
         if feature.kind == "date":
             return np.dtype(np.float64)
         return self._profiles[position].dtype if feature.kind == "number" else np.dtype(np.float32)
 
     def deviations(self, standardize: bool | None, metric: str | None, can_scale: bool) -> np.ndarray | None:
         """What to divide each coordinate by, or None. Left to itself, it scales only columns that need it."""
-        if standardize is False or (standardize and not can_scale):
+        is_unscalable = self._settled or metric in BIT_METRICS
+        if standardize and is_unscalable:
+            raise InputError("--standardize has no meaning for places, bits, sets or sparse vectors")
+        if standardize is False or (standardize and not can_scale) or is_unscalable:
             return None
         notes = self._table.notes
         numbers = {at: self._profiles[at] for at, feature in self._features.items() if feature.kind == "number"}

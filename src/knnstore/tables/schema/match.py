@@ -10,11 +10,13 @@ import numpy as np
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
 from knnstore.tables.readers import Source, open_side_table, open_table
+from knnstore.tables.readers.grids import GridTable
 from knnstore.tables.readers.joined import JoinedTable
 from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, one_column
+from knnstore.tables.schema.metric_features import BIT_METRICS, metric_features, spells_point
 from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
 from knnstore.tables.table import DateOrder, Reading, Table
@@ -40,12 +42,20 @@ class Match:
 
 @contextmanager
 def chosen_table(
-    source: Source, reading: Reading | None, schema: Schema | None, choices: Choices, query_dim: int | None = None
+    source: Source,
+    reading: Reading | None,
+    schema: Schema | None,
+    choices: Choices,
+    metric: str | None,
+    dim: int | None,
+    as_queries: bool = False,
 ) -> Iterator[Table]:
-    """Open a source, with the columns that the user named or gave apart. Only queries have a `query_dim`."""
+    """Open a source for a store of this metric and dim, with the columns that the user named or gave apart."""
     expected = choices.names() + (schema.columns if schema and schema.has_header else [])
     with ExitStack() as cleanup:
-        table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=bool(query_dim)))
+        table = cleanup.enter_context(open_table(source, reading, expected=expected, as_queries=as_queries))
+        if metric in BIT_METRICS and isinstance(table, GridTable) and any(map(spells_point, table.names)):
+            table = table.without_header()
         table.dates = reading.dates if reading else None
         if table.dates not in (None, *get_args(DateOrder)):
             raise InputError(f'dates must be "dmy" or "mdy", not {table.dates!r}')
@@ -53,9 +63,9 @@ def chosen_table(
             table.missing, table.dash = [*schema.missing, *table.missing], table.dash or schema.dash
             table.keeps_types = schema.keeps_types
         if isinstance(table, ArrayTable):
-            if table.shape == (query_dim,):
+            if as_queries and (table.shape == (dim,) or (metric in BIT_METRICS and len(table.shape) == 1)):
                 table.take_as_one_row()
-            if len(table.shape) == 1 and not query_dim:
+            if len(table.shape) == 1 and not as_queries:
                 raise InputError(
                     f"{table.label} is 1-D; use reshape(1, -1) for one point, or reshape(-1, 1) for one feature"
                 )
@@ -64,22 +74,29 @@ def chosen_table(
         for side, name in ((choices.targets_from, "target"), (choices.ids_from, "id")):
             if side is not None:
                 table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
+        table.metric, table.dim = metric or table.metric, schema.dim if schema else dim
         yield table
 
 
 def match_columns(
-    table: Table, schema: Schema | None, dim: int, choices: Choices, frame_names: list[str] | None = None
+    table: Table, schema: Schema | None, dim: int | None, choices: Choices, frame_names: list[str] | None = None
 ) -> Match:
     """Match by name where both have names, else by position. The user's choices come first.
 
     `frame_names` are the columns of a store that was filled from a DataFrame, and so has no schema.
     """
+    dim = schema.dim if schema else dim
     has_names = frame_names and table.has_header and not (are_positions(frame_names) or are_positions(table.names))
     if frame_names and has_names and not (schema or choices.features or vector_widths(table)):
         if missing := [name for name in frame_names if table.find(name) is None]:
             raise _lacking(table, missing)
         choices = replace(choices, features=[table.names[table.find(name) or 0] for name in frame_names])
-    if schema and isinstance(table, ArrayTable) and table.shape[1:] != (dim,) and len(schema.columns) > 1:
+    if (
+        schema
+        and isinstance(table, ArrayTable)
+        and table.shape[1:] != (dim,)
+        and len(schema.features if table.metric in BIT_METRICS else schema.columns) > 1
+    ):
         table.split()
     found = _remembered_positions(table, schema) if schema else {}
 
@@ -109,7 +126,8 @@ def _remembered_positions(table: Table, schema: Schema) -> dict[str | None, int]
     if table.names == schema.columns:
         return {name: at for at, name in enumerate(table.names)}
     features = {feature.name: feature for feature in schema.features}
-    if bool(vector_widths(table)) != any(feature.kind == "vector" for feature in features.values()):
+    has_vectors = any(feature.kind == "vector" for feature in features.values())
+    if table.metric not in BIT_METRICS and bool(vector_widths(table)) != has_vectors:
         return {}
     without_target = [name for name in schema.columns if name != schema.target]
     for layout in (schema.columns, without_target, [name for name in schema.columns if name in features]):
@@ -123,7 +141,7 @@ def _remembered_positions(table: Table, schema: Schema) -> dict[str | None, int]
 def _unnamed_features(
     table: Table,
     schema: Schema | None,
-    dim: int,
+    dim: int | None,
     choices: Choices,
     taken: set[int | None],
     found: dict[str | None, int],
@@ -132,6 +150,11 @@ def _unnamed_features(
     widths, chosen = vector_widths(table), table.select(choices.features)
     remembered = schema.features if schema else []
     is_plain = all(feature.kind == "vector" for feature in remembered)
+    if is_plain or table.is_matrix or table.metric == "haversine":
+        settled = metric_features(table, chosen, [at for at in range(len(table.names)) if at not in taken])
+        separator = remembered[0].separator if remembered else None
+        if settled and dim in (None, sum(feature.width for feature in settled.values())):
+            return [(replace(feature, separator=separator or feature.separator), at) for at, feature in settled.items()]
     if chosen and not is_plain and len(chosen) == len(remembered):
         by_name = [found.get(feature.name, -1) for feature in remembered]
         return list(zip(remembered, by_name if table.has_header and {*by_name} == {*chosen} else chosen, strict=True))
@@ -153,7 +176,7 @@ def _unnamed_features(
         )
     if not positions:
         positions = [at for at in range(len(table.names)) if at not in taken]
-        if len(positions) > dim:
+        if len(positions) > (dim or 0):
             positions = [at for at in positions if _holds_numbers(table, at)]
     features = [(Feature(table.names[at], "number"), at) for at in positions]
     features = [(replace(f, kind="vector", width=widths[at]) if at in widths else f, at) for f, at in features]

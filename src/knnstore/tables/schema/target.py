@@ -42,6 +42,6 @@ def _untuned_task(store: Store) -> tuple[Task, str]:
 def _frequencies(store: Store) -> np.ndarray:
     """How often each target occurs in a sample, from the least target to the greatest."""
     ids = store.ids()
-    size = min(len(ids), _SAMPLED_TARGETS, _SAMPLED_CELLS // (store.dim or 1))
+    size = min(len(ids), _SAMPLED_TARGETS, _SAMPLED_CELLS // (1 if store.kind == "sparse" else store.dim or 1))
     targets = store.get(np.random.default_rng(0).choice(ids, size, replace=False)).targets
     return np.unique(np.asarray(targets), return_counts=True)[1]

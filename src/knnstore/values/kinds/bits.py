@@ -44,6 +44,9 @@ class Bits(Kind):
     def given_back(self, vectors: Any) -> np.ndarray:
         return np.unpackbits(vectors, axis=-1, count=self.dim or 0)
 
+    def column(self, vectors: Any, coordinate: int) -> np.ndarray:
+        return vectors[:, coordinate // 8] >> (7 - coordinate % 8) & 1
+
     def _of_a_known_width(self, matrix: Any, name: str) -> Any:
         if self.dim is not None and matrix.shape[1] not in (self.dim, packed := -(-self.dim // 8)):
             raise InputError(

@@ -70,6 +70,14 @@ class Kind(ABC):
         """Stored rows as callers get them, which `batch` and `queries` take again."""
         return vectors
 
+    def column(self, vectors: Vectors, coordinate: int) -> np.ndarray:
+        """One coordinate of stored rows, as numbers."""
+        return vectors[:, coordinate]
+
+    def key_names(self, vectors: Ragged) -> list[str]:
+        """What to call each key of ragged rows."""
+        return list(map(str, vectors.keys.tolist()))
+
     def in_groups(self, given: Any, shape: tuple[int, int]) -> Any:
         """The rows that were given back, as so many groups of so many."""
         return given.reshape(*shape, *given.shape[1:])

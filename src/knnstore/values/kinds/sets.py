@@ -4,7 +4,7 @@ A set with any hashed member also keeps the names of all its members, as a JSON 
 """
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from hashlib import blake2b
 from itertools import chain, pairwise
 from typing import Any
@@ -53,13 +53,20 @@ class Sets(Kind):
         return _keyed(rows[:], 0, keeps_names=False), is_single
 
     def given_back(self, vectors: Any) -> np.ndarray:
-        keys, sets = vectors.keys.tolist(), np.empty(len(vectors), object)
-        names = [b""] * len(vectors) if vectors.names is None else vectors.names.tolist()
-        sets[:] = [
-            set(json.loads(named) if named else keys[start:end])
-            for named, (start, end) in zip(names, pairwise(vectors.bounds.tolist()), strict=True)
-        ]
-        return sets
+        return np.fromiter(map(set, _member_lists(vectors)), object, len(vectors))
+
+    def column(self, vectors: Any, coordinate: int) -> np.ndarray:
+        return vectors.column(coordinate).sizes
+
+    def key_names(self, vectors: Ragged) -> list[str]:
+        return list(map(str, chain.from_iterable(_member_lists(vectors))))
+
+
+def _member_lists(vectors: Ragged) -> Iterator[list[str | int]]:
+    """Each in the order of its keys."""
+    keys, names = vectors.keys.tolist(), [b""] * len(vectors) if vectors.names is None else vectors.names
+    for named, (start, end) in zip(names, pairwise(vectors.bounds.tolist()), strict=True):
+        yield json.loads(named) if named else keys[start:end]
 
 
 def _rows(X: Any, name: str) -> tuple[Any, bool]:

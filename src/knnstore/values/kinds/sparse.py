@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from knnstore.errors import InputError
 from knnstore.values.kinds.kind import Kind
 from knnstore.values.limits import MAX_SPARSE_DIM
 from knnstore.values.messages import RowError
 from knnstore.values.metrics import LARGEST_VALUE, SMALLEST_COSINE_NORM
 from knnstore.values.ragged import Ragged
-from knnstore.values.sparse_matrices import SparseRows, as_csr, is_sparse, nonzeros
+from knnstore.values.sparse_matrices import SparseRows, as_csr, filled_in, is_sparse, nonzeros
 from knnstore.values.vectors import (
     as_matrix,
     check_dim,
@@ -73,10 +72,10 @@ class Sparse(Kind):
         return self.stored(rows[:]), rows.is_one
 
     def given_back(self, vectors: Any) -> Any:
-        try:
-            return as_csr(vectors, self.dim or 0)
-        except ImportError:
-            raise InputError('sparse vectors are given back by SciPy; pip install "knnstore[sparse]"') from None
+        return as_csr(vectors, self.dim or 0)
+
+    def column(self, vectors: Any, coordinate: int) -> np.ndarray:
+        return filled_in(vectors.column(coordinate), 1)[:, 0]
 
     def in_groups(self, given: Any, shape: tuple[int, int]) -> list[Any]:
         return [given[group * shape[1] : (group + 1) * shape[1]] for group in range(shape[0])]
