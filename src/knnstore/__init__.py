@@ -18,8 +18,9 @@ from knnstore.kernels.warming import warm
 from knnstore.predict.choice import KChoice
 from knnstore.predict.quality import Quality
 from knnstore.predict.tuning import Tuning
-from knnstore.results import Buckets, ClassProbabilities, Explanation, Neighbors, Points, Report
+from knnstore.results import Buckets, ClassProbabilities, Duplicates, Explanation, Neighbors, Pairs, Points, Report
 from knnstore.store.constructors import create, open, temporary
+from knnstore.store.pairs import duplicate_texts
 from knnstore.store.store import Store
 from knnstore.store.transaction import Transaction
 from knnstore.values.metrics import Metric
@@ -31,6 +32,7 @@ __all__ = [
     "Buckets",
     "ClassProbabilities",
     "DamagedError",
+    "Duplicates",
     "Error",
     "Explanation",
     "IndexWarning",
@@ -42,6 +44,7 @@ __all__ = [
     "MissingIdError",
     "Neighbors",
     "OpenOptions",
+    "Pairs",
     "Points",
     "Quality",
     "Report",
@@ -55,6 +58,7 @@ __all__ = [
     "Transaction",
     "Tuning",
     "create",
+    "duplicate_texts",
     "open",
     "temporary",
     "warm",

@@ -29,6 +29,21 @@ class Points(NamedTuple):
     metadata: list[dict[str, Any]]
 
 
+class Pairs(NamedTuple):
+    """The IDs of each pair's earlier and later point, and its distance. Each is (n,), in order of insertion."""
+
+    left: np.ndarray
+    right: np.ndarray
+    distances: np.ndarray
+
+
+class Duplicates(NamedTuple):
+    """Groups of two or more that steps of at most `radius` link. Groups and members are in order of insertion."""
+
+    groups: list[np.ndarray]
+    radius: float
+
+
 class ClassProbabilities(NamedTuple):
     """The sorted `classes` (c,) of the store, and `probabilities` (c,) for one query or (n, c) for a matrix."""
 

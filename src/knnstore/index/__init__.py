@@ -13,12 +13,18 @@ from knnstore.index.schedule import next_step
 _COMPILED = {
     "buckets": ("index_problems", "stored_planes"),
     "build": ("build_index", "catch_up", "recalibrate"),
+    "pairs.groups": ("point_groups", "text_groups"),
+    "pairs.join": ("Join",),
+    "pairs.listing": ("listed_pairs",),
     "searcher": ("Searcher",),
 }
 
 if TYPE_CHECKING:
     from knnstore.index.buckets import index_problems, stored_planes
     from knnstore.index.build import build_index, catch_up, recalibrate
+    from knnstore.index.pairs.groups import point_groups, text_groups
+    from knnstore.index.pairs.join import Join
+    from knnstore.index.pairs.listing import listed_pairs
     from knnstore.index.searcher import Searcher
 else:
 
@@ -32,6 +38,7 @@ else:
 
 
 __all__ = [
+    "Join",
     "Searcher",
     "build_index",
     "catch_up",
@@ -41,7 +48,10 @@ __all__ = [
     "fused",
     "fusion_depth",
     "index_problems",
+    "listed_pairs",
     "next_step",
+    "point_groups",
     "recalibrate",
     "stored_planes",
+    "text_groups",
 ]

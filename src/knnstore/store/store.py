@@ -19,11 +19,11 @@ from knnstore.predict.quality import Quality
 from knnstore.predict.tasks import Task, checked_task
 from knnstore.predict.tuning import Tuning
 from knnstore.predict.weights import Weighting
-from knnstore.results import Buckets, ClassProbabilities, Neighbors, Points, Report
+from knnstore.results import Buckets, ClassProbabilities, Duplicates, Neighbors, Pairs, Points, Report
 from knnstore.storage import Folder, Records, Settings
 from knnstore.storage.layout import WRITER_LOCK
 from knnstore.storage.verification import find_problems
-from knnstore.store import conversion, listing, lookup, maintenance, prediction, reasons, tuning
+from knnstore.store import conversion, listing, lookup, maintenance, pairs, prediction, reasons, tuning
 from knnstore.store.answers import answer
 from knnstore.store.classes import classes
 from knnstore.store.info import describe
@@ -302,6 +302,30 @@ class Store:
         if np.isscalar(ids) or isinstance(ids, UUID):
             rows, distances = rows[0], distances[0]
         return lookup.neighbors(view.records, rows, distances, names)
+
+    def pairs(
+        self, radius: float, *, recall: float | None = None, where: Where = None, progress: Watcher = None
+    ) -> Pairs:
+        """The pairs of points at a distance of at most `radius`: each once, with the earlier point on the left.
+
+        recall: the share of them to find; 0.99 by default, and 1 is exact. With a filter, both points must match.
+
+        >>> store.pairs(radius=5)
+        Pairs(left=array([0]), right=array([1]), distances=array([5.]))
+        """
+        with reporting(progress), self._folder.read() as view:
+            return pairs.pairs(self._searcher, view, self._threads, radius, recall, where)
+
+    def duplicates(
+        self, radius: float | None = None, *, recall: float | None = None, where: Where = None, progress: Watcher = None
+    ) -> Duplicates:
+        """The groups that `pairs` would link, however many pairs that is. By default the radius suits the data.
+
+        >>> store.duplicates(radius=5).groups
+        [array([0, 1])]
+        """
+        with reporting(progress), self._folder.read() as view:
+            return pairs.duplicates(self._searcher, view, self._threads, radius, recall, where)
 
     def classify(
         self, Q: Any, k: int | None = None, *, weights: Weighting = None, **options: Unpack[SearchOptions]
