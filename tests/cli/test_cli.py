@@ -421,3 +421,35 @@ def test_standard_input_and_a_closed_pipe(run):
         assert json.loads(process.stdout.readline())["vector"] == [0.5, 1]
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_duplicates_of_a_store_can_be_deleted(run):
+    X = np.random.default_rng(0).normal(size=(200, 8))
+    with knnstore.open("twins.knn", "x") as store:
+        store.add(np.vstack([X, X[[5, 9, 5]] + 0.001]), metadata=[{"group": row % 2} for row in range(203)])
+    found = run("duplicates twins.knn --show group")
+    assert found.out.split() == ["group,id,group_", "1,5,1", "1,200,0", "1,202,0", "2,9,1", "2,201,1"]
+    assert "5 of 203 points are in 2 groups" in found.err
+    assert [row["id"] for row in run("duplicates twins.knn --where group=1 --json").json()] == [9, 201]
+    Path("repeats.txt").write_text(run("duplicates twins.knn --repeats").out)
+    run("delete twins.knn --ids-from repeats.txt")
+    assert "No two of 200 points" in run("duplicates twins.knn").err
+
+
+def test_duplicates_of_texts_in_a_file_and_in_a_store(run):
+    texts = ["=cmd() Green tea, loose", "Coffee", "", "=CMD() green tea (loose)", "", "n/a", "n/a"]
+    pd.DataFrame({"ID": list("abcdefg"), "x": range(7), "Body": texts}).to_csv("texts.csv", index=False, sep=";")
+    assert run("duplicates texts.csv --text body").rows() == [
+        {"group": "1", "row": "1", "ID": "a", "Body": "'" + texts[0]},
+        {"group": "1", "row": "4", "ID": "d", "Body": "'" + texts[3]},
+    ]
+    assert run("duplicates texts.csv --text body --repeats").out == "d\n"
+    run("add texts.knn texts.csv --features x --metadata Body")
+    found = run("duplicates texts.knn --text body --json").json()
+    assert found == [{"group": 1, "id": "a", "Body": texts[0]}, {"group": 1, "id": "d", "Body": texts[3]}]
+    Path("lines.txt").write_text('"Green" tea, loose\n\nCoffee; ground\ngreen tea loose')
+    assert [row["row"] for row in run("duplicates lines.txt").rows()] == ["1", "4"]
+    assert "name one of them with --text" in run("duplicates texts.csv", 1).err
+    assert "no column 'title'" in run("duplicates texts.csv --text title", 1).err
+    assert "no store or file" in run("duplicates nothing", 1).err
+    run("duplicates texts.csv --text body --where x=1", 2)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from knnstore.cli.commands import listings, maintenance, pictures, points, predictions, search, status, warm
+from knnstore.cli.commands import duplicates, listings, maintenance, pictures, points, predictions, search, status, warm
 from knnstore.cli.output import note, safe_stdout
 from knnstore.errors import Error, StoreNotFoundError
 
@@ -44,6 +44,7 @@ class _Verbs(click.Group):
     commands=[
         points.add,
         search.search,
+        duplicates.duplicates,
         predictions.predict,
         predictions.evaluate,
         predictions.tune,

@@ -10,6 +10,7 @@ from knnstore.tables.readers import READ_FORMATS
 from knnstore.tables.schema.columns import Feature, Schema, schema_of
 from knnstore.tables.schema.target import infer_task
 from knnstore.tables.table import Reading
+from knnstore.tables.texts import TextColumn, read_texts, stored_texts
 from knnstore.tables.tuning import tuning_notes
 from knnstore.tables.where import parse_where
 from knnstore.values.options import Progress
@@ -26,6 +27,7 @@ __all__ = [
     "Reading",
     "Schema",
     "StoredColumns",
+    "TextColumn",
     "add_table",
     "assess_table",
     "encode_table",
@@ -39,6 +41,8 @@ __all__ = [
     "parse_where",
     "point_records",
     "predict_table",
+    "read_texts",
     "schema_of",
+    "stored_texts",
     "tuning_notes",
 ]
