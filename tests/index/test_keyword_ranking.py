@@ -76,7 +76,7 @@ def test_any_mix_of_writes(tmp_path, monkeypatch, seed):
     # Small limits, so that a small store has several blocks, a log and a tail.
     monkeypatch.setattr(schedule, "_MOST_TAIL_TEXT_BYTES", 2000)
     monkeypatch.setattr(field, "_MOST_HEAP_BYTES", 20_000)
-    monkeypatch.setattr(segment, "_MOST_MERGED_POSTINGS", 4000)
+    monkeypatch.setattr(segment, "MOST_POSTINGS", 4000)
     rng, model, next_id = np.random.default_rng(seed), {}, 0
     store = knnstore.open(tmp_path / "s", "x", text="body")
     follower = knnstore.open(store.path)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import DamagedError, InputError, StateError
-from knnstore.index import codec, keywords
+from knnstore.index import codec, kinds
 from knnstore.index.family import Family, locate, stored_buckets
 from knnstore.index.flat import kernel_rows, vector_fields
 from knnstore.index.header import read_header
@@ -99,9 +99,11 @@ def index_problems(view: View) -> list[str]:
     """Every checksum is tested, and every live row must stand once in each table."""
     try:
         header = read_header(view)
-        if header is not None and header.text:
-            keywords.upkeep.check(view, header.indexed)
-        if header is None or not header.parts:
+        if header is None:
+            return []
+        for upkeep in kinds.upkeeps(header.parts, header.text).values():
+            upkeep.check(view, header.indexed)
+        if not any(map(kinds.is_dense_part, header.parts)):
             return []
         opened = Opened(view, header)
         view.index_get(Signatures.name, codec.bucket_key(0, 0))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.index import codec, keywords
+from knnstore.index import codec, kinds
 from knnstore.index.calibration import QUERIES_FOR_K, calibrate
 from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import kernel_rows
@@ -90,8 +90,8 @@ def build_index(
         text=recipe_of(records.settings),
     )
     with generation.new_index() as draft:
-        if header.text:
-            keywords.upkeep.build(draft, records)
+        for upkeep in kinds.upkeeps(header.parts, header.text).values():
+            header = replace(header, **upkeep.build(draft, records, threads))
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()}
         header = _write_blocks(generation, draft, records, header, parts, encoded)
         _write_calibration(draft, records, header, parts, threads)
@@ -135,7 +135,9 @@ def _log(generation: Generation, threads: int | None) -> None:
         ("log", codec.log_key(name, header.indexed), b"".join(map(bytes, _encoded(part, records, tail, threads))))
         for name, part in parts.items()
     ]
-    words = keywords.upkeep.log_items(records, header.indexed) if header.text else []
+    words: list[tuple[str, bytes, bytes]] = []
+    for name, upkeep in kinds.upkeeps(header.parts, header.text).items():
+        (words if name == "words" else items).extend(upkeep.log_items(records, header.indexed))
     header = replace(
         header,
         indexed=records.rows,
@@ -165,8 +167,8 @@ def _merge(generation: Generation, threads: int | None, recalibrating: bool = Fa
                 surviving = _surviving(generation, records, sketched, summary["radii"], recent)
                 carried["voronoi"] = readers.enter_context(closing(surviving))
             calibration = view.index_get("head", CALIBRATION_KEY)
-        if header.text:
-            keywords.upkeep.merge(generation, draft, records, header.indexed)
+        for upkeep in kinds.upkeeps(header.parts, header.text).values():
+            header = replace(header, **upkeep.merge(generation, draft, records, header.indexed, threads))
         # Only sketches are worth carrying over. The other parts cost little more to encode again.
         live = records.live_rows()
         encoded = {name: _encoded(part, records, live, threads) for name, part in parts.items()} | carried
@@ -227,14 +229,16 @@ def _write_blocks(
         log_bytes=0,
         text_log_bytes=0,
         merged_changes=changes_of(records),
-        buckets=counts[0] if counts else 0,
+        buckets=counts[0] if counts else header.buckets,
     )
 
 
 def _write_calibration(
     draft: IndexDraft, records: Records, header: Header, parts: dict[str, Any], threads: int | None
 ) -> None:
-    header, calibration = replace(header, calibrated=False, calibrated_changes=changes_of(records)), None
+    header, calibration = replace(header, calibrated_changes=changes_of(records)), None
+    if parts:  # or else the kind's own part has said whether it is calibrated
+        header = replace(header, calibrated=False)
     if records.live >= CALIBRATE_FROM and ("signatures" if "hyperplane" in parts else "voronoi") in parts:
         advance("Calibrating")
         with draft.read() as view:
@@ -244,4 +248,5 @@ def _write_calibration(
             calibration = calibrate(opened.approximate, opened.sketches, kinds, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))
-    draft.replace("head", HEADER_KEY, replace(header, calibrated=calibration is not None).packed())
+        header = replace(header, calibrated=True)
+    draft.replace("head", HEADER_KEY, header.packed())

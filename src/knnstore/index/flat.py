@@ -50,12 +50,13 @@ def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int 
     settings, vectors = records.settings, records.vectors_in_order if in_order else records.vectors
     if mask is None:
         mask, eligible = records.alive, records.live
+    is_dense = settings.kind.name == "dense"  # the other kinds' kernels have their own way to their vectors
     return Rows(
-        **vector_fields(vectors),
+        **(vector_fields(vectors) if is_dense else {}),
         count=records.rows,
         metric=metric_number(settings.metric),
         power=power_of(settings.metric) or 0.0,
-        stretch=_stretch(settings.metric, vectors.shape[1]),
+        stretch=_stretch(settings.metric, vectors.shape[1] if is_dense else 1),
         scaled=settings.scale is not None,
         scale=0 if settings.scale is None else np.concatenate([settings.scale, np.zeros(LANES)]),
         serials=records.serials,

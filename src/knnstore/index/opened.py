@@ -27,7 +27,7 @@ def summary_key(name: str) -> bytes:
 
 
 def read_parts(view: View, header: Header) -> dict[str, Any]:
-    return {name: _PARTS[name].from_fields(read_entry(view, part_key(name))) for name in header.parts}
+    return {name: _PARTS[name].from_fields(read_entry(view, part_key(name))) for name in header.parts if name in _PARTS}
 
 
 def read_log(view: View, part: Part) -> np.ndarray:

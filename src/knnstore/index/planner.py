@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
-from knnstore.index.engine import Engine
 from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import flat_engine, kernel_rows
 from knnstore.index.opened import Opened
@@ -17,7 +16,7 @@ from knnstore.index.threads import in_parallel
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
-from knnstore.values.vectors import checked_rows, query_dtype
+from knnstore.values.vectors import query_dtype
 
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
@@ -28,18 +27,16 @@ _NO_ROWS = np.zeros(0, _ROW_NUMBER)
 
 
 class Method(NamedTuple):
-    engine: Engine
-    request: Request
+    engine: Any  # an Engine and a Request, or their like for another kind of vector
+    request: Any
     cost: float  # modelled, for one query
 
 
-class Planner:
-    """For one snapshot of the records, one commit of the index, and one set of eligible rows."""
+class BasePlanner:
+    """For one snapshot of the records, one commit of the index, and one set of eligible rows, of any kind."""
 
-    def __init__(
-        self, records: Records, opened: Opened | None, selection: Selection | None, threads: int | None
-    ) -> None:
-        self._selection, self._settings, self._opened = selection, records.settings, opened
+    def __init__(self, records: Records, selection: Selection | None, threads: int | None) -> None:
+        self._selection, self._settings = selection, records.settings
         self._records, self._threads = records, threads
         self._rows = (
             kernel_rows(records) if selection is None else kernel_rows(records, selection.mask, len(selection.rows))
@@ -64,34 +61,6 @@ class Planner:
         if not is_whole and self._run(method, queries, found, distances) == SHORT:
             raise DamagedError("the store is damaged: a search found too few points; verify() names the damage")
         return found, distances
-
-    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, Neighbors] | None]:
-        """`nearest` with all but the vector settled: its rows, and their IDs and distances.
-
-        It gives None for anything unusual or to be refused. Each call and look-up in here shows in a lone query's time.
-        """
-        k, dtype, records = min(k, self._rows.eligible), query_dtype(self._settings.dtype), self._records
-        engine, request, _ = self._method(k, recall, 1.0)
-        kernel, spare = engine.kernel, engine.pool.spare(k)
-        shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
-        int_ids, ids_of = records.int_ids, records.ids
-
-        def nearest(q: object) -> tuple[np.ndarray, Neighbors] | None:
-            if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
-                try:
-                    lent = spare.pop()
-                except IndexError:
-                    # Naming the engine in here keeps it alive, and with it the logged rows that the kernel reads.
-                    lent = engine.pool.take(1, k)
-                found, distances = empty(k, _ROW_NUMBER), empty(k)
-                outcome = kernel(lent[0], request, q, 1, found, distances)
-                spare.append(lent)
-                if outcome == COMPLETE:
-                    ids = ids_of(found) if int_ids is None else int_ids[found]
-                    return found, new(Neighbors, (ids, distances, None, None, None))
-            return None
-
-        return nearest
 
     def within(self, queries: np.ndarray, radius: float) -> list[tuple[np.ndarray, np.ndarray]]:
         """A search for the k nearest within the radius, with a larger k for each query that fills it."""
@@ -126,7 +95,51 @@ class Planner:
         return min(outcomes, default=COMPLETE)
 
     def _refuse_bad(self, queries: np.ndarray) -> None:
-        checked_rows(queries, query_dtype(self._settings.dtype), self._settings.metric, self._settings.scale)
+        self._settings.kind.check_queries(queries)
+
+    def _exact(self, k: int, rho: float, radius: float) -> Method:
+        raise NotImplementedError
+
+    def _approximate(self, k: int, recall: float) -> Method | None:
+        return None
+
+
+class Planner(BasePlanner):
+    """Of dense vectors."""
+
+    def __init__(
+        self, records: Records, opened: Opened | None, selection: Selection | None, threads: int | None
+    ) -> None:
+        super().__init__(records, selection, threads)
+        self._opened = opened
+
+    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, Neighbors] | None]:
+        """`nearest` with all but the vector settled: its rows, and their IDs and distances.
+
+        It gives None for anything unusual or to be refused. Each call and look-up in here shows in a lone query's time.
+        """
+        k, dtype, records = min(k, self._rows.eligible), query_dtype(self._settings.dtype), self._records
+        engine, request, _ = self._method(k, recall, 1.0)
+        kernel, spare = engine.kernel, engine.pool.spare(k)
+        shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
+        int_ids, ids_of = records.int_ids, records.ids
+
+        def nearest(q: object) -> tuple[np.ndarray, Neighbors] | None:
+            if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
+                try:
+                    lent = spare.pop()
+                except IndexError:
+                    # Naming the engine in here keeps it alive, and with it the logged rows that the kernel reads.
+                    lent = engine.pool.take(1, k)
+                found, distances = empty(k, _ROW_NUMBER), empty(k)
+                outcome = kernel(lent[0], request, q, 1, found, distances)
+                spare.append(lent)
+                if outcome == COMPLETE:
+                    ids = ids_of(found) if int_ids is None else int_ids[found]
+                    return found, new(Neighbors, (ids, distances, None, None, None))
+            return None
+
+        return nearest
 
     def _flat_cost(self) -> float:
         return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from knnstore.index.header import Header, UnusableIndexError, read_header
 from knnstore.index.keywords.recipe import recipe_of
+from knnstore.index.kinds import PART_OF_KIND
 from knnstore.storage import Records, View
 from knnstore.values.metrics import power_of
 
@@ -16,6 +17,7 @@ _MOST_LOG_BYTES = 32 << 20  # every reader holds the log in private memory
 _LEAST_TAIL = 64
 _TAIL_PER_LOG_BYTE = 1 / 32768  # readers regroup the whole log whenever it grows
 _MOST_TAIL_TEXT_BYTES = 1 << 20  # each reader indexes the tail's words for itself
+_MOST_UNINDEXED_ENTRIES = 1 << 17  # of sparse vectors or sets, likewise
 
 
 class Step(enum.Enum):
@@ -31,6 +33,9 @@ def changes_of(records: Records) -> int:
 def parts_for(records: Records) -> list[str]:
     """A hyperplane store has voronoi blocks too, since exact search needs their bounds."""
     settings = records.settings
+    if own := PART_OF_KIND.get(settings.kind.name):
+        is_large = (records.state.vector_entries or 0) > _MOST_UNINDEXED_ENTRIES
+        return [own] if records.live >= LEARN_FROM or (is_large and records.live) else []
     hashed = settings.hash == "hyperplane" and settings.dim is not None
     if settings.metric == "manhattan":  # only calibration can tell whether Euclidean bounds pay
         sketched = records.live >= CALIBRATE_FROM and not hashed

@@ -4,11 +4,12 @@ import warnings
 from typing import Any
 
 from knnstore.errors import DamagedError, IndexWarning
-from knnstore.index import keywords
+from knnstore.index import keywords, kinds
 from knnstore.index.buckets import BucketMap
 from knnstore.index.header import read_header
 from knnstore.index.opened import Opened
 from knnstore.index.planner import Planner
+from knnstore.index.reading import Reading
 from knnstore.storage import Selection, View
 
 
@@ -18,20 +19,25 @@ class Searcher:
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
         self._index: tuple[Any, Opened | None] | None = None
-        self._latest: tuple[Any, Any, Any, Planner | None] = None, None, None, None
+        self._latest: tuple[Any, Any, Any, Any] = None, None, None, None
+        self._reading: Reading[Any] | None = None
         self._keywords: keywords.search.KeywordSearch | None = None
 
-    def planner(self, view: View, selection: Selection | None) -> Planner:
+    def planner(self, view: View, selection: Selection | None) -> Any:
+        """A `Planner` for dense vectors, or the `KindPlanner` of another kind."""
         records, stamp, selected, planner = self._latest
         if planner is None or records is not view.records or selected is not selection or stamp != view.index_stamp:
-            planner = Planner(view.records, self._opened(view), selection, self._threads)
+            if (part := kinds.PART_OF_KIND.get(view.records.settings.kind.name)) is None:
+                planner = Planner(view.records, self._opened(view), selection, self._threads)
+            else:
+                planner = self._kind_planner(part, view, selection)
             self._latest = view.records, view.index_stamp, selection, planner
         return planner
 
     def keywords(self, view: View, selection: Selection | None) -> "keywords.search.KeywordSearch":
         """The store must have a text field."""
         search = self._keywords
-        if search is None or search.index.records is not view.records or search.index.stamp is not view.index_stamp:
+        if search is None or not search.index.is_of(view):
             index = keywords.search.KeywordIndex(view, search.index if search else None)
             search = self._keywords = keywords.search.KeywordSearch(index, selection)
         elif search.selection is not selection:
@@ -40,6 +46,13 @@ class Searcher:
 
     def bucket_map(self, view: View) -> BucketMap:
         return BucketMap(view, self._opened(view))
+
+    def _kind_planner(self, part: str, view: View, selection: Selection | None) -> Any:
+        planner_class, reading = kinds.planner_class(part), self._reading
+        if reading is None or not reading.is_of(view):
+            reading = Reading(view, reading, planner_class.open, lambda header: part in header.parts, "searches")
+            self._reading = reading
+        return planner_class(view.records, reading.opened, selection, self._threads)
 
     def _opened(self, view: View) -> Opened | None:
         stamp, previous = self._index or (None, None)

@@ -1,9 +1,9 @@
-"""The k rows with the highest scores, exactly. A score is the sum of term weight times share over a row's postings.
+"""The rows of a segment that may be among the k best. Keywords, sparse vectors and sets then score those exactly.
 
-In each segment the scan first adds up levels, the shares rounded up to a byte. Those of short lists are added row by
-row. Those of dense lists are added for many rows at once, and only where they could lift one far enough. A sum of
-levels bounds the score from both sides: the k-th best lower bound is the cut, and the few rows whose sums reach it
-are scored in float64.
+A row's sum is that of term weight times share over its postings, and its total is the sum as its length modifies it.
+The scan adds up levels, the shares rounded up to a byte. Those of short lists are added row by row. Those of dense
+lists are added for many rows at once, and only where they could lift one far enough. A sum of levels bounds the total
+from both sides: the k-th best lower bound is the cut, and the few rows whose upper bounds reach it are candidates.
 """
 
 import numpy as np
@@ -12,6 +12,7 @@ from knnstore.kernels.distances import Rows, is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
+    FloatLanes,
     at_most,
     first_set,
     float_lanes,
@@ -21,7 +22,7 @@ from knnstore.kernels.language.lanes import (
     multiply_add,
     store,
 )
-from knnstore.kernels.language.memory import Bytes, Doubles, Float, Floats, Ints, Longs, Shorts, Struct
+from knnstore.kernels.language.memory import Bytes, Doubles, Float, Floats, Ints, Longs, Shorts, Struct, prefetch
 from knnstore.kernels.postings import (
     ABSENT,
     TILE,
@@ -33,18 +34,20 @@ from knnstore.kernels.postings import (
     first_posting,
     is_dense,
     row_at,
-    share_at,
+    scale_of,
     size_of,
     tiled,
 )
-from knnstore.kernels.top_k import NO_ROW, Nearest, clear, keep, sort
+from knnstore.kernels.top_k import Nearest
 
-REMEMBERED_TERMS = 1 << 12
+LEAST_SUM = 1e-30  # rows with no term have 0
+
+# The shapes of a total: the sum; less `per_length` times the row's length; or over `size` plus that length.
+PLAIN, LESS_LENGTH, OVER_SIZES = range(3)
 
 _FLOAT32_ERROR = 2.0**-22  # of one step, with room to spare
-_LEAST_SUM = 1e-30  # rows with no term have 0
+_LEAST_WEIGHT = 1e-20  # added to each, so that none is lost in float32
 _WINDOW = 4096  # rows whose sums stay in the nearest cache
-_POSTINGS_PER_SEARCH = 4  # that are scored in the time of one binary search
 _ROWS_PER_VISIT = 8  # reading this many sums in order takes as long as going to one
 
 
@@ -55,6 +58,7 @@ class Source(Struct):
     levels: Bytes
     most_per_level: float  # of a share. The two differ if the levels were made for another mean length
     least_per_level: float
+    least_length: float  # of its rows
     has_dead: bool  # whether a list holds a row that has died
 
 
@@ -76,16 +80,23 @@ class Cursor(Struct):
     size: int
     place: int
     weight: Float
+    drop: int  # 1 under a negative weight, which needs the levels rounded down
 
 
 class ListScan(Struct):
     """A query, and scratch space for it."""
 
     terms: Longs
-    weights: Doubles  # of the terms; positive
-    best: Nearest  # its distances are minus the scores
-    remembered: Longs  # pairs of a term and its live rows plus 1; to be zeroed when the collection changes
-    # The rest is of the segment at hand.
+    weights: Doubles  # of the terms
+    best: Nearest
+    shape: int
+    size: float
+    # The caller sets these for each segment. A sum is in units of its levels, times the gain.
+    gain: float
+    per_length: float
+    spread: float  # the least that a sum stands for, without the rounding, over the most
+    cuts: Doubles  # a heap of the k best lower bounds on a total, the least on top
+    # The rest is the scan's own, and of the segment at hand.
     entries: Longs  # of the terms
     short: Cursor
     short_count: int
@@ -93,65 +104,74 @@ class ListScan(Struct):
     dense_weights: Floats
     dense_count: int
     dense_most: float  # that they can add to a sum
+    most: float  # that a sum can be
     sums: Floats  # all 0 between segments
     rounding: float  # the most that a sum owes to it
-    spread: float  # the least score that a sum stands for, without the rounding, over the most
-    cuts: Doubles  # a heap of the k best lower bounds, the least on top, each as the sum that could just reach it
     candidates: Ints
     candidate_count: int
-    scores: Doubles  # by row; at first the candidates' sums
-    places: Ints  # of the candidates in a list
-
-
-@routine
-def live_rows_with(scan: ListScan, collection: Collection, term: int) -> int:
-    """Where rows have died this reads the whole list, so the answer is remembered."""
-    memory = scan.remembered + 2 * (term & (REMEMBERED_TERMS - 1))
-    if collection.has_dead and memory[0] == term and memory[1]:
-        return memory[1] - 1
-    count, alive, alive_length = 0, collection.alive, collection.alive_length
-    for number in range(collection.source_count):
-        source = collection.sources + number
-        lists = source.lists
-        entry = entry_of(lists, term)
-        if entry != ABSENT:
-            size, rows, first_row = size_of(lists, entry), lists.rows + first_posting(lists, entry), lists.first_row
-            count += size
-            for place in range(size if source.has_dead else 0):
-                row = first_row + row_at(rows, place)
-                count -= row < alive_length and alive[row] == 0
-    if collection.has_dead:
-        memory[0], memory[1] = term, count + 1
-    return count
+    scores: Doubles  # by row: the candidates' upper bounds
 
 
 @routine
 def _look_up(scan: ListScan, source: Source, count: int) -> int:
     """Get ready for a segment. Returns how many postings the short lists have."""
-    lists, postings, short, dense, dense_weight, weight = source.lists, 0, 0, 0, 0.0, 0.0
+    lists, postings, short, dense = source.lists, 0, 0, 0
     for term in range(count):
         entry = scan.entries[term] = entry_of(lists, scan.terms[term])
+        if entry != ABSENT:
+            prefetch(source.levels + first_level(lists, entry))
+            prefetch(lists.rows + first_posting(lists, entry))
+    error, dense_most, most, magnitudes = (count + 4) * _FLOAT32_ERROR, 0.0, 0.0, 0.0
+    for term in range(count):
+        entry = scan.entries[term]
         if entry == ABSENT:
             continue
-        size, weight = size_of(lists, entry), weight + scan.weights[term]
+        size, level, weight = size_of(lists, entry), first_level(lists, entry), scan.weights[term] * scan.gain
+        weight = (weight + abs(weight) * error + _LEAST_WEIGHT) * scale_of(source.levels[level])
+        most, magnitudes = most + max(weight, 0.0), magnitudes + abs(weight)
         if is_dense(lists, size):
-            scan.dense_levels[dense], scan.dense_weights[dense] = first_level(lists, entry), scan.weights[term]
-            dense, dense_weight = dense + 1, dense_weight + scan.weights[term]
+            scan.dense_levels[dense], scan.dense_weights[dense] = level + 1, weight
+            dense, dense_most = dense + 1, dense_most + max(weight, 0.0)
         else:
             cursor, short, postings = scan.short + short, short + 1, postings + size
-            cursor.rows, cursor.size = lists.rows + first_posting(lists, entry), size
-            cursor.levels, cursor.place, cursor.weight = (
-                source.levels + first_level(lists, entry),
-                0,
-                scan.weights[term],
-            )
-    slack = 1 + (count + 4) * _FLOAT32_ERROR
+            cursor.rows, cursor.size, cursor.place = lists.rows + first_posting(lists, entry), size, 0
+            cursor.levels, cursor.weight, cursor.drop = source.levels + (level + 1), weight, weight < 0
     scan.short_count, scan.dense_count, scan.candidate_count = short, dense, 0
-    scan.dense_most, scan.rounding = dense_weight * TOP_LEVEL * slack, weight * slack
-    scan.spread = source.least_per_level / (source.most_per_level * slack * slack)
-    for place in range(scan.best.k):
-        scan.cuts[place] = max(_LEAST_SUM, -scan.best.distances[place] / (source.most_per_level * slack))
+    scan.dense_most, scan.most = dense_most * TOP_LEVEL, most * TOP_LEVEL
+    scan.rounding = magnitudes * (1 + 2 * TOP_LEVEL * error) + 2 * TOP_LEVEL * count * _LEAST_WEIGHT
     return postings
+
+
+@inline
+def _least_sum(scan: ListScan, source: Source) -> float:
+    """With a lower one, no row's total reaches the cut."""
+    cut = scan.cuts[0]
+    if scan.shape == PLAIN:
+        return cut
+    if scan.shape == LESS_LENGTH:
+        return cut + scan.per_length * source.least_length * (1 - _FLOAT32_ERROR)
+    return cut * scan.size / (1 - cut * source.most_per_level)  # a set is at least as large as what it shares
+
+
+@inline
+def _totals(scan: ListScan, sums: FloatLanes, lengths: Floats) -> FloatLanes:
+    if scan.shape == PLAIN:
+        return sums
+    if scan.shape == LESS_LENGTH:
+        return sums - load(lengths) * (scan.per_length * (1 - 2 * _FLOAT32_ERROR))
+    return sums / (load(lengths) + scan.size)
+
+
+@inline
+def _bounds(scan: ListScan, lengths: Floats, total: float) -> tuple[float, float]:
+    """The least and the most that a row's true total can be, given its sum."""
+    least = (total - scan.rounding) * scan.spread
+    if scan.shape == PLAIN:
+        return least, total
+    if scan.shape == LESS_LENGTH:
+        penalty = scan.per_length * lengths[0]
+        return least - penalty * (1 + _FLOAT32_ERROR), total - penalty * (1 - _FLOAT32_ERROR)
+    return least / (lengths[0] + scan.size), total / (lengths[0] + scan.size)
 
 
 @inline
@@ -161,8 +181,9 @@ def _add_short_lists(scan: ListScan, end: int, mask: int) -> None:
     for short in range(scan.short_count):
         cursor = scan.short + short
         rows, levels, size, place, weight = cursor.rows, cursor.levels, cursor.size, cursor.place, cursor.weight
+        drop = cursor.drop
         while place < size and row_at(rows, place) < end:
-            sums[row_at(rows, place) & mask] += weight * np.float32(levels[place])
+            sums[row_at(rows, place) & mask] += weight * np.float32(levels[place] - drop)
             place += 1
         cursor.place = place
 
@@ -170,10 +191,11 @@ def _add_short_lists(scan: ListScan, end: int, mask: int) -> None:
 @inline
 def _consider(scan: ListScan, rows: Rows, lists: Lists, row: int, total: float) -> None:
     cuts, k = scan.cuts, scan.best.k
-    if total >= cuts[0] and row < lists.row_count and is_eligible(rows, lists.first_row + row):
-        scan.candidates[scan.candidate_count], scan.scores[row] = row, total
+    least, most = _bounds(scan, lists.lengths + min(row, lists.row_count - 1), total)
+    if most >= cuts[0] and row < lists.row_count and is_eligible(rows, lists.first_row + row):
+        scan.candidates[scan.candidate_count], scan.scores[row] = row, most
         scan.candidate_count += 1
-        cut, place, child = max(cuts[0], (total - scan.rounding) * scan.spread), 0, 1
+        cut, place, child = max(cuts[0], least), 0, 1
         while child < k:
             child += cuts[min(child + 1, k - 1)] < cuts[child]
             if cuts[child] >= cut:
@@ -183,14 +205,14 @@ def _consider(scan: ListScan, rows: Rows, lists: Lists, row: int, total: float) 
 
 
 @routine
-def _collect_lone(scan: ListScan, rows: Rows, lists: Lists) -> None:
+def _collect_lone(scan: ListScan, rows: Rows, source: Source) -> None:
     """One short list needs no sums."""
     listed, levels, weight = scan.short.rows, scan.short.levels, scan.short.weight
     for start in range(0, scan.short.size, LANES):
         count = min(LANES, scan.short.size - start)
-        if count < LANES or at_most(float_lanes(scan.cuts[0]), load_bytes(levels + start) * weight):
+        if count < LANES or at_most(float_lanes(_least_sum(scan, source)), load_bytes(levels + start) * weight):
             for place in range(start, start + count):
-                _consider(scan, rows, lists, row_at(listed, place), weight * levels[place])
+                _consider(scan, rows, source.lists, row_at(listed, place), weight * levels[place])
 
 
 @routine
@@ -198,7 +220,7 @@ def _collect_listed(scan: ListScan, rows: Rows, source: Source) -> None:
     """Visit only the rows of the short lists, when no other can reach the cut."""
     lists, sums = source.lists, scan.sums
     _add_short_lists(scan, lists.row_count, -1)
-    needed = scan.cuts[0] - scan.dense_most
+    needed = _least_sum(scan, source) - scan.dense_most
     for short in range(scan.short_count):
         listed = (scan.short + short).rows
         for place in range((scan.short + short).place):
@@ -206,16 +228,22 @@ def _collect_listed(scan: ListScan, rows: Rows, source: Source) -> None:
             total, sums[row] = sums[row] * 1.0, 0
             if total >= needed:
                 for dense in range(scan.dense_count):
-                    total += scan.dense_weights[dense] * source.levels[scan.dense_levels[dense] + row]
+                    weight, level = scan.dense_weights[dense], source.levels[scan.dense_levels[dense] + row]
+                    total += weight * max(level - (weight < 0), 0)
                 _consider(scan, rows, lists, row, total)
-                needed = scan.cuts[0] - scan.dense_most
+                needed = _least_sum(scan, source) - scan.dense_most
+
+
+@inline
+def _add_levels(sums: FloatLanes, levels: Bytes, weight: Float) -> FloatLanes:
+    return multiply_add(maximum(load_bytes(levels) - 1.0, 0.0) if weight < 0 else load_bytes(levels), weight, sums)
 
 
 @routine
 def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
     lists, levels, sums, zeros = source.lists, source.levels, scan.sums, float_lanes(0.0)
     dense_levels, dense_weights, dense_count = scan.dense_levels, scan.dense_weights, scan.dense_count
-    cut, needed = float_lanes(scan.cuts[0]), float_lanes(scan.cuts[0] - scan.dense_most)
+    enough, needed = float_lanes(_least_sum(scan, source)), float_lanes(_least_sum(scan, source) - scan.dense_most)
     for start in range(0, tiled(lists.row_count), TILE):
         if start % _WINDOW == 0:
             _add_short_lists(scan, min(start + _WINDOW, lists.row_count), _WINDOW - 1)
@@ -224,23 +252,24 @@ def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
         if at_most(needed, maximum(maximum(a, b), maximum(c, d))):
             for dense in range(dense_count):
                 own, weight = levels + dense_levels[dense] + start, dense_weights[dense]
-                a, b = multiply_add(load_bytes(own), weight, a), multiply_add(load_bytes(own + LANES), weight, b)
-                c = multiply_add(load_bytes(own + 2 * LANES), weight, c)
-                d = multiply_add(load_bytes(own + 3 * LANES), weight, d)
-            if at_most(cut, maximum(maximum(a, b), maximum(c, d))):
+                a, b = _add_levels(a, own, weight), _add_levels(b, own + LANES, weight)
+                c, d = _add_levels(c, own + 2 * LANES, weight), _add_levels(d, own + 3 * LANES, weight)
+            if at_most(enough, maximum(maximum(a, b), maximum(c, d))):
                 if lists.first_row + start + TILE <= rows.mask_length:
                     mask = rows.mask + lists.first_row + start
                     a, b = a * load_bytes(mask), b * load_bytes(mask + LANES)
                     c, d = c * load_bytes(mask + 2 * LANES), d * load_bytes(mask + 3 * LANES)
-                reached = 0
-                for part, totals in enumerate((a, b, c, d)):
-                    store(tile + part * LANES, totals)
+                reached, cut = 0, float_lanes(scan.cuts[0])
+                for part, quarter in enumerate((a, b, c, d)):
+                    store(tile + part * LANES, quarter)
+                    totals = _totals(scan, quarter, lists.lengths + (start + part * LANES))
                     reached |= at_most(cut, totals) << part * LANES
                 while reached:
                     place = first_set(reached)
                     _consider(scan, rows, lists, start + place, tile[place])
                     reached ^= 1 << place
-                cut, needed = float_lanes(scan.cuts[0]), float_lanes(scan.cuts[0] - scan.dense_most)
+                least_sum = _least_sum(scan, source)
+                enough, needed = float_lanes(least_sum), float_lanes(least_sum - scan.dense_most)
         for part in range(0, TILE, LANES):
             store(tile + part, zeros)
     if lists.row_count > _WINDOW:  # rows out of order, which only damage makes, may have left sums here
@@ -249,65 +278,19 @@ def _collect_all(scan: ListScan, rows: Rows, source: Source) -> None:
 
 
 @routine
-def _score(scan: ListScan, lists: Lists, formula: Formula, term: int, held: int) -> None:
-    """Add one term to the candidates' scores. Those of other rows mean nothing."""
-    start, span = first_posting(lists, scan.entries[term]), size_of(lists, scan.entries[term])
-    rows, candidates, places, scores, weight = lists.rows, scan.candidates, scan.places, scan.scores, scan.weights[term]
-    if span <= held * _POSTINGS_PER_SEARCH:
-        for place in range(start, start + span):
-            row = min(row_at(rows, place), lists.row_count - 1)
-            scores[row] += weight * share_at(lists, formula, place, row)
-        return
-    # The binary searches go in step, so that they wait for memory together.
-    for candidate in range(held):
-        places[candidate] = start
-    while span > 1:
-        half = span >> 1
-        for candidate in range(held):
-            place = places[candidate]
-            places[candidate] = place + (half & (row_at(rows, place + half) - candidates[candidate] - 1) >> 63)
-        span -= half
-    for candidate in range(held):
-        row, place = candidates[candidate], places[candidate]
-        if row_at(rows, place) == row:
-            scores[row] += weight * share_at(lists, formula, place, row)
-
-
-@routine
-def _scan_source(scan: ListScan, rows: Rows, source: Source, formula: Formula, count: int) -> None:
-    lists, candidates, scores, held = source.lists, scan.candidates, scan.scores, 0
-    postings = _look_up(scan, source, count)
-    if scan.rounding * TOP_LEVEL < scan.cuts[0]:
-        return
-    if scan.short_count == 1 and scan.dense_count == 0:
-        _collect_lone(scan, rows, lists)
-    elif scan.dense_most < scan.cuts[0] and postings * _ROWS_PER_VISIT < lists.row_count:
+def collect(scan: ListScan, rows: Rows, source: Source, count: int) -> int:
+    """List the candidates for the first `count` terms of `scan`, which differ. Returns how many there are."""
+    postings, candidates, held = _look_up(scan, source, count), scan.candidates, 0
+    least_sum = _least_sum(scan, source)
+    if scan.most < least_sum:
+        return 0
+    if scan.short_count == 1 and scan.dense_count == 0 and least_sum > 0:
+        _collect_lone(scan, rows, source)
+    elif scan.dense_most < least_sum and postings * _ROWS_PER_VISIT < source.lists.row_count:
         _collect_listed(scan, rows, source)
     else:
         _collect_all(scan, rows, source)
     for candidate in range(scan.candidate_count):
         row = candidates[held] = candidates[candidate]
-        held += scores[row] >= scan.cuts[0]
-        scores[row] = 0.0
-    for term in range(count if held else 0):
-        if scan.entries[term] != ABSENT:
-            _score(scan, lists, formula, term, held)
-    for candidate in range(held):
-        if scores[candidates[candidate]] > 0:
-            keep(rows, scan.best, -scores[candidates[candidate]], lists.first_row + candidates[candidate])
-
-
-@routine
-def scan_lists(
-    scan: ListScan, collection: Collection, rows: Rows, count: int, k: int, found: Longs, distances: Doubles
-) -> int:
-    """Search for the first `count` terms of `scan`, which differ. Returns how many rows were found."""
-    best = scan.best
-    best.rows, best.distances, best.k = found, distances, k
-    clear(best, 0.0)
-    for number in range(collection.source_count):
-        _scan_source(scan, rows, collection.sources + number, collection.formula, count)
-    sort(rows, best)
-    while k and found[k - 1] == NO_ROW:
-        k -= 1
-    return k
+        held += scan.scores[row] >= scan.cuts[0]
+    return held

@@ -5,7 +5,17 @@ tested, so every number from one is bounded before it is used as a position.
 """
 
 from knnstore.kernels.language.compiler import inline, kernel
-from knnstore.kernels.language.memory import Bytes, Floats, Ints, Longs, Shorts, Struct, as_floats, as_ints
+from knnstore.kernels.language.memory import (
+    Bytes,
+    Floats,
+    Ints,
+    Longs,
+    Shorts,
+    Struct,
+    as_floats,
+    as_ints,
+    float_with_bits,
+)
 
 SEGMENT_ROWS = 1 << 16
 TOP_LEVEL = 255
@@ -14,7 +24,9 @@ ABSENT = -1
 # A list that has this share of a segment's rows gets a level for every row, and others one for each posting.
 # A processor adds about as many levels side by side in the time that it takes to add one at a given row.
 ROWS_PER_POSTING = 16
-TILE = 64  # the levels of every row are padded to a multiple of this
+TILE = 64  # the levels of every row are padded to a multiple of this, and so are the rows' lengths
+
+_ONE, _SCALE_SHIFT = 127 << 23, 20  # a list's scale is a float32 of at most 1, in eight steps to the octave
 
 
 class Lists(Struct):
@@ -69,7 +81,14 @@ def tiled(count: int) -> int:
 
 @inline
 def _level_count(lists: Lists, size: int) -> int:
-    return tiled(lists.row_count) if is_dense(lists, size) else size
+    """The list's scale comes before its levels."""
+    return 1 + (tiled(lists.row_count) if is_dense(lists, size) else size)
+
+
+@inline
+def scale_of(byte: int) -> float:
+    """What a level of a list stands for, in the segment's units. One large weight coarsens only its own list."""
+    return float_with_bits(_ONE - (byte << _SCALE_SHIFT))
 
 
 @inline
@@ -143,16 +162,25 @@ def place_levels(lists: Lists) -> int:
 
 @kernel
 def fill_levels(lists: Lists, formula: Formula, shares: Floats, levels: Bytes) -> float:
-    """Round each share up to a whole number of units, into zeroed `levels`. Returns the unit."""
-    rows, last, largest = lists.rows, lists.row_count - 1, 0.0
+    """Round each share up to a whole number of levels, into zeroed `levels`. Returns the unit.
+
+    `shares` has room for one more than the postings.
+    """
+    rows, last, largest = lists.rows, lists.row_count - 1, 0.0 if lists.posting_count else 1.0
     for posting in range(lists.posting_count):
-        shares[posting] = share = share_at(lists, formula, posting, min(row_at(rows, posting), last))
-        largest = max(largest, share)
-    per_unit = (TOP_LEVEL - 0.5) / largest
+        shares[posting] = share_at(lists, formula, posting, min(row_at(rows, posting), last))
+        largest = max(largest, shares[posting])
+    per_unit, peak = (TOP_LEVEL - 0.5) / largest, shares + lists.posting_count
     for entry in range(lists.term_count):
-        start, size = first_posting(lists, entry), size_of(lists, entry)
-        own, by_row = levels + first_level(lists, entry), is_dense(lists, size)
-        for place in range(size if _is_sound(lists, entry) else 0):
-            level = int(shares[start + place] * per_unit) + 1
-            own[min(row_at(rows, start + place), last) if by_row else place] = level
+        if _is_sound(lists, entry):
+            start, size = first_posting(lists, entry), size_of(lists, entry)
+            own, by_row, most = levels + first_level(lists, entry), is_dense(lists, size), 0.0
+            for place in range(size):
+                most = max(most, shares[start + place])
+            peak[0] = most / largest
+            own[0] = min(max(_ONE - as_ints(peak)[0] >> _SCALE_SHIFT, 0), 255)
+            per_level = per_unit / scale_of(own[0])
+            for place in range(size):
+                level = int(shares[start + place] * per_level) + 1
+                own[1 + (min(row_at(rows, start + place), last) if by_row else place)] = level
     return 1 / per_unit

@@ -81,9 +81,14 @@ def _replace_top(rows: Rows, nearest: Nearest, size: int, distance: float, row: 
 
 
 @inline
+def is_wanted(rows: Rows, nearest: Nearest, distance: float, row: int) -> bool:
+    return _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row)
+
+
+@inline
 def keep(rows: Rows, nearest: Nearest, distance: float, row: int) -> None:
     """Keep a row if it is among the best."""
-    if _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row):
+    if is_wanted(rows, nearest, distance, row):
         for place in range(nearest.k if nearest.may_repeat else 0):
             if nearest.rows[place] == row:
                 return

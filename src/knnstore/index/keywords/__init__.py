@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from knnstore.index.keywords import search, upkeep
+    from knnstore.index.keywords import search
 else:
 
     def __getattr__(name: str) -> Any:
-        """These load on first use, so that a store without text does not wait for them."""
+        """It loads on first use, so that a store without text does not wait for it."""
         if name not in __all__:
             raise AttributeError(name)
         return import_module(f"{__name__}.{name}")
 
 
-__all__ = ["search", "upkeep"]
+__all__ = ["search"]

@@ -10,19 +10,18 @@ from knnstore.index.keywords.analyzer import Analyzer
 from knnstore.index.keywords.characters import normalized
 from knnstore.index.postings.levels import Scoring
 from knnstore.index.postings.segment import Segment
+from knnstore.index.postings.stored import Postings
 from knnstore.kernels.bm25 import K1, B
 from knnstore.kernels.postings import SEGMENT_ROWS
 from knnstore.kernels.words import terms_of_lines
 from knnstore.storage import Records
 from knnstore.values.field_paths import LIST_TYPES, reached
 
-BM25 = Scoring(saturation=1.0, offset=K1 * (1 - B), per_mean=K1 * B)
-
 _MOST_HEAP_BYTES = 32 << 20  # for one segment; it bounds the memory of a build
 _ROWS_UNPACKED = 512  # at a time, so that their dicts die young
 
 
-def text_segments(records: Records, first_row: int) -> Iterator[Segment]:
+def _segments(records: Records, first_row: int) -> Iterator[Segment]:
     """Of the rows from `first_row` on. Dead rows count as having no text."""
     heap_ends = records.table["heap_end"]
     while first_row < records.rows:
@@ -30,6 +29,9 @@ def text_segments(records: Records, first_row: int) -> Iterator[Segment]:
         end_row = first_row + max(int(np.count_nonzero(ends <= ends[0] + np.uint64(_MOST_HEAP_BYTES))), 1)
         yield _segment(records, first_row, end_row)
         first_row = end_row
+
+
+WORDS = Postings("postings", "Indexing words", _segments, Scoring(saturation=1.0, offset=K1 * (1 - B), per_mean=K1 * B))
 
 
 def _segment(records: Records, first_row: int, end_row: int) -> Segment:

@@ -8,7 +8,7 @@ from knnstore.values.messages import shown
 
 DEFAULT_LANGUAGE = "english"
 NO_STEMMING = "none"
-_VERSION = 2  # goes up when words are split or folded otherwise, or segments laid out otherwise
+_VERSION = 3  # goes up when words are split or folded otherwise, or segments laid out otherwise
 
 
 def checked_language(language: Any) -> str | None:

@@ -1,20 +1,20 @@
 """Keyword searches on one view."""
 
-import warnings
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
-from knnstore.errors import DamagedError, IndexWarning, InputError
+from knnstore.errors import DamagedError, InputError
 from knnstore.index.flat import kernel_rows
-from knnstore.index.header import read_header
+from knnstore.index.header import Header
 from knnstore.index.keywords.analyzer import Analyzer
 from knnstore.index.keywords.characters import normalized
-from knnstore.index.keywords.field import BM25, text_segments
+from knnstore.index.keywords.field import WORDS
 from knnstore.index.keywords.recipe import recipe_of
 from knnstore.index.postings.opened import OpenedLists, new_scan
-from knnstore.kernels.bm25 import KeywordScan, search_stems
+from knnstore.index.reading import Reading
+from knnstore.kernels.bm25 import REMEMBERED_TERMS, KeywordScan, search_stems
+from knnstore.kernels.postings import SEGMENT_ROWS
 from knnstore.storage import Selection, View
 from knnstore.values.messages import shown
 
@@ -23,38 +23,29 @@ _USUAL_QUERY_BYTES, _USUAL_K = 1 << 14, 1 << 14  # scratch space for these is ke
 _ROW_NUMBER = np.dtype(np.int64)
 
 
-class KeywordIndex:
-    """The posting lists of a view. Whatever the index lacks, or cannot give, is read from the records."""
-
+class KeywordIndex(Reading[OpenedLists]):
     def __init__(self, view: View, earlier: "KeywordIndex | None") -> None:
-        records = self.records = view.records
-        self.stamp, recipe = view.index_stamp, recipe_of(records.settings)
-        self._source: tuple[Any, ...] = records.files, records.state.index, recipe
-        self._is_unusable, self.token = False, object()  # the token names this, without keeping its files mapped
-        lists = None
-        if earlier is not None and earlier._source == self._source:
-            lists, self._is_unusable = earlier.lists, earlier._is_unusable
-        try:
-            self.lists: OpenedLists = OpenedLists(view, self._indexed(view, recipe), text_segments, BM25, lists)
-        except DamagedError as error:
-            message = f"{error}; keyword searches index the text in memory until rebuild() makes a new index"
-            warnings.warn(message, IndexWarning, stacklevel=2)
-            self.lists, self._is_unusable = OpenedLists(view, 0, text_segments, BM25, None), True
-        self.collection = self.lists.collection
+        recipe = recipe_of(view.records.settings)
 
-    def _indexed(self, view: View, recipe: Any) -> int:
-        header = None if self._is_unusable else read_header(view)
-        if header is None or header.text is None:
-            return 0
-        if header.text != recipe:
-            raise DamagedError("the keyword index was made with another release of knnstore or of its stemmer")
-        return header.indexed
+        def serves(header: Header) -> bool:
+            if header.text not in (None, recipe):
+                raise DamagedError("the keyword index was made with another release of knnstore or of its stemmer")
+            return header.text is not None
+
+        super().__init__(view, earlier, partial(OpenedLists, WORDS), serves, "keyword searches", recipe)
+        self.collection, self.token = self.opened.collection, object()  # which names this, but keeps no file mapped
 
 
 class _Scratch:
     def __init__(self, language: str | None, room: int, k: int) -> None:
         analyzer = Analyzer(language, np.array([room], np.int64))
-        self.stems, self.scan = analyzer.stems, KeywordScan(splitter=analyzer.splitter, lists=new_scan(room, k))
+        self.stems = analyzer.stems
+        self.scan = KeywordScan(
+            splitter=analyzer.splitter,
+            lists=new_scan(room, k),
+            remembered=np.zeros(2 * REMEMBERED_TERMS, np.int64),
+            places=np.empty(SEGMENT_ROWS, np.int32),
+        )
         self.served: object = None  # the token of the index that `remembered` is true of
 
 
@@ -89,7 +80,7 @@ class KeywordSearch:
         except IndexError:
             scratch = _Scratch(self._language, _USUAL_QUERY_BYTES, _USUAL_K)
         if scratch.served is not index.token:
-            scratch.scan.lists.remembered[:], scratch.served = 0, index.token
+            scratch.scan.remembered[:], scratch.served = 0, index.token
         stems = scratch.stems(data)
         count = search_stems(scratch.scan, index.collection, self._rows, stems, len(stems), k, found, distances)
         if is_usual:

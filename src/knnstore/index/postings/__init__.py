@@ -1,1 +1,1 @@
-"""Posting lists: the rows that have each term, and the search for the highest sums. Nothing here knows of text."""
+"""Posting lists: the rows that have each term, and their upkeep. Nothing here knows of text or of vectors."""

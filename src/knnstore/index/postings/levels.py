@@ -1,10 +1,11 @@
 """A segment's levels: what each posting adds to a score, rounded up to a byte, so that a scan needs no division.
 
 head      the mean row length that they were made for, and the share that one level stands for (float64)
-levels    list by list: one a posting, or for a dense list one a row (uint8)
+levels    list by list: its scale, and then one a posting, or for a dense list one a row (uint8)
 """
 
 import struct
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,11 @@ class Scoring(NamedTuple):
     offset: float
     per_mean: float
 
+    def mean_length(self, totals: Collection[tuple[int, float]]) -> float:
+        """From each segment's `live_totals`. It is 1 if no row has a length, or if no share depends on it."""
+        occupied, total = sum(count for count, _ in totals), sum(length for _, length in totals)
+        return total / occupied if self.per_mean and occupied > 0 and total > 0 else 1.0
+
     def formula(self, mean_length: float) -> Formula:
         return Formula(saturation=self.saturation, offset=self.offset, per_length=self.per_mean / mean_length)
 
@@ -39,7 +45,8 @@ class Levels:
 
     @classmethod
     def of(cls, segment: Segment, scoring: Scoring, mean_length: float) -> Self:
-        block, shares = np.zeros(_HEAD.size + segment.lists.level_count, np.uint8), np.empty(len(segment.rows), "f4")
+        block = np.zeros(_HEAD.size + segment.lists.level_count, np.uint8)
+        shares = np.empty(len(segment.rows) + 1, np.float32)
         unit = fill_levels(segment.lists, scoring.formula(mean_length), shares, block[_HEAD.size :])
         _HEAD.pack_into(block.data, 0, mean_length, unit)
         return cls(segment, block)

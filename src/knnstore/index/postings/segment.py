@@ -4,25 +4,26 @@ head      first row, rows, terms, postings, bytes a weight, levels, rows that ha
           the rows' total length (float64)
 entries   by ascending term: term (int64), where its postings and its levels start (int32). One more ends the last
 buckets   where each bucket's entries start, then their number (int32). A term's top bits are its bucket
-lengths   of each row (float32); 0 if it has no term
+lengths   of each row (float32); 0 if it has no term. Zeros pad them to a multiple of 64
 rows      of each posting, counted from the first row (uint16); they ascend within a list
 weights   of each posting (uint8 if that holds them all, or float32)
 """
 
 import struct
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.kernels.postings import SEGMENT_ROWS, Lists, Pairs, count_postings, fill_postings, place_levels
+from knnstore.kernels.postings import SEGMENT_ROWS, TILE, Lists, Pairs, count_postings, fill_postings, place_levels
 
 _HEAD = struct.Struct("<7qd")
 _ENTRY = np.dtype([("term", "<i8"), ("posting", "<i4"), ("level", "<i4")])
 _WEIGHT_TYPES = {1: "u1", 4: "<f4"}
 _TERMS_PER_BUCKET = 2
-_MOST_MERGED_POSTINGS = 1 << 22  # bounds the memory of a merge
+MOST_POSTINGS = 1 << 22  # bounds the memory of making a segment, or of a merge
 
 
 class Segment:
@@ -39,7 +40,8 @@ class Segment:
         for dtype, count in layout:
             arrays.append(np.frombuffer(block, dtype, count, offset))
             offset += arrays[-1].nbytes
-        self.entries, self.buckets, self.lengths, self.rows, self.weights = arrays
+        self.entries, self.buckets, lengths, self.rows, self.weights = arrays
+        self.lengths = lengths[:row_count]
         self.lists = Lists(
             first_row=self.first_row,
             row_count=row_count,
@@ -86,7 +88,12 @@ class Segment:
         level_count = place_levels(Lists(row_count=len(lengths), term_count=len(terms), entries=entries))
         counts = len(lengths), len(terms), len(rows), weights.itemsize, level_count, np.count_nonzero(lengths)
         head = _HEAD.pack(first_row, *counts, lengths.sum(dtype=np.float64))
-        return cls(b"".join([head, *(part.data for part in (entries, buckets, lengths.astype("<f4"), rows, weights))]))
+        lengths = np.append(lengths, np.zeros(-len(lengths) % TILE)).astype("<f4")
+        return cls(b"".join([head, *(part.data for part in (entries, buckets, lengths, rows, weights))]))
+
+    @cached_property
+    def least_length(self) -> float:
+        return float(self.lengths.min())
 
     def dead_lengths(self, alive: np.ndarray | None) -> np.ndarray:
         """The lengths of the listed rows that have died. `alive` is that of `Records`."""
@@ -104,7 +111,13 @@ class Segment:
 
 def _layout(row_count: int, term_count: int, posting_count: int, weight_bytes: int) -> list[tuple[np.dtype, int]]:
     types = _ENTRY, *(np.dtype(name) for name in ("<i4", "<f4", "<u2", _WEIGHT_TYPES[weight_bytes]))
-    counts = term_count + 1, term_count // _TERMS_PER_BUCKET + 2, row_count, posting_count, posting_count
+    counts = (
+        term_count + 1,
+        term_count // _TERMS_PER_BUCKET + 2,
+        row_count + -row_count % TILE,
+        posting_count,
+        posting_count,
+    )
     return list(zip(types, counts, strict=True))
 
 
@@ -124,15 +137,9 @@ def _inverted(pairs: Pairs, list_count: int) -> tuple[np.ndarray, ...]:
     return starts, listed_rows, sums
 
 
-def mean_length(totals: Collection[tuple[int, float]]) -> float:
-    """From each segment's `live_totals`. It is 1 if no row has a length."""
-    occupied, total = sum(count for count, _ in totals), sum(length for _, length in totals)
-    return total / occupied if occupied > 0 and total > 0 else 1.0
-
-
 def fit_together(segments: Sequence[Segment]) -> bool:
     rows, postings = segments[-1].end_row - segments[0].first_row, sum(len(segment.rows) for segment in segments)
-    return rows <= SEGMENT_ROWS and postings <= _MOST_MERGED_POSTINGS
+    return rows <= SEGMENT_ROWS and postings <= MOST_POSTINGS
 
 
 def merged(segments: Sequence[Segment], alive: np.ndarray | None) -> Segment:

@@ -76,7 +76,8 @@ def _reinterpret_as(annotation: Any) -> Any:
     return intrinsic(reinterpret)
 
 
-as_bytes, as_shorts, as_ints, as_floats, as_doubles = map(_reinterpret_as, (Bytes, Shorts, Ints, Floats, Doubles))
+as_bytes, as_shorts, as_ints, as_longs = map(_reinterpret_as, (Bytes, Shorts, Ints, Longs))
+as_floats, as_doubles = map(_reinterpret_as, (Floats, Doubles))
 
 
 class _StructType(types.Type):

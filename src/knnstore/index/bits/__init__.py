@@ -1,0 +1,1 @@
+"""Bit vectors under Hamming distance: tiles of bit planes, sorted by cluster."""

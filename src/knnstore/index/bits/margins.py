@@ -1,0 +1,97 @@
+"""How far beyond the nearest centre a search must look to reach a recall.
+
+A true neighbour is found if its tile has a cluster within the margin. So exact searches tell the margin that each
+neighbour needs, and the margin for a recall is a quantile of those, on the hardest of several kinds of query.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from knnstore.index.bits.opened import OpenedTiles
+from knnstore.index.flat import kernel_rows
+from knnstore.index.threads import in_parallel
+from knnstore.kernels.bit_router import score_queries
+from knnstore.kernels.bit_search import search_bits
+from knnstore.kernels.bit_tiles import TILE_ROWS
+
+KS = (1, 10, 100)
+
+_QUERIES = 512  # of each kind
+_DEPTH = 160
+_MISSES = np.geomspace(1 / _QUERIES, 1 / 2, 65)
+_CAUTION = 1 / 3  # of the allowed misses: the trials are few, and some regions are harder than the mean
+_NOISE = 0.15  # the share of bits that are flipped
+_LATEST_SHARE = 1 / 32
+
+
+def calibrate(opened: OpenedTiles, threads: int | None) -> dict[str, np.ndarray]:
+    """For each k and each share of misses: the margin, and the share of the tiles that the store's own rows read."""
+    assert opened.blocks is not None
+    records, slots, ends = opened.records, opened.blocks.rows(), opened.blocks.sizes.cumsum()
+    tile_of = np.zeros(records.rows, np.int32)
+    tile_of[slots] = np.arange(len(slots)) // TILE_ROWS
+    edges = np.arange(0, len(slots), TILE_ROWS)
+    firsts, lasts = (ends.searchsorted(at, "right") for at in (edges, np.minimum(edges + TILE_ROWS, len(slots)) - 1))
+    margins = np.zeros((len(KS), len(_MISSES)))
+    usual: list[np.ndarray] = []
+    for queries, parents in _trial_queries(opened):
+        found, distances, scores = _search(opened, queries, threads)
+        by_tile = np.minimum(np.minimum.reduceat(scores, firsts, axis=1), scores[:, lasts])
+        # A query from elsewhere has neither the rows that it was made of nor their near copies for neighbours.
+        counts = (found != parents[:, :1]) & (found != parents[:, 1:]) & (2 * distances >= distances[:, -1:])
+        ranks, needed = np.where(counts, counts.cumsum(1), _DEPTH), np.take_along_axis(by_tile, tile_of[found], 1)
+        for place, k in enumerate(KS):
+            nearest = (scores + opened.passed_over(k)).min(1, keepdims=True)
+            wanted = np.quantile((needed - nearest)[ranks <= k], 1 - _MISSES, method="higher")
+            margins[place] = np.maximum(margins[place], wanted)
+            if len(usual) < len(KS):
+                usual.append(np.sort((by_tile - nearest)[:64], axis=None))
+    margins = np.maximum.accumulate(margins)
+    shares = [gaps.searchsorted(own, "right") / len(gaps) for gaps, own in zip(usual, margins, strict=True)]
+    return {"margins": margins, "shares": np.array(shares)}
+
+
+def margin_for(summary: dict[str, Any], k: int, recall: float) -> tuple[int, float, float] | None:
+    """The calibrated k that serves this one, the margin, and the share of tiles; None if the trials cannot tell."""
+    misses = (1 - recall) * _CAUTION
+    if "margins" not in summary or k > KS[-1] or misses < _MISSES[0]:
+        return None
+    place = int(np.searchsorted(KS, k)), int(_MISSES.searchsorted(misses, "right")) - 1
+    return KS[place[0]], float(summary["margins"][place]), float(summary["shares"][place])
+
+
+def _trial_queries(opened: OpenedTiles) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Stored rows, the latest of them, noisy and inverted ones, blends of two, and random bits; with their parents."""
+    records = opened.records
+    random, live = np.random.default_rng(records.settings.seed), records.live_rows()
+
+    def mask(share: float) -> np.ndarray:
+        return records.settings.kind.stored(random.random((_QUERIES, records.settings.dim or 0), np.float32) < share)
+
+    parents = random.choice(live, (_QUERIES, 2))
+    latest = random.choice(live[-int(_LATEST_SHARE * len(live)) :], (_QUERIES, 1)).repeat(2, 1)
+    own, other = records.vectors[parents[:, 0]], records.vectors[parents[:, 1]]
+    yield own, parents
+    yield records.vectors[latest[:, 0]], latest
+    yield own ^ mask(_NOISE), parents
+    yield own ^ ((own ^ other) & mask(0.5)), parents
+    yield own ^ mask(1), parents
+    yield mask(0.5), parents
+
+
+def _search(opened: OpenedTiles, queries: np.ndarray, threads: int | None) -> tuple[np.ndarray, ...]:
+    """The nearest rows, their distances, and the scores of all centres."""
+    tiles, request = opened.tiles, opened.request(kernel_rows(opened.records), _DEPTH)
+    found, distances = np.empty((len(queries), _DEPTH), np.int64), np.empty((len(queries), _DEPTH))
+    scores = np.empty((len(queries), tiles.centres.count), np.float32)
+
+    def search(span: slice) -> None:
+        lent, count = opened.pool.take(1, 1), span.stop - span.start
+        search_bits(lent[0], request, queries[span], count, found[span], distances[span])
+        score_queries(lent[0].query, tiles.codes, tiles.centres, queries[span], count, scores[span])
+        opened.pool.give_back(lent)
+
+    in_parallel(search, len(queries), threads, 16, 128)
+    return found, distances, scores

@@ -1,0 +1,83 @@
+"""The tiles of one commit, ready to be searched."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from knnstore.index.bits.blocks import SUMMARY_KEY, Blocks
+from knnstore.index.bits.tiles import addresses_of, codes_of, make_tiles, offset_room
+from knnstore.index.header import read_entry
+from knnstore.index.scratch import ScratchPool
+from knnstore.kernels.bit_router import BitCentres
+from knnstore.kernels.bit_search import POOL, BitRequest, BitScan, Tiles
+from knnstore.kernels.bit_tiles import PLANE_WORDS, TILE_ROWS, WORD_BITS, BitQuery
+from knnstore.kernels.distances import Rows
+from knnstore.kernels.language.lanes import LANES
+from knnstore.kernels.language.memory import aligned
+from knnstore.kernels.top_k import Nearest
+from knnstore.storage import Records, View
+
+
+class OpenedTiles:
+    """Rows that the blocks do not cover are tiled in memory, in their own order. Every search reads all of those."""
+
+    def __init__(self, records: Records, blocks: Blocks | None, earlier: Self | None = None) -> None:
+        """`earlier` saves work, if it has the same blocks and no more rows."""
+        self.records, self.blocks, codes = records, blocks, codes_of(records.vectors)
+        self._recent: list[np.ndarray] = earlier._recent if earlier else []
+        addresses = earlier._addresses if earlier else blocks.addresses if blocks else np.zeros(0, np.int64)
+        loose = earlier.tiles.loose if earlier else blocks.covered if blocks else 0
+        if more := (records.rows - loose) // TILE_ROWS * TILE_ROWS:
+            made = make_tiles(codes_of(records.vectors_in_order), np.arange(loose, loose + more))
+            self._recent, addresses = [*self._recent, made], np.append(addresses, addresses_of(made))
+        self._addresses: np.ndarray = addresses
+        self.tiles: Tiles = Tiles(
+            codes=codes,
+            addresses=addresses,
+            count=len(addresses),
+            clustered=len(blocks.addresses) if blocks else 0,
+            loose=loose + more,
+            centres=blocks.kernel_centres if blocks else BitCentres(count=0),
+        )
+        tiles = self.tiles
+        self.pool = ScratchPool(lambda count, k: _new_scan(tiles))
+
+    @classmethod
+    def of(cls, view: View, indexed: int, earlier: Self | None) -> Self:
+        records = view.records
+        # Another thread's later commit has more rows, and may have dropped some that are still alive here.
+        if earlier is not None and earlier.records.state.commit <= records.state.commit:
+            return cls(records, earlier.blocks, earlier)
+        return cls(records, Blocks(view, codes_of(records.vectors), read_entry(view, SUMMARY_KEY)) if indexed else None)
+
+    def passed_over(self, k: int) -> np.ndarray:
+        """A cluster is no measure of what is near if it has fewer than k live rows, or has lost most of its own."""
+        penalties, blocks, alive = np.zeros(self.tiles.centres.count, np.float32), self.blocks, self.records.alive
+        if blocks is not None and len(penalties):
+            live = blocks.sizes
+            if alive is not None:
+                dead_homes = blocks.homes[np.flatnonzero(~alive[: blocks.covered])]
+                live = live - np.bincount(dead_homes, minlength=len(live) + 1)[:-1]
+            penalties[np.flatnonzero((live < k) | (2 * live < blocks.sizes))] = np.inf
+        return penalties
+
+    def request(self, rows: Rows, k: int, radius: float = math.inf) -> BitRequest:
+        """For an exact search."""
+        none = np.zeros(self.tiles.centres.count, np.float32)
+        return BitRequest(rows=rows, k=k, radius=radius, tiles=self.tiles, margin=math.inf, passed_over=none)
+
+
+def _new_scan(tiles: Tiles) -> BitScan:
+    codes = tiles.codes
+    return BitScan(
+        query=BitQuery(offsets=np.empty(offset_room(codes), np.int32)),
+        nearest=Nearest(),
+        scores=aligned(tiles.centres.count, np.float32),
+        order=np.empty(tiles.count + 1, np.int32),
+        is_ordered=np.zeros(tiles.count, np.uint8),
+        sums=aligned((codes.levels, LANES), np.int32),
+        hits=aligned(PLANE_WORDS, np.int64),
+        tallies=np.empty(codes.words * WORD_BITS + 1, np.int32),
+        pool=np.empty(2 * POOL, np.int32),
+    )

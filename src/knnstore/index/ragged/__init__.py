@@ -1,0 +1,1 @@
+"""Sparse vectors and sets: their keys as posting lists."""

@@ -1,0 +1,62 @@
+"""Chooses how to search sparse vectors or sets: by their posting lists, or the listed rows. Both are exact."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from knnstore.index.kind_planner import KindEngine, KindPlanner
+from knnstore.index.planner import Method
+from knnstore.index.postings.opened import OpenedLists, new_scan
+from knnstore.index.ragged.segments import KEYS, ragged_rows
+from knnstore.index.scratch import ScratchPool
+from knnstore.kernels.ragged_rows import RaggedQuery
+from knnstore.kernels.ragged_search import RaggedRequest, RaggedScan, search_ragged
+from knnstore.values.ragged import Ragged
+
+_USUAL_KEYS = 1 << 14  # of a query. Scratch space for these is kept; it takes memory only as it is used
+
+# Modelled nanoseconds: of a row that is measured, and of each of its keys; of an entry of the store in a scan of lists.
+_QUERY, _ROW, _KEY, _LISTED_ENTRY = 2000, 15, 4, 0.04
+
+
+def _new_scan(size: int, k: int) -> RaggedScan:
+    return RaggedScan(query=RaggedQuery(values=np.empty(size)), lists=new_scan(2 * size, k))
+
+
+class _RaggedEngine(KindEngine):
+    def run(self, request: Any, queries: Ragged, count: int, found: np.ndarray, distances: np.ndarray) -> int:
+        keys, values = queries.keys, queries.keys if queries.values is None else queries.values
+        if len(keys) > _USUAL_KEYS and (size := int(queries.sizes.max())) > _USUAL_KEYS:
+            return search_ragged(
+                _new_scan(size, request.k), request, queries.bounds, keys, values, count, found, distances
+            )
+        lent = self.pool.take(1, request.k)
+        outcome = search_ragged(lent[0], request, queries.bounds, keys, values, count, found, distances)
+        self.pool.give_back(lent)
+        return outcome
+
+
+_ENGINE = _RaggedEngine(ScratchPool(lambda count, k: _new_scan(_USUAL_KEYS, k)))
+
+
+class RaggedPlanner(KindPlanner):
+    upkeep, open = KEYS, staticmethod(partial(OpenedLists, KEYS))
+
+    _opened: OpenedLists
+
+    def _exact(self, k: int, rho: float, radius: float) -> Method:
+        records, entries = self._records, len(self._records.vectors.entries)
+        request = RaggedRequest(
+            rows=self._rows,
+            k=k,
+            radius=radius,
+            stored=ragged_rows(records.vectors, records.settings.metric),
+            collection=self._opened.collection,
+            is_in_order=records.state.next_serial == records.rows,
+        )
+        row_cost = _ROW + _KEY * entries / records.rows
+        cost = _LISTED_ENTRY * entries + 2 * k * row_cost
+        if self._selection is not None and len(listed := self._selection.rows) * row_cost < cost:
+            request, cost = request.replaced(listed=listed, listed_count=len(listed)), len(listed) * row_cost
+        return Method(_ENGINE, request, _QUERY + cost)
