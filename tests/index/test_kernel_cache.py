@@ -80,6 +80,11 @@ import pkgutil
 real = pkgutil.iter_modules
 pkgutil.iter_modules = lambda path: [module for module in real(path) if module.name == "gaps"]
 """
+FULL_DISK = """
+from numba.core import caching
+def refuse(*_): raise OSError("no room")
+caching.IndexDataCacheFile._save_data = refuse
+"""
 FROM_HERE = (
     "import os, sys; sys.path.insert(0, os.getcwd()); sys.modules.pop('sitecustomize', 0); import sitecustomize\n"
 )
@@ -96,6 +101,13 @@ def test_warm_serves_a_process_that_can_write_no_cache_and_has_another_processor
     with pytest.raises(subprocess.CalledProcessError) as failed:
         run(read_only + "import knnstore; knnstore.warm()", tmp_path / "cache", stderr=subprocess.STDOUT)
     assert "set NUMBA_CACHE_DIR" in failed.value.output
+
+
+def test_warm_says_when_the_disk_is_full(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(ONLY_GAPS + FULL_DISK)
+    with pytest.raises(subprocess.CalledProcessError) as failed:
+        run(FROM_HERE + "import knnstore; knnstore.warm()", tmp_path / "cache", cwd=tmp_path, stderr=subprocess.STDOUT)
+    assert "cannot save sum_gaps: no room" in failed.value.output
 
 
 def test_only_a_terminal_is_told_of_a_compilation(tmp_path):

@@ -26,7 +26,7 @@ def warm() -> None:
             raise StorageError(f"cannot write to {' or '.join(writable)}; set NUMBA_CACHE_DIR to a folder for the code")
         baselines = list(processors.BASELINES.values())
     # Numba compiles for one processor in each process.
-    command = [sys.executable, "-c", f"from {__name__} import load_kernels; load_kernels()"]
+    command = [sys.executable, "-P", "-c", f"from {__name__} import save_kernels; save_kernels()"]
     for baseline in baselines:
         target = {"NUMBA_CPU_NAME": baseline.cpu, "NUMBA_CPU_FEATURES": baseline.features}
         settings = os.environ | target | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -34,6 +34,14 @@ def warm() -> None:
         if ended.returncode:
             raise StorageError(f"compiling for {baseline.cpu} ended with {ended.returncode}: {ended.stderr[-500:]}")
     load_kernels()
+
+
+def save_kernels() -> None:
+    from knnstore.kernels.language.cache import FAILURES
+
+    load_kernels()
+    if FAILURES:
+        sys.exit(FAILURES[0])
 
 
 def load_kernels() -> None:
