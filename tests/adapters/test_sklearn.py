@@ -17,11 +17,18 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 import knnstore
 from knnstore import sklearn as ours
+from knnstore.sklearn import searches
 
 rng = np.random.default_rng(0)
 POINTS, QUERIES = rng.normal(size=(300, 5)), rng.normal(size=(100, 5))
 NUMBERS = rng.integers(4, size=(300, 3))
 METRICS = [{}, {"p": 1}, {"metric": "cosine"}, {"metric": "sqeuclidean"}, {"metric": "cityblock"}]
+METRICS += [
+    {"metric": "chebyshev", "algorithm": "kd_tree"},
+    {"p": 3, "algorithm": "ball_tree"},
+    {"p": np.inf},
+    {"p": 1.5},
+]
 
 
 def both(name, targets=None, **params):
@@ -74,10 +81,66 @@ def test_the_regressor_agrees(targets, weights):
     np.testing.assert_allclose(mine.predict(queries), oracle.predict(queries), strict=True)
 
 
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda distances: 1 / (1 + distances)])
+@pytest.mark.parametrize(
+    ("labels", "outlier_label"),
+    [
+        (NUMBERS[:, 0], "most_frequent"),
+        (NUMBERS[:, 0], -1),
+        (np.array(list("dcba"))[NUMBERS[:, 0]], "b"),
+        (NUMBERS, [0, 9, 2]),
+        (NUMBERS, "most_frequent"),
+    ],
+)
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "leave-one-out"])
+@pytest.mark.filterwarnings("ignore:Outlier label")
+def test_the_radius_classifier_agrees(labels, outlier_label, weights, queries, monkeypatch):
+    monkeypatch.setattr(searches, "_QUERIES_AT_ONCE", 70)
+    mine, oracle = both("RadiusNeighborsClassifier", labels, radius=1.4, weights=weights, outlier_label=outlier_label)
+    assert list(mine.outlier_label_) == list(oracle.outlier_label_)
+    np.testing.assert_array_equal(mine.predict(queries), oracle.predict(queries), strict=True)
+    np.testing.assert_allclose(mine.predict_proba(queries), oracle.predict_proba(queries))
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("targets", [POINTS[:, 0], POINTS[:, :1], POINTS], ids=["scalar", "column", "vector"])
+def test_the_radius_regressor_agrees(targets, weights):
+    mine, oracle = both("RadiusNeighborsRegressor", targets, radius=1.2, weights=weights)
+    for queries in np.vstack([QUERIES, POINTS[:5]]), QUERIES + 100, None:
+        with pytest.warns(UserWarning, match="no neighbors"):
+            found = mine.predict(queries)
+        with pytest.warns(UserWarning, match="no neighbors"):
+            np.testing.assert_allclose(found, oracle.predict(queries), strict=True)
+
+
+def test_outliers_need_a_label_that_fits(tmp_path):
+    labels = np.array(["a"] * 100 + ["b"] * 200)
+    with pytest.raises(knnstore.InputError, match="No neighbors found"):
+        ours.RadiusNeighborsClassifier().fit(POINTS, labels).predict(QUERIES + 100)
+    for label in 3, ["a", "b"]:
+        with pytest.raises(knnstore.InputError, match="outlier_label"):
+            ours.RadiusNeighborsClassifier(outlier_label=label).fit(POINTS, labels)
+    model = ours.RadiusNeighborsClassifier(outlier_label="unknown").fit(POINTS, labels)
+    assert model.predict(QUERIES[:1] + 100).tolist() == ["unknown"]
+    model = ours.RadiusNeighborsClassifier(outlier_label="most_frequent", path=tmp_path / "store")
+    assert model.partial_fit(POINTS[:150], labels[:150]).outlier_label_ == ["a"]
+    assert model.partial_fit(POINTS[150:190], labels[150:190]).outlier_label_ == ["a"]
+    model = ours.RadiusNeighborsClassifier.from_store(tmp_path / "store", outlier_label="most_frequent")
+    assert model.partial_fit(POINTS[190:220], labels[190:220]).outlier_label_ == ["b"]
+
+
+def test_a_bad_query_is_named_by_its_row_in_the_whole_batch():
+    queries = np.zeros((3000, 5))
+    queries[2500] = np.nan
+    with pytest.raises(knnstore.InputError, match="row 2500"):
+        ours.NearestNeighbors(radius=0).fit(POINTS).radius_neighbors(queries)
+
+
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 @pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "leave-one-out"])
 def test_neighbours_and_graphs_agree(metric, queries):
     mine, oracle = both("NearestNeighbors", **metric)
+    assert mine.effective_metric_ == oracle.effective_metric_.replace("cityblock", "manhattan")
     distances, indices = oracle.kneighbors(queries)
     np.testing.assert_allclose(mine.kneighbors(queries)[0], distances)
     np.testing.assert_array_equal(mine.kneighbors(queries, return_distance=False), indices)
@@ -124,12 +187,12 @@ def test_a_parallel_grid_search_over_a_pipeline_agrees_and_leaves_the_path_alone
 @pytest.mark.parametrize(
     "params",
     [
-        {"metric": "chebyshev"},
+        {"metric": "dot"},
         {"metric": "precomputed"},
         {"metric": np.dot},
         {"metric_params": {"w": [1] * 5}},
-        {"p": 3},
-        {"algorithm": "kd_tree"},
+        {"p": 0},
+        {"algorithm": "tree"},
         {"n_neighbors": 0},
         {"n_jobs": 0},
         {"weights": "inverse"},
@@ -146,7 +209,6 @@ def test_what_is_unsupported_is_refused_by_name(params):
 @pytest.mark.parametrize(
     ("points", "labels", "message"),
     [
-        (sparse.csr_matrix(POINTS), NUMBERS[:, 0], "sparse"),
         (POINTS, sparse.csr_matrix(NUMBERS), "sparse"),
         (POINTS, NUMBERS.astype(str), "multi-output"),
         (POINTS, POINTS[:, 0], "continuous"),

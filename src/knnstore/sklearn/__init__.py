@@ -1,4 +1,4 @@
-"""scikit-learn's four nearest-neighbour estimators, and two tuned ones. All learn incrementally, and can be on disk."""
+"""scikit-learn's six nearest-neighbour estimators, and two tuned ones. All learn incrementally, and can be on disk."""
 
 from knnstore.errors import MissingExtraError
 
@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise MissingExtraError("knnstore.sklearn", "sklearn") from error
 
+from knnstore.sklearn.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from knnstore.sklearn.supervised import KNeighborsClassifier, KNeighborsRegressor
 from knnstore.sklearn.tuned import TunedClassifier, TunedRegressor
 from knnstore.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
@@ -16,6 +17,8 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
     "TunedClassifier",
     "TunedRegressor",
 ]

@@ -1,26 +1,25 @@
-"""What the estimators share: learning into a store, and asking it for neighbours."""
+"""What the estimators share: checking their input, and learning into a store."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from knnstore import Metric, Neighbors, Store
+from knnstore import Metric, Store
 from knnstore.errors import Error, InputError, StateError, StoreNotFoundError
 from knnstore.sklearn import parameters
-from knnstore.sklearn.parameters import GraphMode
+from knnstore.sklearn.coding import Coding
 from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
 from knnstore.values.column_names import in_order
-from knnstore.values.options import Include
 from knnstore.values.sequences import in_numpy
 from knnstore.values.table_layout import coordinate_names
 
@@ -35,6 +34,7 @@ class StoreLearner(BaseEstimator):
     recall: float | None = None
     path: StorePath | None = None
     _backing: TemporaryBacking | FolderBacking = field(init=False)
+    _coding: Coding = field(init=False)
 
     @classmethod
     def from_store(cls, path: StorePath, **params: Any) -> Self:
@@ -64,7 +64,9 @@ class StoreLearner(BaseEstimator):
                 raise StateError(f"path is now {folder}, but what was learned is at {self.store_.path}; fit again")
             self._check_parameters()
             self._check_metric()
-            self._backing.extend(self._lesson(X, y, reset=self.store_.dim is None))
+            X, y = self._checked_data(X, y, reset=self._coding.features is None and not len(self.store_))
+            self._coding = replace(self._coding, features=X.shape[1])
+            self._backing.extend(self._lesson(X, y))
         return self
 
     @property
@@ -79,6 +81,11 @@ class StoreLearner(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_backing")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def __sklearn_clone__(self) -> Self:
         # Clones are fitted side by side, as in a grid search, so each needs a store of its own.
@@ -100,44 +107,53 @@ class StoreLearner(BaseEstimator):
     def _start(self, X: Any, y: Any) -> None:
         self._check_parameters()
         metric, threads, folder = self._metric(), parameters.store_threads(self.n_jobs), self._folder()
-        lesson = self._lesson(X, y, reset=True)
+        X, y = self._checked_data(X, y, reset=True)
+        self._coding = Coding.for_data(metric, X)
+        lesson = self._lesson(X, y)
         if folder is None:
-            self._backing = TemporaryBacking(lesson, metric, threads)
+            self._backing = TemporaryBacking(lesson, threads)
         else:
-            self._backing = FolderBacking.fit(folder, lesson, metric, threads, getattr(self, "_backing", None))
+            self._backing = FolderBacking.fit(folder, lesson, threads, getattr(self, "_backing", None))
 
     def _attach(self, adopt_metric: bool) -> None:
         folder = self._folder()
         if folder is None:
             raise InputError("from_store needs a path")
         self._backing = FolderBacking(folder, parameters.store_threads(self.n_jobs))
-        if adopt_metric and self._metric() not in (None, self.store_.metric):
-            self.set_params(metric=self.store_.metric)
+        self._coding = self._backing.coding
+        if adopt_metric and self._metric() not in (None, self._coding.metric):
+            self.set_params(metric=self._coding.metric)
         self._check_parameters()
         self._check_metric()
-        self.n_features_in_ = self.store_.dim
+        self.__dict__.pop("n_features_in_", None)
+        if self._coding.features is not None:  # a store of sets need have none
+            self.n_features_in_ = self._coding.features
         self.__dict__.pop("feature_names_in_", None)
         if self._backing.feature_names is not None:
             self.feature_names_in_ = np.array(self._backing.feature_names, dtype=object)
         self._adopt_targets()
 
-    def _lesson(self, X: Any, y: Any, reset: bool) -> Lesson:
-        vectors, targets = self._checked_data(X, y, reset)
-        return Lesson(vectors, targets, self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None)
+    def _lesson(self, X: Any, y: np.ndarray | None) -> Lesson:
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        with as_input_error():
+            return Lesson(self._coding.vectors(X), y, names, self._coding)
 
-    def _queries(self, X: Any) -> np.ndarray:
+    def _queries(self, X: Any) -> Any:
         # scikit-learn's validation takes longer than a search, and has nothing to do for a plain matrix that fits.
-        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
-        return X if is_plain and not hasattr(self, "feature_names_in_") else self._validated(X, reset=False)
+        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self._coding.features,) and len(X)
+        if not is_plain or hasattr(self, "feature_names_in_"):
+            X = self._validated(X, reset=False)
+        with as_input_error():
+            return self._coding.vectors(X)
 
     def _validated(self, *data: Any, **options: Any) -> Any:
-        if any(map(sparse.issparse, data)):
-            raise InputError("sparse input is not supported; make it dense with .toarray()")
+        if any(map(sparse.issparse, data[1:])):
+            raise InputError("a sparse y is not supported; make it dense with .toarray()")
         if not options["reset"] and not hasattr(self, "feature_names_in_"):  # the store may know names all the same
             data = in_order(data[0], self._stored_columns), *data[1:]
         with as_input_error():
             # The store refuses NaN and infinity itself, and names the row.
-            return validate_data(self, *map(in_numpy, data), ensure_all_finite=False, **options)
+            return validate_data(self, *map(in_numpy, data), accept_sparse="csr", ensure_all_finite=False, **options)
 
     def _stored_columns(self) -> list[str] | None:
         return self.store_.info()["columns"] or coordinate_names(self.store_.attributes)
@@ -147,8 +163,8 @@ class StoreLearner(BaseEstimator):
         raise NotImplementedError
 
     def _check_metric(self) -> None:
-        if self._metric() not in (None, self.store_.metric):
-            raise InputError(f"the estimator's metric is {self._metric()}, but the store's is {self.store_.metric}")
+        if self._metric() not in (None, stored := self._coding.metric or self.store_.metric):
+            raise InputError(f"the estimator's metric is {self._metric()}, but the store's is {stored}")
 
     def _recall(self) -> float:
         return parameters.search_recall("auto", self.recall)
@@ -168,73 +184,6 @@ class StoreLearner(BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class StoreEstimator(StoreLearner):
-    """With the parameters and methods of scikit-learn's own nearest-neighbour estimators."""
-
-    n_neighbors: int | None = 5
-    algorithm: Literal["auto", "brute"] = "auto"
-    leaf_size: int = 30
-    metric: parameters.MetricName = "minkowski"
-    p: float = 2
-    metric_params: dict | None = None
-
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Distances and indices, each (n, n_neighbors). Without X, each stored point's neighbours but itself."""
-        found = self._nearest(X, n_neighbors)
-        return (found.distances, found.ids) if return_distance else found.ids
-
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity") -> Any:
-        """A CSR matrix (n, n_samples_fit_) with a 1, or the distance, for each neighbour."""
-        parameters.graph_mode(mode)
-        found = self._nearest(X, n_neighbors)
-        count, k = found.ids.shape
-        return self._graph(found.ids.ravel(), found.distances.ravel(), np.full(count, k), mode)
-
-    @property
-    def effective_metric_(self) -> str:
-        return self.store_.metric
-
-    @property
-    def effective_metric_params_(self) -> dict[str, Any]:
-        check_is_fitted(self)
-        return {}
-
-    def _check_parameters(self) -> None:
-        if self.n_neighbors is not None:  # each query then gives its own
-            parameters.neighbor_count(self.n_neighbors)
-        super()._check_parameters()
-
-    def _nearest(self, X: Any, n_neighbors: int | None = None, include: Include = ()) -> Neighbors:
-        store = self.store_
-        k = parameters.neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors)
-        queries = None if X is None else self._queries(X)
-        if k > len(store) - (X is None):
-            raise InputError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, "
-                f"but n_neighbors = {k}, n_samples_fit = {len(store)}"
-            )
-        if queries is None:
-            return store.neighbors_of(store.ids(), k, recall=self._recall(), include=include)
-        return store.search(queries, k, recall=self._recall(), include=include)
-
-    def _graph(self, ids: np.ndarray, distances: np.ndarray, row_lengths: np.ndarray, mode: str) -> Any:
-        width = self.n_samples_fit_
-        may_have_gaps = self._backing.path is not None or ids.max(initial=0) >= width
-        if may_have_gaps and not np.array_equal(self.store_.ids(), np.arange(width)):
-            raise StateError(f"a graph's columns are IDs, so the store's IDs must be 0 to {width - 1} in order")
-        values = distances if mode == "distance" else np.ones(len(ids))
-        row_starts = np.concatenate([[0], row_lengths.cumsum()])
-        graph = sparse.csr_matrix((values, ids, row_starts), shape=(len(row_lengths), width))
-        return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
-
-    def _metric(self) -> Metric:
-        return parameters.store_metric(self.metric, self.p, self.metric_params)
-
-    def _recall(self) -> float:
-        return parameters.search_recall(self.algorithm, self.recall)
 
 
 @contextmanager

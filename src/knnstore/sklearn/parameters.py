@@ -1,5 +1,6 @@
 """scikit-learn's parameters in the store's terms. Those with no counterpart are refused by name."""
 
+from numbers import Real
 from typing import Any, Literal, get_args
 
 from joblib import effective_n_jobs
@@ -7,40 +8,35 @@ from joblib import effective_n_jobs
 from knnstore.errors import InputError
 from knnstore.values.arguments import checked_accuracy, checked_integer
 from knnstore.values.limits import MAX_K
-from knnstore.values.metrics import Metric
+from knnstore.values.messages import shown
+from knnstore.values.metrics import METRICS, Metric, checked_metric, is_metric, minkowski
 
 GraphMode = Literal["connectivity", "distance"]
-MetricName = Metric | Literal["minkowski", "l2", "cityblock", "l1"]
+Algorithm = Literal["auto", "brute", "kd_tree", "ball_tree"]
+MetricName = Metric | Literal["minkowski", "p", "l2", "cityblock", "l1", "infinity"]
 
-_MINKOWSKI_METRICS: dict[float, Metric] = {1: "manhattan", 2: "euclidean"}
-_NAMED_METRICS: dict[str, Metric] = {
-    "euclidean": "euclidean",
-    "l2": "euclidean",
-    "sqeuclidean": "sqeuclidean",
-    "manhattan": "manhattan",
-    "cityblock": "manhattan",
-    "l1": "manhattan",
-    "cosine": "cosine",
-}
+_OTHER_NAMES = {"l2": "euclidean", "cityblock": "manhattan", "l1": "manhattan", "infinity": "chebyshev"}
 
 
 def store_metric(metric: Any, p: Any, metric_params: Any) -> Metric:
-    if metric_params:
-        raise InputError(f"metric_params={metric_params!r} is not supported; scale the features before fitting")
-    if metric == "minkowski":
-        if p not in list(_MINKOWSKI_METRICS):
-            raise InputError(f"p={p!r} is not supported; use 1 or 2")
-        return _MINKOWSKI_METRICS[p]
-    if not isinstance(metric, str) or metric not in _NAMED_METRICS:
-        raise InputError(f"metric={metric!r} is not supported; choose one of minkowski, {', '.join(_NAMED_METRICS)}")
-    return _NAMED_METRICS[metric]
+    params = metric_params or {}
+    if not isinstance(params, dict) or any(name != "p" and value is not None for name, value in params.items()):
+        raise InputError(f"metric_params={shown(params)} is not supported; scale the features before fitting")
+    if metric in ("minkowski", "p"):
+        if not isinstance(p := params.get("p", p), Real) or not float(p) > 0:
+            raise InputError(f"p must be a number above 0, not {shown(p)}")
+        return minkowski(float(p))
+    if not isinstance(metric, str) or not is_metric(name := _OTHER_NAMES.get(metric, metric)) or name == "dot":
+        names = ", ".join(name for name in ("minkowski", *METRICS, *_OTHER_NAMES) if name != "dot")
+        raise InputError(f"metric={metric!r} is not supported; choose one of {names}")
+    return checked_metric(name)
 
 
 def search_recall(algorithm: Any, recall: Any) -> float:
-    if algorithm not in ("auto", "brute"):
-        raise InputError(f'algorithm={algorithm!r} is not supported; use "auto", or "brute" for exact answers')
+    if algorithm not in get_args(Algorithm):
+        raise InputError(f"algorithm must be one of {', '.join(get_args(Algorithm))}, not {algorithm!r}")
     recall, _ = checked_accuracy(recall, None, "euclidean")
-    return 1.0 if algorithm == "brute" else recall
+    return recall if algorithm == "auto" else 1.0
 
 
 def store_threads(n_jobs: Any) -> int | None:

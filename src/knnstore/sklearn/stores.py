@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +14,21 @@ import knnstore
 from knnstore.errors import StateError, StoreExistsError, StoreNotFoundError
 from knnstore.files import disk
 from knnstore.predict.tasks import Task
+from knnstore.sklearn.coding import Coding
 
 _FIT_ID = "sklearn.fit_id"
 _FEATURE_NAMES = "sklearn.feature_names"
+_METRIC, _FEATURE_COUNT = "sklearn.metric", "sklearn.feature_count"
 
 
 @dataclass(frozen=True)
 class Lesson:
     """The checked arguments of one `fit` or `partial_fit`."""
 
-    vectors: np.ndarray
+    vectors: Any
     targets: np.ndarray | None
     feature_names: list[str] | None
+    coding: Coding
 
 
 class TemporaryBacking:
@@ -32,9 +36,9 @@ class TemporaryBacking:
 
     path = None
 
-    def __init__(self, lesson: Lesson, metric: knnstore.Metric | None, threads: int | None) -> None:
+    def __init__(self, lesson: Lesson, threads: int | None) -> None:
         self.threads = threads
-        self.store = knnstore.temporary(metric=metric, threads=threads)
+        self.store = knnstore.temporary(metric=lesson.coding.stored_metric, threads=threads)
         self.extend(lesson)
 
     def extend(self, lesson: Lesson) -> None:
@@ -76,13 +80,11 @@ class FolderBacking:
         return self._store
 
     @classmethod
-    def fit(
-        cls, path: Path, lesson: Lesson, metric: knnstore.Metric | None, threads: int | None, previous: object
-    ) -> "FolderBacking":
+    def fit(cls, path: Path, lesson: Lesson, threads: int | None, previous: object) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
         replace = isinstance(previous, cls) and previous.path == path and previous._is_replaceable()
         try:
-            with knnstore.create(path, replace=replace, metric=metric, threads=threads) as store:
+            with knnstore.create(path, replace=replace, metric=lesson.coding.stored_metric, threads=threads) as store:
                 _fill(store, lesson)
         except StoreExistsError:
             raise StoreExistsError(
@@ -90,6 +92,11 @@ class FolderBacking:
                 "Use partial_fit to add to a store, from_store to query it, or another path"
             ) from None
         return cls(path, threads, made_here=True)
+
+    @property
+    def coding(self) -> Coding:
+        store, known = self.store, self.store.attributes
+        return Coding(known.get(_METRIC) or store.metric, store.metric, store.dim or known.get(_FEATURE_COUNT))
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -129,6 +136,9 @@ def _fill(store: knnstore.Store, lesson: Lesson) -> None:
         transaction.add(lesson.vectors, targets=lesson.targets)
         transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
         transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)
+        if lesson.coding.stored_metric == "jaccard":
+            transaction.set_attribute(_METRIC, lesson.coding.metric)
+            transaction.set_attribute(_FEATURE_COUNT, lesson.coding.features)
 
 
 def _require_same_fit(store: knnstore.Store, fit_id: str | None) -> None:

@@ -14,7 +14,8 @@ from knnstore.errors import InputError, StateError
 from knnstore.predict.averages import average
 from knnstore.predict.votes import class_shares, class_support
 from knnstore.predict.weights import Weighting, check_weighting, neighbor_weights
-from knnstore.sklearn.base import StoreEstimator, StoreLearner, as_input_error
+from knnstore.sklearn.base import StoreLearner, as_input_error
+from knnstore.sklearn.searches import KNeighbors
 from knnstore.values.limits import EXACT_IN_FLOAT
 from knnstore.values.sequences import in_numpy
 
@@ -52,7 +53,9 @@ class Classifier(ClassifierMixin, _Supervised):
         has_outputs = labels.ndim == 2 and labels.shape[1] > 1
         reserved = [np.unique(output) for output in (classes if has_outputs else [classes])]
         if labels.ndim:
-            _united(reserved, [column[:1] for column in _outputs(labels)])  # Refuses a misfit before anything is added.
+            _united(
+                reserved, [column[:1] for column in label_outputs(labels)]
+            )  # Refuses a misfit before anything is added.
         super().partial_fit(X, y)
         self._set_classes(_united(self._classes(), reserved))
         return self
@@ -74,7 +77,7 @@ class Classifier(ClassifierMixin, _Supervised):
         # Several outputs are stored as a vector of float64.
         if y.ndim == 2 and (y.dtype.kind not in "biuf" or np.abs(y).max() > EXACT_IN_FLOAT):
             raise InputError("multi-output labels other than integers up to 2**53 are not supported; encode them")
-        self._set_classes(_united([] if reset else self._classes(), _outputs(y)))
+        self._set_classes(_united([] if reset else self._classes(), label_outputs(y)))
         return X, y
 
     def _adopt_targets(self) -> None:
@@ -90,7 +93,7 @@ class Classifier(ClassifierMixin, _Supervised):
         else:
             classes = []
             for batch in self.store_.batches(4096):
-                classes = _united(classes, _outputs(np.asarray(batch.targets)))
+                classes = _united(classes, label_outputs(np.asarray(batch.targets)))
         if kind in ("float", "vector") and any((labels % 1).any() for labels in classes):
             raise StateError(f"the store at {self.store_.path} has continuous targets, which are not classes")
         return [labels.astype(np.int64) for labels in classes] if kind == "vector" else classes
@@ -98,6 +101,14 @@ class Classifier(ClassifierMixin, _Supervised):
     def _adopt_new_classes(self) -> None:
         """Those that another writer has added to the store."""
         self._set_classes(_united(self._classes(), self._stored_classes()))
+
+    def _class_numbers(self, labels: np.ndarray) -> list[np.ndarray]:
+        """For each output of labels (n, k[, outputs]), their positions (n, k) in its classes."""
+        outputs = list(np.moveaxis(np.atleast_3d(labels), 2, 0))
+        if (numbers := _positions(self._classes(), outputs)) is None:
+            self._adopt_new_classes()
+            numbers = [np.searchsorted(*pair) for pair in zip(self._classes(), outputs, strict=True)]
+        return numbers
 
     def _classes(self) -> list[np.ndarray]:
         return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
@@ -108,7 +119,7 @@ class Classifier(ClassifierMixin, _Supervised):
 
 
 @dataclass(repr=False, eq=False)
-class _Predictor(StoreEstimator):
+class _Predictor(KNeighbors):
     n_neighbors: int | None = 5
     _: KW_ONLY
     weights: Weighting = "uniform"
@@ -154,14 +165,10 @@ class KNeighborsClassifier(Classifier, _Predictor):
     def _neighbor_classes(self, X: Any) -> tuple[list[np.ndarray], np.ndarray | None]:
         """For each output, the neighbours' positions (n, k) in its classes; and their weights."""
         labels, weights = self._neighbor_targets(X)
-        outputs = list(np.moveaxis(np.atleast_3d(labels), 2, 0))
-        if (numbers := _positions(self._classes(), outputs)) is None:
-            self._adopt_new_classes()
-            numbers = [np.searchsorted(*pair) for pair in zip(self._classes(), outputs, strict=True)]
-        return numbers, weights
+        return self._class_numbers(labels), weights
 
 
-def _outputs(y: np.ndarray) -> list[np.ndarray]:
+def label_outputs(y: np.ndarray) -> list[np.ndarray]:
     return [y] if y.ndim == 1 else list(y.T)
 
 
