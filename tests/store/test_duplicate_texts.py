@@ -9,7 +9,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 import knnstore
-from knnstore.index.pairs import bands, shingles
+from knnstore.index.pairs import bands, rounds, shingles
 from tests.store.test_pairs import as_lists, groups_of
 
 
@@ -44,7 +44,7 @@ def test_exact_groups(radius):
 
 @pytest.mark.parametrize(("radius", "recall"), [(0.2, 0.7), (0.2, 0.99), (0.5, 0.9)])
 def test_even_pairs_near_the_radius_are_found_as_often_as_asked(radius, recall, monkeypatch):
-    monkeypatch.setattr(bands, "STEPS_PER_BATCH", 10_000)
+    monkeypatch.setattr(rounds, "STEPS_PER_BATCH", 10_000)
     texts = edited_texts(300, 6)
     distances = true_distances(texts)
     found = np.zeros(distances.shape, int)
@@ -80,8 +80,8 @@ def test_empty_texts_are_in_no_group(column):
 
 
 def test_many_near_copies_take_few_comparisons(monkeypatch):
-    steps, written = [], bands.written
-    monkeypatch.setattr(bands, "written", lambda links: steps.append(links.current("steps")) or written(links))
+    steps, written = [], rounds.written
+    monkeypatch.setattr(rounds, "written", lambda links: steps.append(links.current("steps")) or written(links))
     texts = [f"The disk on the server in the basement is nearly full again, said check {row}" for row in range(10_000)]
     assert as_lists(knnstore.duplicate_texts(texts + ["other"] * 5000)) == [[*range(10_000)], [*range(10_000, 15_000)]]
     assert sum(steps) < 10_000 * 2000

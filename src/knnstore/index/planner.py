@@ -81,6 +81,10 @@ class BasePlanner:
             unfinished, k = np.array(filled, np.int64), min(16 * k, self._rows.eligible)
         return results
 
+    def within_cost(self, radius: float) -> float:
+        """Modelled, for one query that finds few."""
+        return self._exact(min(_FIRST_GUESS, self._rows.eligible), 1.0, radius).cost
+
     def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         least = int(costs.THREAD_WORTH / method.cost) + 1
         most = min(method.engine.batch_size(method.request.k), int(costs.PIECE / method.cost) + 64)

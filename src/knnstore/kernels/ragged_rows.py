@@ -141,6 +141,17 @@ def length_of(metric: int, value: float) -> float:
 
 
 @inline
+def query_row(stored: RaggedRows, query: RaggedQuery, row: int) -> None:
+    """The query has room for the row."""
+    entries, size = _entries_of(stored, row)
+    query.size, query.length = size, 0.0
+    for place in range(size):
+        query.keys[place] = _key(entries, place, stored.value_bytes)
+        query.values[place] = _value(entries, place, stored.value_bytes)
+        query.length += length_of(stored.metric, query.values[place])
+
+
+@inline
 def weight_of(metric: int, value: float, length: float) -> float:
     """Under Manhattan distance two rows share the lesser of their values, which is at most the geometric mean."""
     if metric == MANHATTAN:

@@ -1,15 +1,20 @@
 """Groups of near-duplicates among a store's rows, and among texts. Copies are set aside first."""
 
 import math
+from collections.abc import Iterator
 from hashlib import blake2b
 
 import numpy as np
 
-from knnstore.index.pairs.bands import set_pairs
+from knnstore.index.pairs.bands import set_pairs, suits_bands
 from knnstore.index.pairs.join import Join
 from knnstore.index.pairs.links import Batch, linked_groups
+from knnstore.index.pairs.prefixes import PrefixJoin
 from knnstore.index.pairs.shingles import shingle_sets
+from knnstore.kernels.minhash import SetTable
+from knnstore.kernels.prefix_pairs import Compared
 from knnstore.values.progress import tracked
+from knnstore.values.ragged import Ragged, bounds_of, spans
 
 _SAMPLE = 512
 _LEAST_RANK = 4  # within the sample, of a neighbour that stands for unrelated points
@@ -20,18 +25,26 @@ _MOST_SHARE = 0.25  # of the length to that neighbour
 
 def point_groups(join: Join, radius: float | None, recall: float) -> tuple[list[np.ndarray], float]:
     """Rows, in order of insertion; and the radius, which by default suits the data."""
-    records, forest = join.records, np.arange(join.records.rows)
-    row_bytes = records.settings.kind.row_bytes
-    digests = [
-        b"".join([blake2b(row, digest_size=16).digest() for row in row_bytes(records.vectors_in_order[some])])
-        for some in tracked("Finding copies", records.chunks(join.rows), len(join.rows))
-    ]
-    _, firsts, numbers = np.unique(np.frombuffer(b"".join(digests), "V16"), return_index=True, return_inverse=True)
-    forest[join.rows] = join.rows[firsts][numbers]
-    distinct = join if len(firsts) == len(join.rows) else join.among(join.rows[firsts])
+    records, forest, originals = join.records, np.arange(join.records.rows), _originals(join)
+    forest[join.rows] = originals
+    is_original = originals == join.rows
+    distinct = join if is_original.all() else join.among(join.rows[is_original])
     radius = _usual_radius(distinct) if radius is None else radius
     in_order = records.in_insertion_order(join.rows)
     return linked_groups(distinct.batches(radius, recall, forest), forest, in_order), radius
+
+
+def _originals(join: Join) -> np.ndarray:
+    """For each row, the first with the same vector."""
+    records, rows, kind = join.records, join.rows, join.records.settings.kind
+    digests = [
+        b"".join([blake2b(row, digest_size=16).digest() for row in kind.row_bytes(records.vectors_in_order[some])])
+        for some in tracked("Finding copies", records.chunks(rows), len(rows))
+    ]
+    _, firsts, numbers = np.unique(np.frombuffer(b"".join(digests), "V16"), return_index=True, return_inverse=True)
+    if kind.name == "sparse" and records.settings.metric == "cosine":  # an empty row is far even from another
+        return np.where(records.vectors.sizes[rows] > 0, rows[firsts][numbers], rows)
+    return rows[firsts][numbers]
 
 
 def _usual_radius(join: Join) -> float:
@@ -61,6 +74,17 @@ def text_groups(texts: list[str], radius: float, recall: float, threads: int | N
     sets, firsts = shingle_sets(list(seen)), np.fromiter(seen.values(), np.int64, len(seen))
     is_filled = sets.sizes > 0
     sets, firsts = sets.replaced(starts=sets.starts[is_filled], sizes=sets.sizes[is_filled]), firsts[is_filled]
-    batches = set_pairs(sets, radius, recall, threads, np.arange(len(firsts)))
+    batches = _set_links(sets, radius, recall, threads) if len(firsts) else ()
     linked = (Batch(firsts[left], firsts[right], distances) for left, right, distances in batches)
     return linked_groups(linked, forest, np.flatnonzero(np.isin(forest, firsts)))
+
+
+def _set_links(sets: SetTable, radius: float, recall: float, threads: int | None) -> Iterator[Batch]:
+    rows, forest = np.arange(len(sets.sizes)), np.arange(len(sets.sizes))
+    if suits_bands(len(rows), radius, recall):
+        return set_pairs(sets, radius, recall, threads, forest)
+
+    def read(some: np.ndarray) -> Ragged:
+        return Ragged(bounds_of(sets.sizes[some]), sets.keys[spans(sets.starts[some], sets.sizes[some])])
+
+    return PrefixJoin(Compared(is_sets=True, sets=sets), read, rows, sets.sizes, "jaccard", radius).batches(forest)

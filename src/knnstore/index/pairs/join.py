@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from knnstore.index.flat import kernel_rows
-from knnstore.index.pairs.bands import set_pairs
+from knnstore.index.pairs.bands import set_pairs, suits_bands
 from knnstore.index.pairs.dense import dense_pairs
 from knnstore.index.pairs.links import BATCH, STAGE, Batch
+from knnstore.index.pairs.masks import bit_pairs
+from knnstore.index.pairs.prefixes import PrefixJoin
+from knnstore.index.ragged.segments import ragged_rows
 from knnstore.index.searcher import Searcher
+from knnstore.index.threads import thread_count
 from knnstore.kernels.minhash import SetTable
+from knnstore.kernels.prefix_pairs import Compared
+from knnstore.kernels.ragged_rows import RaggedQuery
 from knnstore.storage import Selection, View
 from knnstore.values.progress import advance
 
 _FIRST_QUERIES, _MOST_QUERIES = 8, 2048
-_BANDS_FROM = 4096  # sets; fewer are compared exactly
-_WIDEST_BANDED = 0.8  # beyond this radius, bands bring together nearly all sets that share a member
 
 
 class Join:
@@ -47,22 +51,36 @@ class Join:
         """With a forest over all rows, only enough pairs to make the same groups of it."""
         if len(self.rows) < 2:
             return iter(())
-        kind = self.records.settings.kind.name
-        if kind == "dense":
-            rows = kernel_rows(self.records, in_order=True)
-            return dense_pairs(rows, self.rows, radius, recall, self._threads, forest) or self._searched(radius)
-        if kind == "sets" and recall < 1 and len(self.rows) >= _BANDS_FROM and radius <= _WIDEST_BANDED:
-            return self._banded(radius, recall, forest is not None)
-        planner = self.planner
-        return planner.pairs(radius, recall, forest) if hasattr(planner, "pairs") else self._searched(radius)
+        ways = {"dense": self._dense, "bits": self._bits, "sparse": self._ragged, "sets": self._ragged}
+        way = ways.get(self.records.settings.kind.name)
+        return (way and way(radius, recall, forest)) or self._searched(radius)
 
-    def _banded(self, radius: float, recall: float, wants_groups: bool) -> Iterator[Batch]:
-        stored, rows = self.records.vectors_in_order, self.rows
+    def _dense(self, radius: float, recall: float, forest: np.ndarray | None) -> Iterator[Batch] | None:
+        return dense_pairs(kernel_rows(self.records, in_order=True), self.rows, radius, recall, self._threads, forest)
+
+    def _bits(self, radius: float, recall: float, forest: np.ndarray | None) -> Iterator[Batch] | None:
+        vectors, bits = self.records.vectors_in_order, self.records.settings.dim or 0
+        return bit_pairs(vectors, bits, self.rows, radius, recall, forest, self._search_cost(radius))
+
+    def _ragged(self, radius: float, recall: float, forest: np.ndarray | None) -> Iterator[Batch] | None:
+        stored, rows, metric = self.records.vectors_in_order, self.rows, self.records.settings.metric
         starts, sizes = stored.starts[rows], stored.sizes[rows].astype(np.int64)
         stored[rows[(starts < 0) | (starts > len(stored.entries) - sizes)]]  # refuses a row outside the file
-        sets, forest = SetTable(keys=stored.entries, starts=starts, sizes=sizes), np.arange(len(rows))
-        for left, right, distances in set_pairs(sets, radius, recall, self._threads, forest if wants_groups else None):
-            yield Batch(rows[left], rows[right], distances)
+        if metric != "jaccard":
+            query = RaggedQuery(keys=np.empty(sizes.max(), np.int64), values=np.empty(sizes.max()))
+            compared = Compared(vectors=ragged_rows(stored, metric), query=query)
+        elif suits_bands(len(rows), radius, recall):
+            sets, own_forest = SetTable(keys=stored.entries, starts=starts, sizes=sizes), np.arange(len(rows))
+            found = set_pairs(sets, radius, recall, self._threads, None if forest is None else own_forest)
+            return (Batch(rows[left], rows[right], distances) for left, right, distances in found)
+        else:
+            sets = SetTable(keys=stored.entries, starts=stored.starts.copy(), sizes=stored.sizes.astype(np.int64))
+            compared = Compared(is_sets=True, sets=sets)
+        prefixes = PrefixJoin(compared, stored.__getitem__, rows, sizes, metric, radius)
+        return prefixes.batches(forest) if prefixes.beats(self._search_cost(radius)) else None
+
+    def _search_cost(self, radius: float) -> float:
+        return len(self.rows) * self.planner.within_cost(radius) / thread_count(self._threads)
 
     def _searched(self, radius: float) -> Iterator[Batch]:
         """Exactly, by a search around each row. In random order, each batch tells how large the next may be."""

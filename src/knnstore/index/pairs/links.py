@@ -12,6 +12,7 @@ from knnstore.kernels.forest import Links, flatten, unite_pairs
 STAGE = "Pairing"
 STEPS_PER_BATCH = 100_000_000  # Ctrl-C waits for one batch
 BATCH = 1 << 18
+SEARCHED_PAIR = 500  # modelled nanoseconds that a pair adds to a search around each row
 
 
 class Batch(NamedTuple):
