@@ -6,12 +6,13 @@ import pytest
 
 import knnstore
 from tools.stress import workload
+from tools.stress.forms import DENSE
 
 
 @pytest.mark.parametrize("family", workload.FAMILIES)
 def test_a_backup_is_an_independent_store_with_the_same_answers(tmp_path, family):
     model = workload.create(tmp_path / "s", family)
-    queries = workload.vectors(range(20), 5)
+    queries = DENSE.vectors(range(20), 5)
     with knnstore.open(tmp_path / "s", "r+") as store:
         store.compact()
         workload.put(store.add, range(-100, 0), 0)

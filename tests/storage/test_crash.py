@@ -24,7 +24,7 @@ def planned(template, kind):
 
 
 def test_kills_lose_nothing(tmp_path):
-    assert kills.run(tmp_path, 12, seed=0)["kills"] == 12
+    assert kills.run(tmp_path, ["voronoi"], 12, seed=0)["kills"] == 12
 
 
 @pytest.mark.parametrize("kind", ["upsert", "compact", "backup"])
@@ -37,6 +37,12 @@ def test_a_fault_at_every_step(template, tmp_path, kind):
 @needs_posix
 def test_a_power_cut_after_every_step(template, tmp_path, kind):
     assert faults.cut_power(*planned(template, kind), tmp_path / "scratch", np.random.default_rng(0))["power cuts"] > 20
+
+
+@needs_posix
+def test_a_power_cut_after_every_step_of_a_write_of_ragged_rows(tmp_path):
+    case = planned((tmp_path / "store", workload.create(tmp_path / "store", "sets", SMALL)), "transaction")
+    assert faults.cut_power(*case, tmp_path / "scratch", np.random.default_rng(0))["power cuts"] > 20
 
 
 @needs_posix

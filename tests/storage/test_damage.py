@@ -9,6 +9,7 @@ import pytest
 
 import knnstore
 from tools.stress import damage, workload
+from tools.stress.forms import DENSE, DIM
 
 RECORD_FILES = ["knnstore.txt", *(f"gen-000001/{name}" for name in ("data.mdb", "vectors.bin", "rows.bin", "heap.bin"))]
 ROWS = 300
@@ -43,7 +44,7 @@ def spoil(file, how):
 
 
 def test_random_flips_and_truncations(tmp_path):
-    assert damage.run(tmp_path, 16, seed=0).total() == 16
+    assert damage.run(tmp_path, workload.STORES, 20, seed=0).total() == 20
 
 
 @pytest.mark.parametrize("how", ["missing", "empty", "short", "foreign"])
@@ -88,7 +89,7 @@ def test_verify_reports_a_file_cut_short_while_open(path, name):
     assert not report.ok and os.path.basename(name) in report.problems[0]
 
 
-@pytest.mark.parametrize(("name", "row_bytes", "offset"), [("vectors.bin", 4 * workload.DIM, 0), ("rows.bin", 32, 24)])
+@pytest.mark.parametrize(("name", "row_bytes", "offset"), [("vectors.bin", 4 * DIM, 0), ("rows.bin", 32, 24)])
 def test_a_damaged_point_is_named_and_never_laundered(path, tmp_path, name, row_bytes, offset):
     flip(path / "gen-000001" / name, 77 * row_bytes + offset)
     with knnstore.open(path, "r+") as store:
@@ -116,7 +117,7 @@ def test_a_spoiled_index_leaves_answers_exact_and_rebuild_mends_it(path, templat
     with knnstore.open(path, "r+") as store:
         assert store.info()["index"]["state"] == "damaged" and not store.verify().ok
         with pytest.warns(knnstore.IndexWarning):
-            assert store.search(workload.vectors([50], 0)[0], 1).ids.tolist() == ["p50"]
+            assert store.search(DENSE.vectors([50], 0)[0], 1).ids.tolist() == ["p50"]
         store.backup(tmp_path / "backup")
         store.rebuild()
         workload.check(store, template[1])
@@ -141,7 +142,7 @@ def test_unreadable_metadata_is_an_error_until_its_point_is_deleted(path):
     data = np.fromfile(heap, np.uint8)
     data[data.tobytes().index(b"p50") + 3] = 0xC1  # never valid in msgpack
     data.tofile(heap)
-    query = workload.vectors([50], 0)[0]
+    query = DENSE.vectors([50], 0)[0]
     with knnstore.open(path, "r+") as store:
         for options in {"include": "metadata"}, {"where": {"group": 0}}:
             with pytest.raises(knnstore.DamagedError):

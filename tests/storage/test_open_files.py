@@ -14,8 +14,9 @@ import knnstore
 from knnstore.files import disk
 from knnstore.storage import IndexDraft
 from tools.stress import workload
+from tools.stress.forms import DENSE
 
-QUERY = workload.vectors([50], 0)[0]
+QUERY = DENSE.vectors([50], 0)[0]
 
 
 @pytest.fixture

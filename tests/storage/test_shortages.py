@@ -12,10 +12,11 @@ import knnstore
 from knnstore.errors import ShortageError
 from knnstore.files import maps
 from tools.stress import workload
+from tools.stress.forms import DENSE
 
 resource = pytest.importorskip("resource")
 
-QUERY = workload.vectors([50], 0)[0]
+QUERY = DENSE.vectors([50], 0)[0]
 
 
 @pytest.fixture(scope="module")

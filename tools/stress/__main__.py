@@ -9,11 +9,12 @@ from pathlib import Path
 import click
 
 from tools.stress import damage, faults, kills, sharing, tenants
-from tools.stress.workload import FAMILIES, KINDS
+from tools.stress.workload import KINDS, STORES
 
 SMALL_DISK_BYTES = 1 << 30
 
 seed_option = click.option("--seed", default=0, show_default=True)
+stores_option = click.option("--store", "stores", type=click.Choice(STORES), multiple=True, default=STORES)
 
 
 @click.group(help=__doc__)
@@ -30,14 +31,15 @@ def report(tally: Counter) -> None:
 
 @main.command("kills", help=kills.__doc__)
 @click.option("--count", default=1000, show_default=True)
+@stores_option
 @seed_option
 @click.pass_obj
-def run_kills(folder: Path, count: int, seed: int) -> Counter:
-    return kills.run(folder, count, seed)
+def run_kills(folder: Path, stores: tuple, count: int, seed: int) -> Counter:
+    return kills.run(folder, stores, count, seed)
 
 
 @main.command("faults", help=faults.__doc__)
-@click.option("--family", "families", type=click.Choice(FAMILIES), multiple=True, default=FAMILIES)
+@stores_option
 @click.option("--kind", "kinds", type=click.Choice(KINDS), multiple=True, default=KINDS)
 @click.option(
     "--small-disk",
@@ -46,15 +48,15 @@ def run_kills(folder: Path, count: int, seed: int) -> Counter:
 )
 @seed_option
 @click.pass_obj
-def run_faults(folder: Path, families: tuple, kinds: tuple, small_disk: str | None, seed: int) -> Counter:
+def run_faults(folder: Path, stores: tuple, kinds: tuple, small_disk: str | None, seed: int) -> Counter:
     if small_disk and shutil.disk_usage(small_disk).total > SMALL_DISK_BYTES:
         raise click.UsageError(f"{small_disk} is on a file system of over 1 GB, which this tool will not fill")
     with tempfile.TemporaryDirectory(dir=small_disk) if small_disk else nullcontext() as small:
-        return faults.run(folder, families, kinds, small and Path(small), seed)
+        return faults.run(folder, stores, kinds, small and Path(small), seed)
 
 
 @main.command("sharing", help=sharing.__doc__)
-@click.option("--family", type=click.Choice(FAMILIES), default=FAMILIES[0], show_default=True)
+@click.option("--store", "name", type=click.Choice(STORES), default=STORES[0], show_default=True)
 @click.option("--seconds", default=600.0, show_default=True)
 @click.option("--writers", default=2, show_default=True)
 @click.option("--readers", default=8, show_default=True)
@@ -67,10 +69,11 @@ def run_sharing(folder: Path, **options) -> Counter:
 
 @main.command("damage", help=damage.__doc__)
 @click.option("--count", default=1000, show_default=True)
+@stores_option
 @seed_option
 @click.pass_obj
-def run_damage(folder: Path, count: int, seed: int) -> Counter:
-    return damage.run(folder, count, seed)
+def run_damage(folder: Path, stores: tuple, count: int, seed: int) -> Counter:
+    return damage.run(folder, stores, count, seed)
 
 
 @main.command("tenants", help=tenants.__doc__)

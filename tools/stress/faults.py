@@ -15,6 +15,7 @@ import numpy as np
 
 import knnstore
 from tools.stress import steps, workload
+from tools.stress.forms import form_of
 from tools.stress.workload import Model, Operation, require
 
 # Of what was not synced, a power cut keeps nothing or some. Keeping all of it is what a kill does.
@@ -109,7 +110,7 @@ def _attempt(path: Path, model: Model, operation: Operation, trouble: AbstractCo
             outcome, allowed = "interrupted", [model, operation.after]
         len(store)  # moves it to the current files, since Windows removes none that it holds
         found = workload.check_recovery(path, *allowed)
-        workload.put(store.add, [-1], 0)
+        workload.put(store.add, [-1], 0, form=form_of(store))
         require(len(store) == len(found) + 1, "the next write went wrong")
     return outcome
 
@@ -134,13 +135,13 @@ def _power_cut_images(work: Callable, root: Path, folder: Path, rng: np.random.G
     return images
 
 
-def run(folder: Path, families: Iterable[str], kinds: Iterable[str], small_disk: Path | None, seed: int) -> Counter:
+def run(folder: Path, stores: Iterable[str], kinds: Iterable[str], small_disk: Path | None, seed: int) -> Counter:
     rng = np.random.default_rng(seed)
     tally = cut_power_during_creation(folder / "scratch", rng) if IS_POSIX else Counter()
-    for family in families:
-        model = workload.create(folder / family, family)
+    for name in stores:
+        model = workload.create(folder / name, name)
         for kind in kinds:
-            case = folder / family, model, workload.plan(kind, model, rng)
+            case = folder / name, model, workload.plan(kind, model, rng)
             tally += inject(*case, folder / "scratch")
             if not IS_POSIX:
                 continue

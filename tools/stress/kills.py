@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from multiprocessing import Pipe
@@ -15,31 +15,34 @@ import numpy as np
 
 import knnstore
 from tools.stress import processes, workload
-from tools.stress.workload import FAMILIES, KINDS, Operation, require
+from tools.stress.forms import form_of
+from tools.stress.workload import KINDS, Operation, require
 
 CTRL_C_SHARE = 0.2 if processes.CAN_FORK else 0  # on Windows it would reach this process too
 STARTING_SECONDS = 120
 
 
-def run(folder: Path, kills: int, seed: int) -> Counter:
+def run(folder: Path, stores: Sequence[str], kills: int, seed: int) -> Counter:
     """Go on until `kills` signals have landed before the operation was acknowledged."""
     rng, tally = np.random.default_rng(seed), Counter()
-    models = {family: workload.create(folder / family, family) for family in FAMILIES}
-    seconds = dict.fromkeys(KINDS, 0.03)
+    models = {name: workload.create(folder / name, name) for name in stores}
+    seconds: dict[tuple[str, str], float] = {}
     while tally["kills"] < kills:
-        family, kind = str(rng.choice(FAMILIES)), str(rng.choice(KINDS))
-        path, operation = folder / family, workload.plan(kind, models[family], rng)
+        name, kind = str(rng.choice(stores)), str(rng.choice(KINDS))
+        path, operation = folder / name, workload.plan(kind, models[name], rng)
+        # The first of its kind is only timed.
+        delay = rng.uniform(0, seconds[name, kind]) if (name, kind) in seconds else STARTING_SECONDS
         interrupt = rng.random() < CTRL_C_SHARE
         # A bystander in the middle of a read makes the writer keep old pages.
         with knnstore.open(path, threads=1) if rng.random() < 0.5 else nullcontext() as bystander:
             with _reading(bystander) if bystander is not None and rng.random() < 0.5 else nullcontext():
-                finished_after, acknowledged = _attack(path, operation, rng.uniform(0, seconds[kind]), interrupt)
-            allowed = [operation.after] if acknowledged else [models[family], operation.after]
+                finished_after, acknowledged = _attack(path, operation, delay, interrupt)
+            allowed = [operation.after] if acknowledged else [models[name], operation.after]
             if bystander is not None:
                 allowed = [workload.check(bystander, *allowed)]
-            models[family] = workload.check_recovery(path, *allowed)
+            models[name] = workload.check_recovery(path, *allowed)
         # Keep the delays spread over the whole of the operation.
-        seconds[kind] = 1.1 * seconds[kind] if finished_after is None else 1.1 * finished_after
+        seconds[name, kind] = 1.1 * (seconds.get((name, kind), delay) if finished_after is None else finished_after)
         tally["acknowledged first" if acknowledged else "kills"] += 1
         if not acknowledged:
             tally[f"during {kind}"] += 1
@@ -77,6 +80,8 @@ def _attack(path: Path, operation: Operation, delay: float, interrupt: bool) -> 
 def _victim(path: Path, operation: Operation, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     store = knnstore.open(path, "r+", threads=1, timeout=10)
+    if not processes.CAN_FORK:  # or else nearly every kill would fall in the loading of Numba
+        store.search(form_of(store).vectors([0], 0))
     with suppress(KeyboardInterrupt):
         pipe.send("started")
         operation.run(store)

@@ -15,6 +15,7 @@ import numpy as np
 import knnstore
 from knnstore.files.disk import folder_bytes
 from tools.stress import processes, workload
+from tools.stress.forms import FORMS, Dense, form_of
 from tools.stress.workload import require
 
 GROUP_SIZE = 20
@@ -59,13 +60,14 @@ class Run:
         return int(self.counts[process, COUNTS.index(name)])
 
     def write(self, store: knnstore.Store, process: int, rng: np.random.Generator) -> None:
+        form = form_of(store)
         for _ in self.rounds(process):
             group = process * GROUPS_PER_WRITER + int(rng.integers(GROUPS_PER_WRITER))
             version = int(self.acknowledged[group]) + 1
             with store.transaction() as transaction:
                 if version % 2:
                     require(transaction.delete(where={"group": FIRST_GROUP + group}) == GROUP_SIZE, "a group is torn")
-                workload.put(transaction.upsert, _members(group), version, FIRST_GROUP + group)
+                workload.put(transaction.upsert, _members(group), version, FIRST_GROUP + group, form)
             self.acknowledged[group] = version
             if self.count(process, "writes") % WRITES_PER_UPKEEP == 10:
                 name = "rebuilds" if rng.random() < 0.2 else "compactions"
@@ -86,25 +88,27 @@ class Run:
                 self.count(process, "forks")
 
     def look(self, store: knnstore.Store, group: int, count: int) -> None:
-        acknowledged = int(self.acknowledged[group])
-        query = workload.vectors([100 + acknowledged % 1000], 0)[0]  # one of the points that never change
+        form, acknowledged = form_of(store), int(self.acknowledged[group])
+        row = form.rows([100 + acknowledged % 1000], 0)[0]  # one of the points that never change
+        query = form.from_rows(row)
         whole = store.search(query, 2 * GROUP_SIZE, where={"group": FIRST_GROUP + group}, include=EVERYTHING)
         require(sorted(workload.numbers_of(whole.ids)) == list(_members(group)), "a group has the wrong members")
-        for versions in _versions(whole, query), workload.check_points(*store.get(workload.names(_members(group)))):
+        got = store.get(workload.names(_members(group)))
+        for versions in _versions(whole, row, form), workload.check_points(*got, form):
             require(len(set(versions)) == 1, f"a group is torn: {versions}")
             require(versions[0] >= acknowledged, f"version {versions[0]} was read after {acknowledged} was written")
         for recall in 0.9, 1:
             found = store.search(query, 5, recall=recall, include=EVERYTHING)
-            require(len(_versions(found, query)) == len(set(found.ids)) == 5, "a search is short or repeats a point")
-        require(found.distances[0] == 0 and len(store) == count, "a point is lost")
+            require(len(_versions(found, row, form)) == len(set(found.ids)) == 5, "a point is missing or repeated")
+        require(found.distances[0] < 1e-6 and len(store) == count, "a point is lost")
 
 
-def run(folder: Path, family: str, seconds: float, writers: int, readers: int, pause: float, seed: int) -> Counter:
+def run(folder: Path, name: str, seconds: float, writers: int, readers: int, pause: float, seed: int) -> Counter:
     path = folder / "store"
-    workload.create(path, family)
+    workload.create(path, name)
     with knnstore.open(path, "r+", threads=1) as store:
         for group in range(writers * GROUPS_PER_WRITER):
-            workload.put(store.add, _members(group), 0, FIRST_GROUP + group)
+            workload.put(store.add, _members(group), 0, FIRST_GROUP + group, FORMS[name])
         count = len(store)
         shared = Run(path, seconds, writers, readers, pause)
         shared.look(store, 0, count)  # loads the kernels once, for all children
@@ -119,9 +123,9 @@ def run(folder: Path, family: str, seconds: float, writers: int, readers: int, p
             shared.look(store, group, count)
         require(store.verify().ok, store.verify().problems)
     tally = Counter(dict(zip(COUNTS, shared.counts.sum(axis=0).tolist(), strict=True)))
-    for name, (early, late) in zip(PEAKS, shared.peaks.max(axis=0).T.tolist(), strict=True):
-        require(late <= 2 * early + 20 or seconds < 10, f"{name} grew from {early} to {late}")
-        tally[f"most {name}, first half"], tally[f"most {name}, second half"] = early, late
+    for peak, (early, late) in zip(PEAKS, shared.peaks.max(axis=0).T.tolist(), strict=True):
+        require(late <= 2 * early + 20 or seconds < 10, f"{peak} grew from {early} to {late}")
+        tally[f"most {peak}, first half"], tally[f"most {peak}, second half"] = early, late
     return tally
 
 
@@ -130,10 +134,10 @@ def _members(group: int) -> range:
     return range(first, first + GROUP_SIZE)
 
 
-def _versions(found: knnstore.Neighbors, query: np.ndarray) -> list[int]:
-    distances = np.linalg.norm(found.vectors.astype(float) - query, axis=1)
+def _versions(found: knnstore.Neighbors, query: np.ndarray, form: Dense) -> list[int]:
+    distances = form.distances(query, form.to_rows(found.vectors))
     require(np.allclose(found.distances, distances, atol=1e-5), "a distance is wrong")
-    return workload.check_points(found.ids, found.vectors, found.targets, found.metadata)
+    return workload.check_points(found.ids, found.vectors, found.targets, found.metadata, form)
 
 
 def _usage(path: Path) -> tuple[int, int, int]:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 import knnstore
+from tools.stress.forms import DENSE, FORMS, Dense, form_of
 
-DIM = 12
 GROUPS = 5
 ROWS = 4500  # enough for the store to learn buckets
 FAMILIES = ("voronoi", "hyperplane")
+STORES = tuple(FORMS)
 KINDS = ("add one", "add many", "upsert", "update", "delete", "transaction", "churn", "rebuild", "compact", "backup")
 
 # Each point's version, from which all of it follows, and how often it has been updated since.
@@ -30,11 +31,6 @@ def require(condition: object, message: object) -> None:
         raise Failure(message)
 
 
-def vectors(numbers, versions) -> np.ndarray:
-    phase = np.asarray(numbers, float)[:, None] * 12.9898 + np.asarray(versions, float).reshape(-1, 1) * 3.7719
-    return (np.sin(phase + np.arange(DIM) * 78.233) * 43758.5453 % 1).astype(np.float32)
-
-
 def names(numbers) -> list[str]:
     return [f"p{number}" for number in numbers]
 
@@ -43,18 +39,18 @@ def numbers_of(ids) -> list[int]:
     return [int(name[1:]) for name in ids]
 
 
-def put(write: Callable, numbers, version: int, group: int | None = None) -> None:
+def put(write: Callable, numbers, version: int, group: int | None = None, form: Dense = DENSE) -> None:
     """Call `add` or `upsert` with points that tell which version they are."""
     metadata = [{"version": version, "group": number % GROUPS if group is None else group} for number in numbers]
-    write(vectors(numbers, version), names(numbers), targets=[f"v{version}"] * len(numbers), metadata=metadata)
+    write(form.vectors(numbers, version), names(numbers), targets=[f"v{version}"] * len(numbers), metadata=metadata)
 
 
-def create(path: Path, family: str, rows: int = ROWS) -> Model:
+def create(path: Path, name: str, rows: int = ROWS) -> Model:
     """A store with something of everything: blocks, a log, a tail, deletions and attributes."""
-    shape = {"tables": 3, "bits": 7} if family == "hyperplane" else {}
-    with knnstore.open(path, "x", hash=family, text="version", threads=1, **shape) as store:
+    form, shape = FORMS[name], {"tables": 3, "bits": 7} if name == "hyperplane" else {}
+    with knnstore.open(path, "x", metric=form.metric, text="version", threads=1, **shape) as store:
         for start, stop in (0, rows - 110), (rows - 110, rows - 10), (rows - 10, rows):
-            put(store.add, range(start, stop), 0)
+            put(store.add, range(start, stop), 0, form=form)
         with store.transaction() as transaction:
             transaction.delete(names(range(20)))
             transaction.set_attribute("purpose", "stress")
@@ -72,28 +68,31 @@ def plan(kind: str, model: Model, rng: np.random.Generator) -> Operation:
     without = {number: model[number] for number in model.keys() - chosen}
     new = range(first, first + {"add one": 1, "add many": 1100}.get(kind, 70))
 
+    def write(store, method, numbers, version=version):
+        put(method, numbers, version, form=form_of(store))
+
     def transact(store):
         with store.transaction() as transaction:
             transaction.delete(names(chosen))
-            put(transaction.add, new, version + 1)
-            put(transaction.upsert, new, version)
+            write(store, transaction.add, new, version + 1)
+            write(store, transaction.upsert, new)
 
     def churn(store):
         """Leaves more dead rows than live ones, so that the upkeep compacts."""
         with store.transaction() as transaction:
-            put(transaction.upsert, list(model), version)
+            write(store, transaction.upsert, list(model))
             transaction.delete(names(chosen))
 
     updated = {number: (model[number][0], model[number][1] + 1) for number in chosen}
     metadata = [
         {"version": old, "group": number % GROUPS, "updates": count} for number, (old, count) in updated.items()
     ]
-    add = Operation(lambda store: put(store.add, new, version), model | dict.fromkeys(new, (version, 0)))
+    add = Operation(lambda store: write(store, store.add, new), model | dict.fromkeys(new, (version, 0)))
     return {
         "add one": add,
         "add many": add,
         "upsert": Operation(
-            lambda store: put(store.upsert, chosen, version), model | dict.fromkeys(chosen, (version, 0))
+            lambda store: write(store, store.upsert, chosen), model | dict.fromkeys(chosen, (version, 0))
         ),
         "update": Operation(lambda store: store.update(names(chosen), metadata=metadata), model | updated),
         "delete": Operation(lambda store: store.delete(names(chosen)), without),
@@ -109,11 +108,12 @@ def backup_path(path) -> Path:
     return Path(f"{path}-backup")
 
 
-def check_points(ids, stored_vectors, targets, metadata) -> list[int]:
+def check_points(ids, stored_vectors, targets, metadata, form: Dense = DENSE) -> list[int]:
     """Require each point to be whole, and return their versions."""
     versions = [fields["version"] for fields in metadata]
     require(list(targets) == [f"v{version}" for version in versions], "a target does not match its metadata")
-    require(np.array_equal(stored_vectors, vectors(numbers_of(ids), versions)), "a vector does not match its metadata")
+    expected = form.rows(numbers_of(ids), versions)
+    require(np.array_equal(form.to_rows(stored_vectors), expected), "a vector does not match its metadata")
     return versions
 
 
@@ -122,16 +122,18 @@ def check(store: knnstore.Store, *allowed: Model) -> Model:
     report = store.verify()
     require(report.ok, report.problems)
     (points,) = store.batches(len(store))
-    numbers = np.array(numbers_of(points.ids))
+    form, numbers = form_of(store), np.array(numbers_of(points.ids))
     updates = [fields.get("updates", 0) for fields in points.metadata]
-    model = dict(zip(numbers.tolist(), zip(check_points(*points), updates, strict=True), strict=True))
+    versions = check_points(*points, form)
+    model = dict(zip(numbers.tolist(), zip(versions, updates, strict=True), strict=True))
     require(len(model) == len(numbers), "an ID occurs twice")
     require(model in allowed, f"the store's {len(model)} points are none of {[len(other) for other in allowed]}")
     probes = np.linspace(0, len(numbers) - 1, 5).astype(int)
-    require(np.array_equal(store.get(points.ids[probes]).vectors, points.vectors[probes]), "get found other points")
+    rows = form.to_rows(points.vectors)
+    require(np.array_equal(form.to_rows(store.get(points.ids[probes]).vectors), rows[probes]), "get found other points")
     for where, matches in (None, slice(None)), ({"group": 1}, numbers % GROUPS == 1):
-        truth = np.linalg.norm(points.vectors[probes, None].astype(float) - points.vectors[matches], axis=2)
-        found = store.search(points.vectors[probes], 3, recall=1, where=where)
+        truth = [form.distances(query, rows[matches]) for query in rows[probes]]
+        found = store.search(form.from_rows(rows[probes]), 3, recall=1, where=where)
         require(np.allclose(found.distances, np.sort(truth)[:, :3], atol=1e-5), "an exact search is wrong")
     if store.info()["text"]:
         latest = max(model.values())[0]

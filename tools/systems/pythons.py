@@ -22,6 +22,7 @@ def windows(folder: Path) -> Path:
         _install_python(environment, "win-64", "ucrt")
         _install_packages(environment / "Lib" / "site-packages", "x86_64-pc-windows-msvc")
         _supply_random_numbers(environment)
+        _coarsen_clock(environment)
         settings = {
             "WINEPREFIX": folder / "drive",
             "WINEDEBUG": "-all",
@@ -77,6 +78,12 @@ def _supply_random_numbers(environment: Path) -> None:
     exports = environment / "bcryptprimitives.def"
     exports.write_text("LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
     _run(LINKER, "--shared", "--entry", "0", "--output", exports.with_suffix(".dll"), exports)
+
+
+def _coarsen_clock(environment: Path) -> None:
+    """Dask waits for five equal readings of the clock. Windows gives them, and Wine never does."""
+    coarse = "import functools, time; time.time = functools.partial(lambda fine: round(fine(), 3), time.time)\n"
+    (environment / "Lib" / "site-packages" / "coarse_clock.pth").write_text(coarse)
 
 
 def _write_launcher(launcher: Path, settings: dict[str, object], command: str) -> None:
