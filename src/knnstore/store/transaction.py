@@ -171,7 +171,7 @@ class Transaction:
 
     def _remember_names(self, names: list[str] | None) -> None:
         """The first real names stay. Until they come, the numbers that pandas gives are remembered."""
-        if names is not None and len(names) == self._writer.settings.dim:
+        if names is not None and self._writer.settings.dim in (len(names), None):
             known = self._column_names()
             if known is None or (are_positions(known) and not are_positions(names)):
                 self._writer.name_columns(names)
