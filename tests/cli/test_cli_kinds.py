@@ -167,7 +167,7 @@ def test_tables_give_places_in_degrees(run):
         ("a.npy", PACKED, "--metric hamming", "with --dim their number of bits"),
         ("a.csv", "who,what\nAnn,tea\nBob,milk", "--metric jaccard", "name some with --features"),
         ("a.jsonl", '{"t": [1]}\n{"t": [2.5]}', "--metric jaccard", "line 2 has the member 2.5"),
-        ("a.csv", 'n,t\na,"[1, 2]"\nb,"[1, 2, ...]"', "--metric jaccard", "line 3, column 't': expected a whole list"),
+        ("a.csv", 'n,t\na,"[1, 2]"\nb,"[1, 2"', "--metric jaccard", "line 3, column 't': expected a whole list"),
         ("a.svm", "1 1:2\n1 3:x", "", "line 2: expected a label and then INDEX:VALUE"),
         ("a.svm", "1 1:2\n1 5:1", "--dim 5", "line 2, column 'vector' has the index 5"),
         ("a.svm", "1 1:2\n1 5:nan", "", "line 2, column 5 is NaN"),
@@ -185,7 +185,8 @@ def test_bad_files_are_refused_by_name(run, name, content, options, message):
 @pytest.mark.parametrize("name", [*STORED, "places", "signed bytes"])
 def test_every_command_and_export(run, name):
     case, X = CASES[name], CASES[name].matrix(40)
-    X[5] *= name in STORED
+    if name in STORED:
+        X[5] = 0
     with knnstore.open("s", "x", **case.settings) as store:
         store.add(case.given(X), targets=np.arange(40) % 2, metadata=[{"body": "tea"}] * 40)
         settings = [store.kind, store.metric, store.dim, store.dtype]

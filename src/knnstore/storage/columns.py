@@ -135,7 +135,7 @@ def _load_place(column: Column, snapshot: Snapshot, records: Records, start: int
     if place.part == "vectors":
         if place.coordinate < (records.settings.dim or math.inf):
             cells = records.settings.kind.column(records.vectors_in_order[start:], place.coordinate)
-            column.extend_numbers(rows, cells)
+            column.extend_numbers(rows, cells if cells.dtype.kind == "f" else cells.astype(np.int64))
     elif place.part == "ids":
         if records.int_ids is None:
             column.extend(rows.tolist(), records.ids(rows).tolist())

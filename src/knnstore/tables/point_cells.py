@@ -21,6 +21,7 @@ HEX = re.compile(r"(0x)?([0-9a-f]+)", re.IGNORECASE)
 _MEMBER_SEPARATORS = "|;,"
 # As Python, NumPy and JSON write a collection. NumPy leaves out the commas.
 _COLLECTION = re.compile(r"(?:frozenset\()?([\[{].*[\]}])\)?|(\(.*\))|set\(\)", re.DOTALL)
+_OBJECT = re.compile(r"""\s*\{\s*["'][^"']*["']\s*:""")
 _MEMBER = re.compile(r"""\s*(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\s'"()][^,'"()]*)\)?\s*,?""")
 
 
@@ -66,8 +67,16 @@ def sparse_parts(cell: Any) -> dict[str, Any] | None:
 
 def is_collection(cell: Any) -> bool:
     if isinstance(cell, str):
-        return bool(_COLLECTION.fullmatch(cell.strip()))
+        return bool(_COLLECTION.fullmatch(cell.strip())) and not _OBJECT.match(cell)
     return isinstance(cell, list | tuple | set | frozenset | np.ndarray)
+
+
+def numbers_of(cell: Any) -> np.ndarray | None:
+    """`vector_of`, with true and false as 1 and 0."""
+    if isinstance(cell, str):
+        return vector_of(cell.lower().replace("true", "1").replace("false", "0"))
+    is_flags = isinstance(cell, list | np.ndarray) and len(cell) and all(isinstance(x, bool | np.bool_) for x in cell)
+    return vector_of(np.array(cell, np.uint8) if is_flags else cell)
 
 
 def member_separator(table: Table, position: int) -> str | None:
@@ -162,9 +171,7 @@ def _bits_as_number(cell: Any, dim: int) -> int | None:
             return int(text, 2)
         return int(text, 16) if match[1] or 4 * len(text) == dim else None
     if not isinstance(cell, bytes):
-        vector = vector_of(
-            np.array(cell, np.uint8) if isinstance(cell, list) and {*map(type, cell)} == {bool} else cell
-        )
+        vector = numbers_of(cell)
         if vector is not None and len(vector) == dim and ((vector == 0) | (vector == 1)).all():
             cell = np.packbits(vector != 0).tobytes()
         elif vector is not None and (vector == (packed := vector.astype(np.int64))).all() and (packed >> 8 == 0).all():

@@ -16,7 +16,7 @@ from knnstore.tables.readers.matrices import ArrayTable
 from knnstore.tables.schema.columns import Feature, Schema
 from knnstore.tables.schema.encoder import VectorEncoder
 from knnstore.tables.schema.infer import Choices, one_column
-from knnstore.tables.schema.metric_features import BIT_METRICS, metric_features, spells_point
+from knnstore.tables.schema.metric_features import BIT_METRICS, metric_features, spells_point, whole_point_feature
 from knnstore.tables.schema.profile import Profile
 from knnstore.tables.schema.roles import role_of
 from knnstore.tables.table import DateOrder, Reading, Table
@@ -150,11 +150,12 @@ def _unnamed_features(
     widths, chosen = vector_widths(table), table.select(choices.features)
     remembered = schema.features if schema else []
     is_plain = all(feature.kind == "vector" for feature in remembered)
-    if is_plain or table.is_matrix or table.metric == "haversine":
-        settled = metric_features(table, chosen, [at for at in range(len(table.names)) if at not in taken])
+    others = [at for at in range(len(table.names)) if at not in taken]
+    # Remembered columns of 0 and 1 are not matched to others by position.
+    rule = metric_features if is_plain or table.metric == "haversine" else whole_point_feature
+    if (settled := rule(table, chosen, others)) and dim in (None, sum(each.width for each in settled.values())):
         separator = remembered[0].separator if remembered else None
-        if settled and dim in (None, sum(feature.width for feature in settled.values())):
-            return [(replace(feature, separator=separator or feature.separator), at) for at, feature in settled.items()]
+        return [(replace(feature, separator=separator or feature.separator), at) for at, feature in settled.items()]
     if chosen and not is_plain and len(chosen) == len(remembered):
         by_name = [found.get(feature.name, -1) for feature in remembered]
         return list(zip(remembered, by_name if table.has_header and {*by_name} == {*chosen} else chosen, strict=True))
@@ -175,7 +176,7 @@ def _unnamed_features(
             f"store's {len(schema.columns)} ({len(remembered)} of them features); see --features and --header"
         )
     if not positions:
-        positions = [at for at in range(len(table.names)) if at not in taken]
+        positions = others
         if len(positions) > (dim or 0):
             positions = [at for at in positions if _holds_numbers(table, at)]
     features = [(Feature(table.names[at], "number"), at) for at in positions]

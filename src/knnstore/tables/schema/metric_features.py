@@ -7,9 +7,9 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader, as_list
-from knnstore.tables.point_cells import HEX, is_collection, member_separator, sparse_parts
+from knnstore.tables.point_cells import HEX, is_collection, member_separator, numbers_of, sparse_parts
 from knnstore.tables.schema.columns import Feature
-from knnstore.tables.table import Table, name_words
+from knnstore.tables.table import VECTOR, Table, name_words
 from knnstore.tables.vector_cells import telling_cells, vector_widths
 from knnstore.values.limits import MAX_SPARSE_DIM
 from knnstore.values.messages import listed
@@ -26,10 +26,7 @@ def metric_features(table: Table, chosen: Sequence[int], others: Sequence[int]) 
     positions = list(chosen or others)
     if table.metric == "haversine":
         return _place(table, positions, bool(chosen))
-    found = {at: feature for at in positions if (feature := _whole_point(table, at, len(positions) == 1))}
-    if len(found) > 1 or (found and len(chosen) > 1):
-        names = listed([table.names[at] for at in chosen or found])
-        raise InputError(f"{table.label}: the points must be in one of the columns {names}; pick it with --features")
+    found = whole_point_feature(table, chosen, others)
     if found or table.metric not in BIT_METRICS:
         return found
     flags = [at for at in positions if _is_flag(table, at)]
@@ -37,6 +34,18 @@ def metric_features(table: Table, chosen: Sequence[int], others: Sequence[int]) 
         forms = "hex digits, or 0 and 1" if table.metric == "hamming" else "lists, or 0 and 1"
         raise InputError(f"{table.label} has no columns of {forms}, for {table.metric}; name some with --features")
     return {at: Feature(table.names[at], "number") for at in flags}
+
+
+def whole_point_feature(table: Table, chosen: Sequence[int], others: Sequence[int]) -> dict[int, Feature]:
+    """The one column, if any, that has bits, a set or a sparse vector in each cell."""
+    positions = chosen or others
+    found = {at: feature for at in positions if (feature := _whole_point(table, at, len(positions) == 1))}
+    if not chosen and (named := table.find(VECTOR)) in found:
+        found = {named: found[named]}
+    if len(found) > 1 or (found and len(chosen) > 1):
+        names = listed([table.names[at] for at in chosen or found])
+        raise InputError(f"{table.label}: the points must be in one of the columns {names}; pick it with --features")
+    return found
 
 
 def flag_numbers(table: Table, cells: Any) -> np.ndarray:
@@ -68,13 +77,13 @@ def _whole_point(table: Table, position: int, is_alone: bool) -> Feature | None:
         return Feature(name, "vector", table.dim or size or MAX_SPARSE_DIM)
     if table.metric == "hamming" and cells and (dim := _bit_count(table, position, is_alone)):
         return Feature(name, "vector", dim)
-    if table.metric == "jaccard" and (is_alone or (cells and all(map(_is_plainly_set, cells)))):
+    if table.metric == "jaccard" and (is_alone or _are_plainly_sets(cells)):
         return Feature(name, "vector", table.dim or 1, separator=member_separator(table, position))
     return None
 
 
-def _is_plainly_set(cell: Any) -> bool:
-    return is_collection(cell) or (isinstance(cell, str) and "|" in cell)
+def _are_plainly_sets(cells: list[Any]) -> bool:
+    return any(is_collection(cell) or (isinstance(cell, str) and "|" in cell) for cell in cells)
 
 
 def _bit_count(table: Table, position: int, is_alone: bool) -> int | None:
@@ -83,7 +92,8 @@ def _bit_count(table: Table, position: int, is_alone: bool) -> int | None:
     if isinstance(first, bytes):
         return table.dim or 8 * len(first)
     if is_collection(first):
-        return table.dim or (vector_widths(table).get(position) if isinstance(first, str) else len(first))
+        vector = numbers_of(first)
+        return None if vector is None else table.dim or len(vector)
     matches = [HEX.fullmatch(cell.strip()) for cell in as_list(cells) if isinstance(cell, str) and cell.strip()]
     digits = [match[2] for match in matches if match]
     if 2 * len(digits) <= len(matches):
