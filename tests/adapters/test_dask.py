@@ -21,12 +21,14 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster, Nanny, Worker
 from ml_dtypes import bfloat16
+from scipy import sparse
 
 import knnstore
 from knnstore.dask import ShardedStore, ShardError, append, sources
 from knnstore.dask.manifest import writer_lock
 from knnstore.dask.placement import Placement
 from knnstore.errors import DamagedError, InputError, LockTimeoutError, StateError, StoreExistsError, StoreNotFoundError
+from tests.support.kinds import CASES, STORED
 
 HOSTS = ("127.0.0.1", "127.0.0.2")
 RANDOM = np.random.default_rng(0)
@@ -447,3 +449,46 @@ def test_a_manifest_of_the_first_release_opens_and_takes_appends(client, tmp_pat
         assert_is_exact(store, X[:300])
         store.add(X[300:], targets=Y[300:])
         assert_is_exact(store, X)
+
+
+@pytest.mark.parametrize("name", [*STORED, "places"])
+def test_every_kind_of_vector_answers_as_in_one_store(client, tmp_path, name):
+    case, single = CASES[name], knnstore.temporary(**CASES[name].settings)
+    points, asked = case.matrix(90), case.matrix(4, seed=1)
+    queries, lone = case.given(asked), case.lone(asked[1])
+    single.add(case.given(points), targets=Y[:90])
+    rest = single.get(range(40, 90)).vectors
+    with ShardedStore.create(tmp_path / "store.json", client, folder="~/shards", **case.settings) as store:
+        store.add(case.given(points[:40]), targets=Y[:40])
+        store.add(da.from_array(rest, (20, *rest.shape[1:]), asarray=False, name=False), targets=Y[40:90])
+        found, wanted = store.search(queries, 7, include="vectors"), single.search(queries, 7)
+        assert np.array_equal(found.ids, wanted.ids) and np.array_equal(found.distances, wanted.distances)
+        assert np.array_equal(case.taken(found.vectors[2]), points[wanted.ids[2]])
+        assert np.array_equal(case.taken(store.search(lone, 7, include="vectors").vectors), points[wanted.ids[1]])
+        assert np.array_equal(case.taken(store.get([80, 3, 41]).vectors), points[[80, 3, 41]])
+        assert store.get([]).vectors.shape[0] == 0 and store.search(queries[:0]).ids.shape[0] == 0
+        assert np.array_equal(store.classify(queries), single.classify(queries))
+
+
+@pytest.mark.parametrize("forms", [(np.asarray, sparse.csr_array), (sparse.csr_array, np.asarray)])
+def test_the_first_append_decides_for_every_shard_whether_it_is_sparse(empty, forms):
+    empty.add(forms[0](X[:1]))
+    empty.add(forms[1](X[1:9]))
+    vectors = empty.get(range(9)).vectors
+    assert type(vectors) is type(forms[0](X)) and np.array_equal(sparse.csr_array(vectors).toarray(), X[:9])
+
+
+def test_sets_and_sparse_vectors_from_parquet(client, tmp_path):
+    tags, file = [["a", "b"], None, ["c"]], tmp_path / "points.parquet"
+    cells = [{"indices": [7, 2], "values": [1.0, 2]}, {"indices": [], "values": []}, {"indices": [0], "values": [3]}]
+    pq.write_table(pa.table({"tags": tags, "terms": cells}), file)
+    with ShardedStore.create(tmp_path / "sets.json", client, folder="~/shards", metric="jaccard") as store:
+        assert store.get(store.add_parquet(file, "tags")).vectors.tolist() == [{"a", "b"}, set(), {"c"}]
+    with ShardedStore.create(tmp_path / "sparse.json", client, folder="~/shards", dim=8) as store:
+        found = store.get(store.add_parquet(file, "terms")).vectors
+        assert sparse.csr_array(found).todok().items() == {(0, 2): 2, (0, 7): 1, (2, 0): 3}.items()
+    with (
+        ShardedStore.create(tmp_path / "narrow.json", client, folder="~/shards", dim=7) as store,
+        pytest.raises(InputError, match="has the index 7"),
+    ):
+        store.add_parquet(file, "terms")

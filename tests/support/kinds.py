@@ -36,6 +36,15 @@ class Case(NamedTuple):
     def matrix(self, count, seed=0):
         return self.drawn(np.random.default_rng(seed), count)
 
+    def lone(self, row):
+        """SciPy cannot take a row of a matrix with 2^31 columns."""
+        batch = self.given(row[None])
+        return (
+            sparse.csr_array((batch.data, batch.indices, batch.indptr), batch.shape[1:])
+            if sparse.issparse(batch)
+            else batch[0]
+        )
+
     def distances(self, Q, X):
         metric = self.settings["metric"]
         if metric == "hamming":

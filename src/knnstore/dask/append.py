@@ -47,7 +47,8 @@ def _begin(path: Path, manifest: Manifest, placement: Placement) -> worker.Appen
     placement.run([(shard, worker.discard) for shard in empty.values() if shard.host in workers])
 
     manifest.attempts += 1
-    attempt = worker.Append(manifest.count, manifest.attempts, secrets.token_hex(4), manifest.settings)
+    kind = manifest.kind.name if manifest.count else None
+    attempt = worker.Append(manifest.count, manifest.attempts, secrets.token_hex(4), manifest.settings, kind)
     load = Counter(shard.host for shard in manifest.filled_shards)
     for number, shard in empty.items():
         shard.host = min(workers, key=lambda host: (load[host] / workers[host], host))
@@ -83,7 +84,7 @@ def _agree(manifest: Manifest, form: worker.Form) -> None:
     """Take the targets' kind from the first piece, and hold the others to it. No shard can check that alone."""
     if manifest.target_width is None:
         manifest.settings |= {"dim": form.dim, "dtype": form.dtype}
-        manifest.targets, manifest.target_width = form.targets, form.target_width
+        manifest.targets, manifest.target_width, manifest.sparse = form.targets, form.target_width, form.sparse
     elif {manifest.targets, form.targets} == {"int", "float"}:
         manifest.targets = "float"
     elif (manifest.targets, manifest.target_width) != (form.targets, form.target_width):

@@ -5,12 +5,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from knnstore.errors import DamagedError, StorageError, StoreNotFoundError
 from knnstore.files import disk
 from knnstore.files.drafts import draft
 from knnstore.files.locks import FileLock
+from knnstore.values.kinds import Kind, kind_class
+from knnstore.values.metrics import DEFAULT_METRIC
 
-# Format 2 added `columns`.
+# Format 2 added `columns` and `sparse`.
 FORMAT = 2
 
 
@@ -41,6 +45,13 @@ class Manifest:
     target_width: int | None = None
     # The names of the vectors' columns in the first append that had any.
     columns: list[str] | None = None
+    sparse: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        """Until the first append, dense vectors may yet turn out to be sparse."""
+        metric, dim, dtype = (self.settings.get(name) for name in ("metric", "dim", "dtype"))
+        return kind_class(metric, self.sparse)(metric or DEFAULT_METRIC, dim, np.dtype(dtype))
 
     @property
     def count(self) -> int:

@@ -47,7 +47,17 @@ def points(manifest: Manifest, answers: list[knnstore.Points], ids: np.ndarray) 
     order = fields["ids"].argsort()
     places = order[fields["ids"][order].searchsorted(ids)]
     found = {name: part[places] for name, part in fields.items()}
-    return knnstore.Points(found["ids"], found["vectors"], found.get("targets"), found["metadata"].tolist())
+    vectors = given_back(manifest, found["vectors"])
+    return knnstore.Points(found["ids"], vectors, found.get("targets"), found["metadata"].tolist())
+
+
+def given_back(manifest: Manifest, vectors: np.ndarray) -> Any:
+    """As a single store gives them. Sparse vectors come from the shards as an array of rows."""
+    if not manifest.sparse:
+        return vectors
+    kind = manifest.kind
+    matrix = kind.given_back(kind.queries(list(vectors.flat) or np.empty((0, kind.dim or 0)))[0])
+    return matrix if vectors.ndim == 1 else kind.in_groups(matrix, vectors.shape)
 
 
 def _joined(parts: list[NeighborArrays], axis: int) -> NeighborArrays:

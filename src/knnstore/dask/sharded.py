@@ -15,7 +15,7 @@ import knnstore
 from knnstore.dask import append, merge, worker
 from knnstore.dask.manifest import Manifest, Shard, writer_lock
 from knnstore.dask.placement import Placement
-from knnstore.dask.sources import RAGGED_REFUSAL, Paths, array_pieces, as_names, parquet_pieces
+from knnstore.dask.sources import Paths, array_pieces, as_names, parquet_pieces
 from knnstore.dask.worker import NeighborArrays
 from knnstore.errors import InputError, MissingIdError, StateError, StoreExistsError
 from knnstore.predict import averages, plain
@@ -33,9 +33,7 @@ from knnstore.values.arguments import (
 )
 from knnstore.values.column_names import column_names, in_order
 from knnstore.values.ids import as_ids
-from knnstore.values.kinds import kind_class
 from knnstore.values.limits import MAX_K
-from knnstore.values.metrics import DEFAULT_METRIC
 from knnstore.values.options import GroupedOptions, Include, SearchOptions, StoreSettings, Where
 
 # Queries travel inside their tasks, and Dask warns of a task graph over 10 MB.
@@ -112,9 +110,9 @@ class ShardedStore:
         return {"count": manifest.count, "settings": manifest.settings, "shards": list(map(vars, manifest.shards))}
 
     def add(self, X: Any, *, targets: Any = None) -> range:
-        """Append a Dask or NumPy array (n, dim) with targets (n,) or (n, width), all or nothing. Returns the IDs."""
+        """Append a Dask array, or points as `Store.add` takes them, all or nothing. Returns the IDs."""
         with self._appending() as manifest:
-            pieces = array_pieces(in_order(X, lambda: manifest.columns), targets, len(manifest.shards))
+            pieces = array_pieces(in_order(X, lambda: manifest.columns), targets, manifest)
             return append.append(self.path, manifest, pieces, column_names(X), self._placement)
 
     def add_parquet(
@@ -128,7 +126,7 @@ class ShardedStore:
             names = as_names(vectors)
             if manifest.columns and sorted(manifest.columns) == sorted(names):
                 names = manifest.columns
-            pieces = parquet_pieces(paths, names, target, metadata, len(manifest.shards))
+            pieces = parquet_pieces(paths, names, target, metadata, manifest)
             return append.append(self.path, manifest, pieces, names if len(names) > 1 else None, self._placement)
 
     def count(self, where: Where = None) -> int:
@@ -167,6 +165,8 @@ class ShardedStore:
                 return empty.search(Q, k, include=include, **options)
         fields, was_vector = self._nearest(manifest, Q, k, {**options, "include": checked_include(include)})
         found: dict[str, Any] = {name: values[0] if was_vector else values for name, values in fields.items()}
+        if "vectors" in found:
+            found["vectors"] = merge.given_back(manifest, found["vectors"])
         if "metadata" in found:
             found["metadata"] = found["metadata"].tolist()
         return knnstore.Neighbors(**found)
@@ -190,11 +190,10 @@ class ShardedStore:
     def _predictions(self, task: str, Q: Any, k: int, weights: Weighting, average: str, options: SearchOptions) -> Any:
         manifest, k = Manifest.read(self.path), checked_k(k)
         options = _sendable(options, SearchOptions)
-        metric = manifest.settings.get("metric", DEFAULT_METRIC)
-        check_targets(task, weights, metric, manifest.count, manifest.targets)
+        check_targets(task, weights, manifest.kind.metric, manifest.count, manifest.targets)
         queries, was_vector = _as_queries(manifest, Q)
 
-        def search(some: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        def search(some: Any, wanted: int) -> tuple[np.ndarray, np.ndarray]:
             fields = self._nearest(manifest, some, min(wanted, MAX_K), {**options, "include": "targets"})[0]
             if not fields["ids"].shape[1]:
                 raise StateError(f"cannot {task}: no point matches the filter")
@@ -203,7 +202,7 @@ class ShardedStore:
         def answer(piece: Piece) -> np.ndarray:
             return plain.predictions(plain.Voters(piece.found, piece.distances), k, task, weights, average, np.asarray)
 
-        answers = gathered(((piece, answer(piece)) for piece in with_ties(search, queries, k)), len(queries))
+        answers = gathered(((piece, answer(piece)) for piece in with_ties(search, queries, k)), queries.shape[0])
         return answers[0] if was_vector else answers
 
     def _nearest(self, manifest: Manifest, Q: Any, k: int, options: dict[str, Any]) -> tuple[NeighborArrays, bool]:
@@ -211,7 +210,7 @@ class ShardedStore:
         k, shards = checked_k(k), manifest.filled_shards
         self._placement.locate(shards)
         batches = []
-        for batch in np.array_split(queries, 1 + queries.nbytes // _QUERY_BATCH_BYTES):
+        for batch in _in_batches(manifest, queries):
             query = worker.Query(batch, k, manifest.count, options)
             if options.get("group_by") is None:
                 batches.append(merge.nearest(self._placement.run([(shard, query.search) for shard in shards]), k))
@@ -231,12 +230,19 @@ class ShardedStore:
             yield Manifest.read(self.path)
 
 
-def _as_queries(manifest: Manifest, Q: Any) -> tuple[np.ndarray, bool]:
-    Q = in_order(Q, lambda: manifest.columns)
-    metric, dim, dtype = (manifest.settings.get(name) for name in ("metric", "dim", "dtype"))
-    kind = kind_class(metric)(metric or DEFAULT_METRIC, dim, np.dtype(dtype))
-    queries, is_single = kind.queries(Q)
-    return kind.given_back(queries), is_single
+def _as_queries(manifest: Manifest, Q: Any) -> tuple[Any, bool]:
+    queries, is_single = manifest.kind.queries(in_order(Q, lambda: manifest.columns))
+    return manifest.kind.given_back(queries), is_single
+
+
+def _in_batches(manifest: Manifest, queries: Any) -> list[Any]:
+    """At least one."""
+    kind, count = manifest.kind, queries.shape[0]
+    if count < 2:
+        return [queries]
+    row_bytes = queries[0].nbytes if kind.name == "dense" else kind.mean_bytes(kind.batch(queries))
+    size = _QUERY_BATCH_BYTES // (row_bytes + 1) + 1
+    return [queries[start : start + size] for start in range(0, count, size)]
 
 
 def _or_current(client: Client | None) -> Client:
@@ -254,9 +260,7 @@ def _sendable(options: Any, known: Any) -> Any:
 
 def _shard_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as JSON values, once a store has accepted them."""
-    with knnstore.temporary(**given) as store:
-        if store.kind in ("sets", "sparse"):
-            raise InputError(RAGGED_REFUSAL)
+    knnstore.temporary(**given).close()
     settings = {
         name: np.dtype(value).name if name == "dtype" else np.asarray(value).tolist()
         for name, value in given.items()

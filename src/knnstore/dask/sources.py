@@ -15,14 +15,17 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
+from knnstore.dask.manifest import Manifest
 from knnstore.errors import InputError
-from knnstore.values.sparse_matrices import is_sparse
+from knnstore.values.kinds import Kind
+from knnstore.values.limits import DEFAULT_SPARSE_DIM, MAX_SPARSE_DIM
+from knnstore.values.ragged import Ragged, bounds_of
+from knnstore.values.sparse_matrices import SparseRows, as_csr, is_sparse
 from knnstore.values.targets import as_targets
 from knnstore.values.vectors import as_matrix
 
 # Bounds a worker's memory, whatever the size of the input.
 PIECE_BYTES = 256 << 20
-RAGGED_REFUSAL = "a sharded store holds dense vectors or bits; keep sets and sparse vectors in one Store"
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -42,34 +45,31 @@ class Piece:
     batch: Any
 
 
-def array_pieces(X: Any, targets: Any, shard_count: int) -> list[Piece]:
-    """Pieces of an (n, dim) array and its n targets, small enough for every shard to get one."""
-    if is_sparse(getattr(X, "_meta", X)):
-        raise InputError(RAGGED_REFUSAL)
-    X = _checked_dask_array(X, "X") if dask.is_dask_collection(X) else as_matrix(X, None)
-    if X.ndim != 2:
-        raise InputError(f"X must be a matrix with a row per point, not of shape {X.shape}")
+def array_pieces(X: Any, targets: Any, manifest: Manifest) -> list[Piece]:
+    """Pieces of n points and their n targets, small enough for every shard to get one."""
+    X = _checked_points(X, manifest)
+    count = len(X) if isinstance(X, list) else X.shape[0]
     if dask.is_dask_collection(targets):
-        if _checked_dask_array(targets, "targets").shape[:1] != X.shape[:1]:
-            raise InputError(f"X has {len(X)} rows, but targets has shape {targets.shape}")
+        if _checked_dask_array(targets, "targets").shape[:1] != (count,):
+            raise InputError(f"X has {count} rows, but targets has shape {targets.shape}")
     elif targets is not None:
-        targets = as_targets(targets, len(X)).values
-    if not len(X):
+        targets = as_targets(targets, count).values
+    if not count:
         return []
-    size = _piece_rows(len(X), X.nbytes, shard_count)
-    starts = range(0, len(X), size)
-    target_blocks = [None] * len(starts) if targets is None else _row_blocks(targets, size)
+    size = _piece_rows(count, _point_bytes(X, manifest), len(manifest.shards))
+    starts = range(0, count, size)
+    target_blocks = [None] * len(starts) if targets is None else _row_blocks(targets, starts)
     return [
-        Piece(min(size, len(X) - start), f"X[{start}:{start + size}]", dask.delayed(Batch)(vectors, labels, None))
-        for start, vectors, labels in zip(starts, _row_blocks(X, size), target_blocks, strict=True)
+        Piece(min(size, count - start), f"X[{start}:{start + size}]", dask.delayed(Batch)(vectors, labels, None))
+        for start, vectors, labels in zip(starts, _row_blocks(X, starts), target_blocks, strict=True)
     ]
 
 
 def parquet_pieces(
-    paths: Paths, vectors: list[str], target: str | None, metadata: Sequence[str], shard_count: int
+    paths: Paths, vectors: list[str], target: str | None, metadata: Sequence[str], manifest: Manifest
 ) -> list[Piece]:
     """Pieces of Parquet files. Only their footers are read here; the workers read the rows."""
-    columns = _Columns(vectors, target, as_names(metadata))
+    columns = _Columns(vectors, target, as_names(metadata), manifest.kind)
     source = os.fspath(paths) if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
     try:
         dataset = ds.dataset(source, format="parquet", partitioning="hive")
@@ -89,7 +89,7 @@ def parquet_pieces(
     if not groups:
         return []
     rows = sum(group.num_rows for group in groups)
-    size = _piece_rows(rows, rows * _row_bytes(groups[0].metadata), shard_count)
+    size = _piece_rows(rows, rows * _row_bytes(groups[0].metadata), len(manifest.shards))
     spans = [
         _Span(file, schema, columns, start, min(start + size, file.metadata.num_rows))
         for file in files
@@ -103,6 +103,7 @@ class _Columns:
     vectors: list[str]
     target: str | None
     metadata: list[str]
+    kind: Kind
 
     @property
     def names(self) -> list[str]:
@@ -116,12 +117,19 @@ class _Columns:
                 raise InputError(f"there is no column {name!r}; the files have {', '.join(schema.names)}")
 
     def batch(self, table: pa.Table) -> Batch:
-        parts = [_as_array(table, name) for name in self.vectors]
         return Batch(
-            np.column_stack(parts),
+            self._points(table),
             None if self.target is None else _as_array(table, self.target, is_target=True),
             [_without_nulls(row) for row in table.select(self.metadata).to_pylist()] if self.metadata else None,
         )
+
+    def _points(self, table: pa.Table) -> Any:
+        name = self.vectors[0]
+        if len(self.vectors) == 1 and pa.types.is_struct(table[name].type):
+            return _as_sparse(table, name, self.kind.dim or DEFAULT_SPARSE_DIM)
+        if len(self.vectors) == 1 and pa.types.is_nested(table[name].type) and self.kind.name == "sets":
+            return [members or [] for members in table[name].to_pylist()]
+        return np.column_stack([_as_array(table, name) for name in self.vectors])
 
 
 @dataclass(frozen=True)
@@ -166,12 +174,48 @@ def _as_array(table: pa.Table, name: str, is_target: bool = False) -> np.ndarray
     return pc.list_flatten(column).to_numpy().reshape(len(lengths), lengths[0])
 
 
+def _as_sparse(table: pa.Table, name: str, dim: int) -> Any:
+    """A column of structs, each with lists of `indices` and `values`."""
+    indices, values = (pc.struct_field(table[name], field) for field in ("indices", "values"))
+    sizes = pc.list_value_length(indices)
+    if sizes.null_count or not sizes.equals(pc.list_value_length(values)):
+        raise InputError(f"column {name!r} must have as many indices as values in every row")
+    keys = pc.list_flatten(indices).cast(pa.int64()).to_numpy()
+    if not (is_inside := (keys >= 0) & (keys < dim)).all():
+        raise InputError(f"column {name!r} has the index {keys[is_inside.argmin()]}, but they run from 0 to {dim - 1}")
+    return as_csr(Ragged(bounds_of(sizes.to_numpy()), keys, pc.list_flatten(values).to_numpy()), dim)
+
+
 def _without_nulls(row: dict[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in row.items() if value is not None}
 
 
 def as_names(columns: str | Sequence[str]) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns)
+
+
+def _checked_points(X: Any, manifest: Manifest) -> Any:
+    """Something whose slices a store takes."""
+    are_sets = manifest.kind.name == "sets"
+    if dask.is_dask_collection(X):
+        if _checked_dask_array(X, "X").ndim != (1 if are_sets and X.dtype == object else 2):
+            raise InputError(f"X must be a matrix with a row per point, not of shape {X.shape}")
+        return X
+    if is_sparse(X):
+        return SparseRows(X, "the vectors").csr
+    return manifest.kind.batch(X) if are_sets else as_matrix(X, None, MAX_SPARSE_DIM)
+
+
+def _point_bytes(X: Any, manifest: Manifest) -> int:
+    """About what they all take on the workers."""
+    if isinstance(X, list):
+        return len(X) * manifest.kind.mean_bytes(X)
+    is_thin = is_sparse(getattr(X, "_meta", X))
+    if is_thin and manifest.count and manifest.kind.name == "dense":
+        return math.prod(X.shape) * X.dtype.itemsize
+    if isinstance(X, da.Array) and (is_thin or X.dtype == object):
+        return X.numblocks[0] * PIECE_BYTES  # unknown until computed, so the caller's chunks set the size
+    return 16 * X.nnz if is_thin else X.nbytes
 
 
 def _checked_dask_array(values: Any, name: str) -> da.Array:
@@ -194,7 +238,8 @@ def _row_bytes(group: Any) -> int:
     return max(4 * values, group.total_byte_size) // group.num_rows
 
 
-def _row_blocks(array: Any, size: int) -> list[Any]:
+def _row_blocks(array: Any, starts: range) -> list[Any]:
+    size = starts.step
     if isinstance(array, da.Array):
         return list(array.rechunk((size, *array.shape[1:])).to_delayed().ravel())
-    return [dask.delayed(array[start : start + size], traverse=False) for start in range(0, len(array), size)]
+    return [dask.delayed(array[start : start + size], traverse=False) for start in starts]

@@ -15,8 +15,11 @@ from knnstore.dask.sources import Batch
 from knnstore.errors import InputError, StoreNotFoundError
 from knnstore.values.groups import NoGroupsError
 from knnstore.values.ids import id_set
+from knnstore.values.limits import MAX_SPARSE_DIM
 from knnstore.values.options import Mode, Where
+from knnstore.values.sparse_matrices import as_csr, is_sparse, nonzeros
 from knnstore.values.targets import as_targets
+from knnstore.values.vectors import as_matrix
 
 # The attribute in which a shard notes the latest append, and the runs of IDs it took from it.
 _LEDGER = "sharded_append"
@@ -32,8 +35,9 @@ NeighborArrays = dict[str, np.ndarray]
 class Form(NamedTuple):
     """What all the points of a store have in common."""
 
-    dim: int
-    dtype: str
+    dim: int | None
+    dtype: str | None
+    sparse: bool
     targets: str | None
     target_width: int
 
@@ -47,6 +51,7 @@ class Append:
     # Random, as an old copy of the manifest would use the attempt's number again.
     token: str
     settings: dict[str, Any]
+    kind: str | None  # of the committed points
 
     @property
     def stamp(self) -> list[int | str]:
@@ -70,14 +75,22 @@ class Append:
                 runs = self._ledger(shard, transaction.attributes)["runs"]
                 if run not in runs:
                     try:
-                        transaction.add(batch.vectors, np.arange(*run), targets=batch.targets, metadata=batch.metadata)
+                        vectors = self._like_the_others(batch.vectors)
+                        transaction.add(vectors, np.arange(*run), targets=batch.targets, metadata=batch.metadata)
                     except InputError as error:
                         raise InputError(f"in {origin}: {error}") from error
                     transaction.set_attribute(_LEDGER, {"stamp": self.stamp, "runs": [*runs, run]})
             info = store.info()
         # The shard's own kind of target may have been widened by an append that failed.
         kind = None if batch.targets is None else as_targets(batch.targets, rows).kind
-        return Form(info["dim"], info["dtype"], kind, info["target_width"] or 0)
+        return Form(info["dim"], info["dtype"], info["kind"] == "sparse", kind, info["target_width"] or 0)
+
+    def _like_the_others(self, vectors: Any) -> Any:
+        """A shard's first batch decides whether it is sparse, and all shards must decide alike."""
+        if self.kind == "sparse" and not is_sparse(vectors):
+            matrix = as_matrix(vectors, None, MAX_SPARSE_DIM)
+            return as_csr(nonzeros(matrix), matrix.shape[1])
+        return as_matrix(vectors, self.settings["dim"])[:] if self.kind == "dense" else vectors
 
     def _ledger(self, shard: Shard, attributes: dict[str, Any]) -> dict[str, Any]:
         ledger = attributes.get(_LEDGER, {"stamp": self.stamp, "runs": []})
@@ -90,7 +103,7 @@ class Append:
 class Query:
     """A search among the first `count` points."""
 
-    queries: np.ndarray
+    queries: Any
     k: int
     count: int
     options: dict[str, Any]
@@ -115,7 +128,7 @@ class Query:
                 store.ids(offset=shard.rows).tolist()
             )
 
-    def _committed_neighbors(self, store: knnstore.Store, queries: np.ndarray, fetch: int) -> NeighborArrays:
+    def _committed_neighbors(self, store: knnstore.Store, queries: Any, fetch: int) -> NeighborArrays:
         fields = _as_arrays(store.search(queries, fetch, **self.options))
         committed = fields["ids"] < self.count
         if fetch == self.k and committed.all():
@@ -151,7 +164,8 @@ class Listing:
 
 def points(shard: Shard, ids: np.ndarray) -> knnstore.Points:
     """Those that the shard holds."""
-    return _whole_reader(shard).get(ids, missing="skip")
+    found = _whole_reader(shard).get(ids, missing="skip")
+    return found._replace(vectors=_sparse_rows([found.vectors])) if is_sparse(found.vectors) else found
 
 
 def take(fields: NeighborArrays, places: np.ndarray) -> NeighborArrays:
@@ -210,8 +224,15 @@ def _path(folder: str | None) -> Path:
     return Path(str(folder)).expanduser()
 
 
+def _sparse_rows(matrices: list[Any]) -> np.ndarray:
+    """Each row as a matrix of its own, in an array that can be merged like the other fields."""
+    return np.fromiter((matrix[row : row + 1] for matrix in matrices for row in range(matrix.shape[0])), object)
+
+
 def _as_arrays(found: knnstore.Neighbors) -> NeighborArrays:
     fields = {name: getattr(found, name) for name in ("ids", "distances", "targets", "vectors")}
+    if isinstance(found.vectors, list):
+        fields["vectors"] = _sparse_rows(found.vectors).reshape(found.ids.shape)
     if found.metadata is not None:
         fields["metadata"] = np.array(found.metadata, dtype=object).reshape(found.ids.shape)
     return {name: values for name, values in fields.items() if values is not None}

@@ -1,6 +1,8 @@
 """The stated limits. Input past one of them is refused before any work is done."""
 
 MAX_DIM = 65_536
+# For files that do not say. With one column more, SciPy fails to take a row of the matrix.
+DEFAULT_SPARSE_DIM = 2**31 - 1
 MAX_SPARSE_DIM = 2**31
 MAX_K = 10_000_000
 MAX_PAIRS = 100_000_000

@@ -20,11 +20,11 @@ class SparseRows:
 
     def __init__(self, X: Any, name: str, may_be_one: bool = False) -> None:
         try:
-            self._csr = (_stacked(X) if isinstance(X, list | tuple) else X).tocsr()
+            self.csr = (_stacked(X) if isinstance(X, list | tuple) else X).tocsr()
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{name} cannot be read as a sparse matrix: {error}") from None
-        self.is_one, self.dtype, self.size = self._csr.ndim == 1, self._csr.dtype, int(self._csr.indptr[-1])
-        self.shape: tuple[int, int] = len(self._csr.indptr) - 1, int(self._csr.shape[-1])
+        self.is_one, self.dtype, self.size = self.csr.ndim == 1, self.csr.dtype, int(self.csr.indptr[-1])
+        self.shape: tuple[int, int] = len(self.csr.indptr) - 1, int(self.csr.shape[-1])
         if self.is_one and not may_be_one:
             raise InputError(
                 f"{name} must be a matrix with one point a row, but have shape {X.shape}; "
@@ -37,7 +37,7 @@ class SparseRows:
         return self.shape[0]
 
     def __getitem__(self, part: slice) -> Ragged:
-        csr, (start, stop, _) = self._csr, part.indices(len(self))
+        csr, (start, stop, _) = self.csr, part.indices(len(self))
         bounds = csr.indptr[start : stop + 1].astype(np.int64)
         span = slice(bounds[0], bounds[-1])
         rows = Ragged(bounds - bounds[0], csr.indices[span].astype(np.int64), csr.data[span])
