@@ -13,7 +13,7 @@ import numpy as np
 import knnstore
 from knnstore.errors import InputError, MissingExtraError, StateError, StoreNotFoundError
 from knnstore.values.arguments import checked_k
-from knnstore.values.kinds import kind_class
+from knnstore.values.kinds import Bits
 from knnstore.values.options import GroupedOptions, Include, Mode, OpenOptions, Where
 
 try:
@@ -66,14 +66,12 @@ class KnnVectorStore(VectorStore):
         self._relevance_score_fn = relevance_score_fn
         self._model, self._same_model = _model_name(embedding), same_model
         language = settings.pop("language", None) if keywords else None
-        if kind_class(settings.get("metric")).name != "dense":
-            raise InputError(f"the {settings['metric']} metric is not for embeddings, which are dense vectors")
+        if settings.get("metric") == "jaccard":
+            raise InputError("the jaccard metric is for sets, and an embedding is a list of numbers")
         self.store = _open(path, mode, settings, {"text": TEXT_FIELD, "language": language} if keywords else {})
         try:
-            if self.store.kind != "dense":
-                raise StateError(
-                    f"embeddings are dense vectors, and the kind of {self.store.path} is {self.store.kind}"
-                )
+            if self.store.kind == "sets":
+                raise StateError(f"{self.store.path} holds sets, and an embedding is a list of numbers")
             self._checked_models()
             if keywords:
                 _index_words(self.store, mode, language)
@@ -212,7 +210,8 @@ class KnnVectorStore(VectorStore):
         documents = _documents(found)
         if not documents:
             return []
-        return [documents[place] for place in _most_varied(embedding, found.vectors, k, lambda_mult)]
+        points = _as_directions(self.store, embedding, found.vectors)
+        return [documents[place] for place in _most_varied(points, k, lambda_mult)]
 
     def _nearest(
         self,
@@ -258,6 +257,8 @@ class KnnVectorStore(VectorStore):
             return lambda distance: max(0.0, 1.0 - distance)
         if self.store.metric == "dot":
             return lambda distance: min(1.0, max(0.0, -distance))
+        if self.store.metric == "hamming":
+            return lambda distance: 1.0 - distance / (self.store.dim or 1)
         return lambda distance: 1.0 / (1.0 + distance)
 
 
@@ -269,6 +270,8 @@ def _open(path: str | os.PathLike[str], mode: Mode, settings: OpenOptions, defau
         except StoreNotFoundError:
             if mode != "a":
                 raise
+    if settings.get("metric") in ("hamming", "haversine"):  # these have a dtype of their own
+        return knnstore.open(path, mode, **(defaults | settings))
     return knnstore.open(path, mode, **(_NEW_STORE_SETTINGS | defaults | settings))
 
 
@@ -336,9 +339,16 @@ def _documents(found: knnstore.Neighbors | knnstore.Points) -> list[Document]:
     return [_document(key, row) for key, row in zip(found.ids.tolist(), found.metadata, strict=True)]
 
 
-def _most_varied(query: list[float], vectors: np.ndarray, k: int, lambda_mult: float) -> list[int]:
-    """Greedy maximal marginal relevance by cosine similarity. LangChain's own version is a private API."""
-    points = np.vstack([query, vectors], dtype=np.float64)
+def _as_directions(store: knnstore.Store, query: list[float], vectors: Any) -> np.ndarray:
+    """The query and then the vectors, as a matrix. Bits become -1 and 1, whose cosine follows their distance."""
+    if store.kind == "bits":
+        bits = Bits(store.metric, store.dim, vectors.dtype)
+        return 2.0 * np.vstack([bits.given_back(bits.queries(query)[0]), vectors]) - 1
+    return np.vstack([query, vectors.toarray() if store.kind == "sparse" else vectors], dtype=np.float64)
+
+
+def _most_varied(points: np.ndarray, k: int, lambda_mult: float) -> list[int]:
+    """Greedy maximal marginal relevance to the first point, by cosine. LangChain's own version is a private API."""
     norms = np.linalg.norm(points, axis=1, keepdims=True)
     points /= np.where(norms > 0, norms, 1)
     candidates = points[1:]

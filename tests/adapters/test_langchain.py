@@ -248,3 +248,22 @@ def test_the_note_search_example_follows_its_folder(tmp_path, monkeypatch, capsy
         "0 paragraphs added, 0 removed, 2 in all",
         "1.00  note.md: third",
     ]
+
+
+def test_packed_bits_rank_as_their_signs_do_in_langchains_own_store(tmp_path):
+    def signs(text):
+        return np.sign(DeterministicFakeEmbedding(size=4096).embed_query(text))
+
+    def model(embed):
+        return SimpleNamespace(embed_query=embed, embed_documents=lambda texts: list(map(embed, texts)))
+
+    packed, some = model(lambda text: np.packbits(signs(text) > 0).tolist()), DOCUMENTS[:8]
+    oracle = InMemoryVectorStore.from_documents(some, model(lambda text: signs(text).tolist()))
+    with KnnVectorStore.from_documents(some, packed, path=tmp_path / "store", metric="hamming", dim=4096) as store:
+        scores = [score for _, score in store.similarity_search_with_relevance_scores("query", 8)]
+        assert scores == pytest.approx(
+            [(1 + cosine) / 2 for _, cosine in oracle.similarity_search_with_score("query", 8)]
+        )
+        assert store.max_marginal_relevance_search("query") == oracle.max_marginal_relevance_search("query")
+    with pytest.raises(knnstore.InputError, match="is for sets"):
+        KnnVectorStore(tmp_path / "sets", packed, metric="jaccard")
