@@ -107,6 +107,11 @@ def test_files_of_sets(run, name, content, options):
     assert json.loads(run("get s 3 --json"))[0]["vector"] == [7, "green tea", "milk"]
 
 
+def test_bars_between_members_are_not_taken_for_the_separator_of_cells(run):
+    run("add s --metric jaccard " + written("a.csv", "film,genres\nA,(none)\nB,War|Drama\nC,Drama|Crime\nD,War|Crime"))
+    assert points().vectors.tolist() == [{"none"}, {"War", "Drama"}, {"Drama", "Crime"}, {"War", "Crime"}]
+
+
 def test_a_store_remembers_how_members_were_separated(run):
     run(f"add s {written('a.csv', {'who': ['a', 'b'], 'tags': ['green tea|milk', 'tea']})} --metric jaccard")
     assert nearest(run, written("b.csv", {"who": ["c"], "tags": ["green tea"]})) == [0.5]
@@ -143,6 +148,7 @@ def test_files_of_sparse_vectors(run, name):
 def test_svmlight_without_a_dim_takes_any_later_index(run):
     run("add s " + written("a.svm", "+1 1:3 # first\n-1 2:1"))
     assert nearest(run, written("b.svm", "1:3 999999:4")) == [4]
+    assert points().vectors[1].sum() == 1
 
 
 def test_tables_give_places_in_degrees(run):
@@ -164,6 +170,8 @@ def test_tables_give_places_in_degrees(run):
         ("a.csv", "n,h\na,12345678\nb,87654321", "--metric hamming --features h", "if it is hex, give --dim"),
         ("a.csv", "p,md5\n0123abcd,0123abcd\n0123abce,0123abce", "--metric hamming", "pick it with --features"),
         ("a.csv", "a,b\n1,0\n0,", "--metric hamming", "line 3, column 'b'"),
+        ("a.csv", "a,b\n1,0\n0,1\n1,#REF!", "--metric hamming", "line 4, column 'b'"),
+        ("a.csv", 'n,t\na,"1, 2]"\nb,"[1, 2]"', "--metric jaccard", "line 2, column 't': expected a whole list"),
         ("a.npy", PACKED, "--metric hamming", "with --dim their number of bits"),
         ("a.csv", "who,what\nAnn,tea\nBob,milk", "--metric jaccard", "name some with --features"),
         ("a.jsonl", '{"t": [1]}\n{"t": [2.5]}', "--metric jaccard", "line 2 has the member 2.5"),

@@ -82,9 +82,15 @@ def numbers_of(cell: Any) -> np.ndarray | None:
 def member_separator(table: Table, position: int) -> str | None:
     """What stands between the members in a column of plain text."""
     texts = [cell for cell in as_list(table.head.columns[position]) if isinstance(cell, str)]
-    if not texts or all(map(is_collection, telling_cells(table, position))):
+    cells = telling_cells(table, position)
+    # A list that was cut short must not make its commas the separator of the whole column.
+    if not texts or (2 * sum(map(is_collection, cells)) >= len(cells) and not any(map(_has_bars, texts))):
         return None
     return next((mark for mark in _MEMBER_SEPARATORS if any(mark in text for text in texts)), " ")
+
+
+def _has_bars(text: str) -> bool:
+    return "|" in text and not is_collection(text)
 
 
 def _sparse_block(table: Table, chunk: Chunk, position: int, width: int) -> Any:

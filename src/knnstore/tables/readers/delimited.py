@@ -80,7 +80,8 @@ def _find_separator(label: str, lines: list[str]) -> str:
         if by_spaces > by_best:
             return " "
     for rival in takewhile(lambda mark: mark != best, marks):
-        if _even_share(rival, below_titles) >= _CONVINCING_SHARE:
+        parts_members = rival == "|" and rival not in rows[0] and _even_share(best, rows) == 1
+        if not parts_members and _even_share(rival, below_titles) >= _CONVINCING_SHARE:
             raise InputError(f"{label} could be split at {rival!r} or at {best!r}; pass one of them as --separator")
     return best
 

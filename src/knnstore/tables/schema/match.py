@@ -91,12 +91,7 @@ def match_columns(
         if missing := [name for name in frame_names if table.find(name) is None]:
             raise _lacking(table, missing)
         choices = replace(choices, features=[table.names[table.find(name) or 0] for name in frame_names])
-    if (
-        schema
-        and isinstance(table, ArrayTable)
-        and table.shape[1:] != (dim,)
-        and len(schema.features if table.metric in BIT_METRICS else schema.columns) > 1
-    ):
+    if schema and isinstance(table, ArrayTable) and _has_other_columns(table, schema):
         table.split()
     found = _remembered_positions(table, schema) if schema else {}
 
@@ -118,6 +113,13 @@ def match_columns(
         features = _unnamed_features(table, schema, dim, choices, {id_, target, *metadata, *ignored}, found)
     kept = [(name, kind, at) for at, (name, kind) in metadata.items() if at not in ignored]
     return Match(VectorEncoder(table, features), id_, target, kept)
+
+
+def _has_other_columns(table: ArrayTable, schema: Schema) -> bool:
+    """Whether a matrix may hold more than finished vectors. Under hamming, a narrower one is packed bytes."""
+    if table.metric in BIT_METRICS:
+        return len(schema.features) > 1 and table.shape[-1] > schema.dim
+    return len(schema.columns) > 1 and table.shape[1:] != (schema.dim,)
 
 
 def _remembered_positions(table: Table, schema: Schema) -> dict[str | None, int]:

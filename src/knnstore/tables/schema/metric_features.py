@@ -11,7 +11,7 @@ from knnstore.tables.point_cells import HEX, is_collection, member_separator, nu
 from knnstore.tables.schema.columns import Feature
 from knnstore.tables.table import VECTOR, Table, name_words
 from knnstore.tables.vector_cells import telling_cells, vector_widths
-from knnstore.values.limits import MAX_SPARSE_DIM
+from knnstore.values.limits import DEFAULT_SPARSE_DIM
 from knnstore.values.messages import listed
 
 # Under these, a number is 0 or 1.
@@ -63,9 +63,10 @@ def spells_point(text: str) -> bool:
 
 
 def _is_flag(table: Table, position: int) -> bool:
+    """A few cells that are no numbers do not make it metadata: they are refused later, by their place."""
     values = flag_numbers(table, table.head.columns[position])
-    is_bit = np.isin(values, (0, 1))
-    return bool(is_bit.any() and (is_bit | np.isnan(values)).all())
+    bits = np.isin(values, (0, 1)).sum()
+    return bool(bits == np.isfinite(values).sum() and bits > np.isinf(values).sum())
 
 
 def _whole_point(table: Table, position: int, is_alone: bool) -> Feature | None:
@@ -73,8 +74,10 @@ def _whole_point(table: Table, position: int, is_alone: bool) -> Feature | None:
     if cells and (parts := sparse_parts(cells[0])):
         size = parts.get("size") if type(parts.get("size")) is int else None
         if table.dim is None and size is None and table.metric != "jaccard":
-            table.notes.append(f"The indices may go up to {MAX_SPARSE_DIM - 1:,}; --dim gives the number of columns.")
-        return Feature(name, "vector", table.dim or size or MAX_SPARSE_DIM)
+            table.notes.append(
+                f"The indices may go up to {DEFAULT_SPARSE_DIM - 1:,}; --dim gives the number of columns."
+            )
+        return Feature(name, "vector", table.dim or size or DEFAULT_SPARSE_DIM)
     if table.metric == "hamming" and cells and (dim := _bit_count(table, position, is_alone)):
         return Feature(name, "vector", dim)
     if table.metric == "jaccard" and (is_alone or _are_plainly_sets(cells)):
