@@ -70,6 +70,7 @@ def test_sets_come_back_however_they_were_given():
     lists = [[2, 0, 2], (), np.array([3, 1, 2])]
     forms = [sets, lists, iter(lists), pd.Series(lists), marks, marks == 1, (marks == 1).tolist(), list(marks)]
     forms += [pd.DataFrame(marks), sparse.coo_matrix(marks * 7.5), [set(map(np.int32, each)) for each in sets]]
+    forms = [pd.Series(sets, [7, 8, 9]), pd.Series(sets, ["a", "b", "c"]), *forms]
     store = stored(*forms, metric="jaccard")
     assert store.get().vectors.tolist() == sets * len(forms) and store.dim is store.dtype is None
     for query in {0, 2}, [2, 0], marks[0], marks[0] == 1, sparse.csr_array(marks)[0]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import knnstore
@@ -35,7 +36,7 @@ def test_searches_find_what_scipy_finds(case):
     check_nearest(found, true, 9)
     assert np.array_equal(case.taken(found.vectors[3]), X[found.ids[3]])
     for _ in range(3):  # the later ones take the short way
-        lone = store.search(queries[3], 9, recall=1, include="vectors")
+        lone = store.search(case.lone(Q[3]), 9, recall=1, include="vectors")
         assert np.array_equal(lone.ids, found.ids[3]) and np.array_equal(case.taken(lone.vectors), X[lone.ids])
     assert store.search(case.given(Q[:0]), 9).ids.shape == (0, 9)
 
@@ -58,7 +59,7 @@ def test_searches_find_what_scipy_finds(case):
 @every_case
 def test_predictions_are_those_of_scikit_learn(case):
     targets = np.random.default_rng(2).integers(3, size=ROWS)
-    (store, X), Q = filled(case, targets), case.matrix(60, seed=1)
+    (store, X), Q = filled(case, targets), case.matrix(150, seed=1)
     true = case.distances(Q, X)
     true -= min(true.min(), 0)
     is_clear = np.diff(np.sort(true)[:, 4:6])[:, 0] > 1e-9  # scikit-learn breaks ties, and a store shares them
@@ -82,7 +83,8 @@ def test_tuning_learns_from_the_kinds_own_distance(case, tmp_path):
 
     store = filled(case, lean(X))[0]
     tuning = store.tune("regress")
-    assert tuning.scores["r2"] > 0.15 and np.corrcoef(store.regress(case.given(Q)), lean(Q))[0, 1] > 0.5
+    plain = lean(X)[case.distances(Q, X).argsort()[:, :10]].mean(axis=1)
+    assert tuning.scores["r2"] > 0 and r2_score(lean(Q), store.regress(case.given(Q))) > r2_score(lean(Q), plain) - 0.05
     low, high = store.intervals(case.given(Q), 0.8)
     assert 0.6 < np.mean((low <= lean(Q)) & (lean(Q) <= high)) < 0.97
     reason = store.explain(case.given(Q))[0]

@@ -10,7 +10,7 @@ import numpy as np
 from knnstore.errors import InputError, StateError
 from knnstore.predict.columns import Column, by_column, named_shares
 from knnstore.predict.distances import coordinate_gaps
-from knnstore.predict.ties import Piece, in_parts
+from knnstore.predict.ties import Piece, are_tied, in_parts
 from knnstore.results import Explanation
 from knnstore.storage import Records
 from knnstore.store.neighborhoods import Neighborhoods
@@ -77,7 +77,7 @@ def _shared_keys(
     points: Neighborhoods, query: Any, rows: np.ndarray, weights: np.ndarray, usual: np.ndarray
 ) -> dict[str, float]:
     """The query's columns or members that these rows have more of than the usual ones, with their shares of that."""
-    records, gains = points.records, np.zeros(len(query.keys))
+    records, sums = points.records, {sign: np.zeros(len(query.keys)) for sign in (1, -1)}
     names: dict[int, str] = {}
     for sign, others, shares in (1, rows, weights / weights.sum()), (-1, usual, np.full(len(usual), 1 / len(usual))):
         for at in records.chunks(np.arange(len(others))):
@@ -88,12 +88,12 @@ def _shared_keys(
                 amounts = amounts * vectors.values
                 if points.metric == "cosine":
                     amounts /= np.sqrt(np.bincount(vectors.owners, vectors.values.astype(float) ** 2))[vectors.owners]
-            gains += sign * np.bincount(places, amounts[is_shared], len(gains))
+            sums[sign] += np.bincount(places, amounts[is_shared], len(query.keys))
             if sign > 0:
                 names |= zip(
                     places.tolist(), compress(records.settings.kind.key_names(vectors), is_shared), strict=True
                 )
-    gains *= 1 if query.values is None else query.values
+    gains = (sums[1] - sums[-1]) * ~are_tied(sums[1], sums[-1]) * (1 if query.values is None else query.values)
     gained = [place for place in names if gains[place] > 0]
     return named_shares(gains[gained], [Column(names[place], "number") for place in gained])
 

@@ -1,6 +1,6 @@
 """Vectors whose columns have names, put in the order of a store's columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -52,5 +52,7 @@ def in_order(X: Any, stored_names: Callable[[], list[str] | None]) -> Any:
 
 
 def _is_row(X: Any) -> bool:
-    """A pandas Series of numbers, not one of vectors."""
-    return hasattr(X, "iloc") and X.ndim == 1 and len(X) > 0 and not np.ndim(X.iloc[0])
+    """A pandas Series of numbers, not one of vectors or sets."""
+    return (
+        hasattr(X, "iloc") and X.ndim == 1 and len(X) > 0 and not isinstance(X.iloc[0], Set) and not np.ndim(X.iloc[0])
+    )
