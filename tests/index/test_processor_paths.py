@@ -38,15 +38,19 @@ def answers(store):
 
 
 def emulate_vnni():
-    """Keep the AVX-512 path, but spell its one instruction out as the processor manual defines it."""
+    """Keep the AVX-512 path, but spell its two instructions out as the processor manual defines them."""
     from knnstore.kernels.language import processors
 
     processors.PATH = "avx512"
     from knnstore.kernels.language import products
+    from knnstore.kernels.language.lanes import join
 
     real_call = products.call_llvm
 
     def call(builder, name, result, *args):
+        if "pshuf.b.512" in name:
+            halves = zip(*(products._halves(builder, arg) for arg in args), strict=True)
+            return join(builder, [real_call(builder, "llvm.x86.avx2.pshuf.b", two[0].type, *two) for two in halves])
         if "vpdpbusd" not in name:
             return real_call(builder, name, result, *args)
         sums, unsigned, signed = (builder.bitcast(arg, result) for arg in args)

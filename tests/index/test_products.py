@@ -12,7 +12,7 @@ from knnstore.kernels.language import processors
 from knnstore.kernels.language.compiler import argument_types, dispatcher_for
 from knnstore.kernels.language.lanes import int_lanes, load, store
 from knnstore.kernels.language.memory import Ints
-from knnstore.kernels.language.products import add_look_ups, dot2, dot4, dot4_merge, dot4_total, look_ups_total
+from knnstore.kernels.language.products import add_look_ups, dot2, dot4, dot4_merge, dot4_total, look_ups_half
 
 TARGETS = {
     path: baseline
@@ -27,20 +27,18 @@ def products(given: Ints, out: Ints) -> None:
     store(out, dot2(low, first, second))
     store(out + 16, dot4_total(dot4_merge(dot4(dot4(zero, low, first), high, first), dot4(zero, high, second)), -7))
     sums = add_look_ups(zero, low, load(given + 64), high, load(given + 80))
-    store(out + 32, look_ups_total(add_look_ups(sums, high, load(given + 64), low, load(given + 80))))
+    store(out + 32, look_ups_half(add_look_ups(sums, high, load(given + 64), low, load(given + 80))))
 
 
 def looked_up(nibbles, tables):
-    entries = np.arange(16)
-    places = nibbles.reshape(4, 16)[:, 2 * (entries % 8) + entries // 8]
-    return np.take_along_axis(tables.reshape(4, 16), places, axis=1).sum(0)
+    return np.take_along_axis(tables.reshape(4, 16), nibbles.reshape(4, 16), axis=1).sum(0)
 
 
 def check(path):
     assert path == processors.PATH
     run, rng = dispatcher_for(products, nogil=True).compile(argument_types(products)), np.random.default_rng(0)
     for trial in range(200):
-        limits = [(0, 16)] * 2 + [(-128, 128)] * 2 + [(0, 64)] * 2
+        limits = [(0, 16)] * 2 + [(-128, 128)] * 2 + [(-16, 16)] * 2
         parts = [rng.choice([low, high - 1], 64) if trial % 2 else rng.integers(low, high, 64) for low, high in limits]
         low, high, first, second, low_tables, high_tables = parts
         inputs, outputs = np.array(parts, np.int8), np.empty((3, 16), np.int32)
@@ -49,7 +47,7 @@ def check(path):
         assert outputs[0].tolist() == (inputs[0].view(np.int32) + halves).astype(np.int32).tolist()
         assert outputs[1].tolist() == (((low + high) * first + high * second).reshape(16, 4).sum(1) - 7).tolist()
         found = sum(looked_up(nibbles, tables) for nibbles in (low, high) for tables in (low_tables, high_tables))
-        assert outputs[2].tolist() == found.tolist()
+        assert outputs[2].tolist() == ((found + 1) // 2 + 128).tolist()
 
 
 @pytest.mark.parametrize("path", TARGETS)

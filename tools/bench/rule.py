@@ -17,7 +17,7 @@ from knnstore.index.voronoi import engine
 from tools.bench import datasets, measure
 from tools.bench.unlike import UNLIKE
 
-CONSTANTS = ("pull", "most_pull", "steepest", "crowding")
+CONSTANTS = tuple(engine.Rule.__annotations__)
 TARGET, ALLOWANCE = 0.99, 0.01
 WORTHWHILE = 0.95  # of the time; smaller gains are noise
 

@@ -8,9 +8,9 @@ _ROW, _ROW_VALUE = 8, 0.1  # a true distance in a flat scan
 _LISTED = 1.3  # times that, for rows picked by a filter
 _SCATTERED = 3  # and for rows picked by an index
 
-_ROUTING, _ROUTING_VALUE = 2000, 20
-_VISIT, _VISIT_VALUE = 60, 0.7
-_SIGNS_VALUE, _TILED_VALUE, _SKETCH_VALUE = 0.006, 0.008, 0.15
+_ROUTING, _ROUTING_VALUE = 2000, 10
+_VISIT, _VISIT_VALUE = 45, 0.5
+_SIGNS_VALUE, _TILED_VALUE, _SKETCH_VALUE = 0.0045, 0.008, 0.115
 _TRAILER_VALUES = 32  # an entry's bounds cost as much as so many coordinates
 
 _SIGNATURE = 4  # ranking one row of a hyperplane bucket

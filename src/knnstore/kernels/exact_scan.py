@@ -19,6 +19,7 @@ from knnstore.kernels.sketches import (
     fill_tile,
     lower_bounds,
     sketch_words,
+    squared_gap,
     trailer_of,
 )
 from knnstore.kernels.visits import Block, Buckets, Visits, block_of, centre_of, prefetch_visitors, probe_for
@@ -152,8 +153,10 @@ def scan_bucket(scan: ExactScan, pairs: Ints, count: int, known: int, is_first: 
     for place in range(count):
         query, probe = queries + pairs[2 * place + 1], scan.probes + probe_count
         scan.visitors[probe_count] = pairs[2 * place + 1]
-        prefetch_visitors(scan.visits, pairs + 2 * place, known - place, 5 * rank)
-        probe_for(scan.lists, query, probe, buckets, bucket, rank)
+        prefetch_visitors(scan.visits, pairs + 2 * place, known - place, 0, 5 * rank)
+        probe_for(
+            scan.lists, query, probe, buckets, bucket, rank, squared_gap(query.point, centre_of(buckets, bucket), rank)
+        )
         is_beyond = math.sqrt(probe.offset_squared) * 0.9999 > buckets.radii[bucket] + math.sqrt(query.reach_squared)
         probe_count += not is_beyond
     if probe_count == 0:

@@ -44,7 +44,8 @@ def _signs_of(block: Block, rank: int, request: Request) -> tuple[Bytes, int, in
 @inline
 def _load_beside(buckets: Buckets, request: Request, bucket: int) -> None:
     """What a visit reads apart from the stored block."""
-    prefetch_span(as_bytes(centre_of(buckets, bucket)), 4 * buckets.centres.rank)
+    if not block_of(buckets, bucket, 0).is_central:
+        prefetch_span(as_bytes(centre_of(buckets, bucket)), 4 * buckets.centres.rank)
     start, size, _ = _signs_of(block_of(buckets, bucket, 1), buckets.centres.rank, request)
     prefetch_span(start, min(size, _RECENT_BYTES))
 
@@ -68,10 +69,10 @@ def _load(ahead: Lookahead, end: int) -> None:
 
 
 @inline
-def load_more(ahead: Lookahead) -> None:
+def load_more(ahead: Lookahead, visitors: int) -> None:
     """A scan calls this for each tile."""
     if ahead.offset < ahead.length:
-        _load(ahead, ahead.offset + ahead.pace)
+        _load(ahead, ahead.offset + visitors * ahead.pace)
 
 
 @routine

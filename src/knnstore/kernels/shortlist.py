@@ -52,10 +52,9 @@ from knnstore.values.metrics import MANHATTAN, SQEUCLIDEAN
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
-# How many standard deviations the estimate of the k-th distance may be too low: in any case, and by chance for k = 1.
-_HARMLESS, _CHANCE = 1.4, 1.1
 _MOST_MISLED = 5.0  # about the lowest of a million errors
 _BYTES_AT_ONCE = 32 << 10
+_LEAST_AHEAD = 3  # rows that are loading while one is measured, however long they are
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
@@ -65,6 +64,7 @@ class Query(Struct):
     limit: Float  # entries with a greater lower bound are of no interest
     point: Floats
     code: Code  # of `point` itself
+    tables: Ints  # of that code, for signs
     reach_squared: float
     caution: float  # a factor on the margins for the sketches' errors
     widening: float  # and one on the limit, where the metric does not rank as the sketches do
@@ -99,6 +99,7 @@ class Shortlists(Struct):
     indexed: int
     rounding: float
     deviations: float
+    dropped_agreement: float  # mean cosine between the dropped parts of neighbours
     dropped_spread: float
     targeted: Bytes  # the vector that `target` holds
     measured: int
@@ -184,7 +185,7 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
 def measure_prepared(lists: Shortlists, query: Query) -> None:
     """Empty the list: compute true distances, for as long as a row's bound can still beat the k-th of them."""
     rows, exact, count = lists.request.rows, lists.request.exact, query.listed
-    listed, ahead, overshoot = query.listed_rows, max(rows_ahead(rows), 3), 0.0
+    listed, ahead, overshoot = query.listed_rows, max(rows_ahead(rows), _LEAST_AHEAD), 0.0
     if count:
         focus(lists, query)
     query.listed = 0
@@ -201,18 +202,18 @@ def measure_prepared(lists: Shortlists, query: Query) -> None:
 
 
 @inline
-def check_limit(lists: Shortlists, query: Query) -> None:
+def check_limit(lists: Shortlists, query: Query, most_error: float) -> None:
     """Set `least_limit` if a measured approximate query's k-th distance is well beyond its estimate.
 
     That happens where many rows are about equally far: the lowest estimates are then those that err the most.
     """
-    kth, chance = _in_sketch_space(lists.request.rows, query, query.distances[0]), _CHANCE / math.sqrt(lists.request.k)
+    kth = _in_sketch_space(lists.request.rows, query, query.distances[0])
     if lists.request.rows.metric == MANHATTAN and query.found[0] != NO_ROW:
         focus(lists, query)
         kth = query.gain * distance_under(lists.request.rows, SQEUCLIDEAN, lists.target, query.found[0], 0)
     estimate = query.limit - (_INTERVAL - 1.0) * query.slack
     error = (kth - estimate) * lists.deviations * query.caution / (query.slack + 1e-30)
-    if error > _HARMLESS + chance:
+    if error > most_error:
         query.least_limit, query.misled_by = min(kth, 0.5 * FAR), min(error, _MOST_MISLED)
 
 

@@ -1,216 +1,215 @@
-"""Scans buckets by their signs, and refines the few survivors by their sketches.
-
-Survivors are refined one visit later, by when their sketches have loaded. A survivor counts only if it also passes the
-limit that its query has then, so a query gets the same answer whichever other queries come between its visits.
-"""
+"""Scans buckets by their signs, a piece of a block at a time, for up to four of the queries that visit it."""
 
 import math
 
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum, store
-from knnstore.kernels.language.memory import (
-    CACHE_LINE,
-    Float,
-    Floats,
-    Ints,
-    Struct,
-    as_bytes,
-    prefetch_span,
-)
-from knnstore.kernels.language.products import TABLE_STEP
+from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum
+from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
 from knnstore.kernels.lookahead import Lookahead, keep_ahead, load_bucket, load_more
 from knnstore.kernels.router import FAR
-from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, guess_limit
-from knnstore.kernels.signs import rows_section, set_tables, sign_bounds, sign_term, sign_tile_words, sketch_section
-from knnstore.kernels.sketches import Probe, sketch_bound, sketch_words
-from knnstore.kernels.visits import (
-    BLOCKS_PER_BUCKET,
-    Block,
-    Buckets,
-    Visits,
-    block_of,
-    prefetch_visitors,
-    probe_for,
+from knnstore.kernels.shortlist import Shortlists, guess_limit
+from knnstore.kernels.signs import (
+    SignProbe,
+    bound_signs,
+    rows_section,
+    set_sign_probe,
+    set_tables,
+    sign_tile_words,
+    sketch_section,
 )
+from knnstore.kernels.sketches import PROBES_TOGETHER, sketch_words
+from knnstore.kernels.survivors import ENOUGH_SURVIVORS, Survivors, Visitor, are_due, refine
+from knnstore.kernels.visits import BLOCKS_PER_BUCKET, Block, Buckets, Visits, block_of, prefetch_visitors, probe_for
 
-PIECE = 1024  # entries
+PIECE = 512  # entries
+BOUNDS_APART = PIECE + 5 * LANES  # not a power of two, which would put all into the same cache sets
+MASKED = 4 * LANES  # entries in one mask
 _USUAL_RANK = 128  # it gets a copy of the code in which the short loops are unrolled
-
-
-class Piece(Struct):
-    """Part of one block, as one query sees it."""
-
-    query: Query
-    probe: Probe
-    rows: Ints
-    sketches: Ints
-    size: int
-    bounds: Floats  # by signs; room for PIECE, and four vectors more
-    survivors: Ints
-    survivor_count: int
 
 
 class SignScan(Struct):
     buckets: Buckets
     lists: Shortlists
     visits: Visits
-    probe: Probe
-    earlier_probe: Probe
-    gain: Float  # these two are the probe's, for its signs
-    term: Float
-    piece: Piece
-    earlier_piece: Piece  # its survivors wait to be refined
-    refined: Floats  # room for PIECE
+    survivors: Survivors
     ahead: Lookahead
+    visitors: Visitor  # those of the piece, and for each of them:
+    signs: SignProbe
+    tables: Ints  # room for `rank` words, for a bucket that is not central
+    rows: Ints  # the piece's
+    sketches: Ints
+    size: int
+    masks: Longs  # pairs: a mask that is not empty, and its visitor times PIECE plus its first entry
 
 
 @inline
-def _bound(scan: SignScan, rank: int, query: Query, block: Block, first: int) -> None:
-    """Make `piece` the block's entries from `first` on."""
-    piece, probe, size = scan.piece, scan.probe, min(block.entries - first, PIECE)
-    piece.query, piece.probe, piece.size = query, probe, size
-    tables, gain, term = probe.code.tables, scan.gain, scan.term
-    base, dropped_gain = probe.base, probe.dropped_gain
-    piece.rows = rows_section(block.start, rank, block.entries) + first
-    piece.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
-    tile, bounds, ahead = block.start + (first >> 4) * sign_tile_words(rank), piece.bounds, scan.ahead
-    for _ in range(0, size, LANES):
-        load_more(ahead)
-        store(bounds, sign_bounds(tile, rank, tables, gain, term, base, dropped_gain))
-        tile, bounds = tile + sign_tile_words(rank), bounds + LANES
-    for start in range(0, 3 * LANES, LANES):
-        store(bounds + start, float_lanes(math.inf))
-    scan.visits.entries += size
+def _begin_visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
+    """`gaps` has the squared distances of the queries from the bucket's centre."""
+    survivors, lists, bucket = scan.survivors, scan.lists, pairs[0]
+    scan.visitors = survivors.visitors + survivors.visitor_count
+    survivors.visitor_count += count
+    for member in range(count):
+        visitor, signs, query = scan.visitors + member, scan.signs + member, scan.visits.queries + pairs[2 * member + 1]
+        visitor.query, probe, signs.tables = query, visitor.probe, query.tables
+        probe_for(lists, query, probe, scan.buckets, bucket, rank, gaps[member])
+        if not block_of(scan.buckets, bucket, 0).is_central:
+            signs.tables = scan.tables + member * rank
+            set_tables(signs.tables, probe.code, rank)
+        set_sign_probe(signs, probe, rank, lists.deviations * query.caution, query.reach_squared)
+        dropped_gain = probe.dropped_gain + lists.dropped_agreement * query.dropped_length
+        visitor.base = probe.base + dropped_gain * query.dropped_length
+    for member in range(count, PROBES_TOGETHER):
+        (scan.signs + member).tables = scan.signs.tables
 
 
 @inline
-def _sift(scan: SignScan, rank: int, limit: float) -> None:
-    """List the piece's eligible entries that pass the limit, and start loading their sketches."""
-    piece, rows, words, count = scan.piece, scan.lists.request.rows, sketch_words(rank), 0
-    limits, survivors, sketches = float_lanes(limit), piece.survivors, piece.sketches
-    for start in range(0, piece.size, 4 * LANES):
-        bounds = piece.bounds + start
+def _bound_tiles(scan: SignScan, rank: int, tile: Ints, signs: SignProbe, count: int, are_four: bool) -> None:
+    ahead = scan.ahead
+    for slot in range(0, scan.size, LANES):
+        load_more(ahead, count)
+        bound_signs(tile, rank, signs, are_four, slot)
+        tile += sign_tile_words(rank)
+
+
+@routine
+def _bound_for_four(scan: SignScan, tile: Ints, count: int) -> None:
+    """With a constant rank it would be unrolled, and run out of registers."""
+    _bound_tiles(scan, scan.buckets.centres.rank, tile, scan.signs, count, True)
+
+
+@inline
+def _bound(scan: SignScan, rank: int, block: Block, first: int, count: int) -> None:
+    """Make the piece the block's entries from `first` on."""
+    scan.size, tile = min(block.entries - first, PIECE), block.start + (first >> 4) * sign_tile_words(rank)
+    scan.rows = rows_section(block.start, rank, block.entries) + first
+    scan.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
+    if count >= PROBES_TOGETHER - 1:  # with one idle probe, four are still quicker than three
+        _bound_for_four(scan, tile, count)
+    else:
+        for member in range(count):
+            _bound_tiles(scan, rank, tile, scan.signs + member, 1, False)
+    scan.visits.entries += scan.size * count
+
+
+@inline
+def _mask(scan: SignScan, member: int, limit: float, masks: Longs) -> tuple[Longs, int]:
+    """Append the masks of the entries whose bounds pass the limit. Returns their end, and how many entries do."""
+    bounds, limits, size, passed = (scan.signs + member).bounds, float_lanes(limit), scan.size, 0
+    for start in range(0, size, MASKED):
         lanes = at_most(load(bounds), limits) | at_most(load(bounds + LANES), limits) << LANES
         lanes |= at_most(load(bounds + 2 * LANES), limits) << 2 * LANES
         lanes |= at_most(load(bounds + 3 * LANES), limits) << 3 * LANES
-        place, count = count, count + bits_set(lanes)
-        while True:  # four at a time, needed or not, so that few branches depend on the data
-            for step in range(4):
-                survivors[place + step], lanes = start + first_set(lanes), lanes & lanes - 1
-            if not lanes:
-                break
-            place += 4
-    if rows.mask_length:
-        kept = 0
-        for place in range(count):
-            survivors[kept] = slot = survivors[place]
-            kept += is_eligible(rows, max(piece.rows[slot], 0))
-        count = kept
-    for place in range(count):
-        prefetch_span(as_bytes(sketches + survivors[place] * words), 4 * words + CACHE_LINE - 16)
-    piece.survivor_count = count
+        lanes &= (2 << min(size - start, MASKED) - 1) - 1
+        masks[0], masks[1] = lanes, member * PIECE + start
+        masks, bounds, passed = masks + 2 * (lanes != 0), bounds + MASKED, passed + bits_set(lanes)
+    return masks, passed
 
 
 @inline
-def _refine(scan: SignScan, rank: int, piece: Piece) -> None:
-    count, piece.survivor_count = piece.survivor_count, 0
-    if count == 0:
-        return
-    lists, query, probe = scan.lists, piece.query, piece.probe
-    sign_limit = query.limit
-    survivors, sketches, sign_bounds, bounds, kept = piece.survivors, piece.sketches, piece.bounds, scan.refined, 0
-    for place in range(count):
-        survivors[kept] = slot = survivors[place]
-        bounds[kept] = bound = sketch_bound(sketches + slot * sketch_words(rank), rank, probe)
-        kept += max(bound, sign_bounds[slot]) <= sign_limit
-        sign_bounds[slot] = math.inf
-    for place in range(kept):
-        if bounds[place] <= query.limit:
-            admit_likely(lists, query, sketches + survivors[place] * sketch_words(rank), rank, probe, bounds[place])
-    scan.visits.sketches += count
+def _enlist(scan: SignScan, rank: int, passed: int) -> None:
+    """Make survivors of the eligible entries in the masks, and start loading their sketches. Nothing here branches."""
+    survivors, rows, masks, lanes = scan.survivors, scan.lists.request.rows, scan.masks, scan.masks[0]
+    count, waiting, is_filtered, words = survivors.count, survivors.waiting, rows.mask_length > 0, sketch_words(rank)
+    visitors, sketches, all_bounds = scan.visitors, scan.sketches, scan.signs.bounds
+    for _ in range(passed):
+        member, slot, following = masks[1] // PIECE, masks[1] % PIECE + first_set(lanes), masks[2]
+        lanes &= lanes - 1
+        masks, lanes = masks + 2 * (lanes == 0), lanes if lanes else following
+        survivor, bounds = waiting + count, all_bounds + member * BOUNDS_APART
+        survivor.sketch, survivor.visitor = sketches + slot * words, visitors + member
+        survivor.sign_bound, bounds[slot] = bounds[slot], math.inf  # a lead is sifted twice
+        counts = not is_filtered or is_eligible(rows, max(scan.rows[slot], 0))
+        prefetch_span(as_bytes(sketches + slot * words * counts), 4 * words + CACHE_LINE - 16)
+        count += counts
+    survivors.count = count
 
 
-@inline
-def _begin_visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
-    probe = scan.earlier_probe
-    scan.probe, scan.earlier_probe = probe, scan.probe
-    probe_for(scan.lists, query, probe, scan.buckets, bucket, rank)
-    if not block_of(scan.buckets, bucket, 0).is_central:
-        set_tables(probe.code, rank)
-    scan.gain = TABLE_STEP * probe.code.dot_gain
-    scan.term = sign_term(probe, rank, scan.lists.deviations * query.caution, query.reach_squared)
-    scan.visits.made += 1
+@routine
+def _refine(scan: SignScan) -> None:
+    scan.visits.sketches += scan.survivors.count
+    if scan.buckets.centres.rank == _USUAL_RANK:
+        refine(scan.survivors, scan.lists, _USUAL_RANK)
+    else:
+        refine(scan.survivors, scan.lists, scan.buckets.centres.rank)
 
 
 @routine
 def _hide_ineligible(scan: SignScan) -> int:
     """Returns how many of the piece's entries are eligible."""
-    piece, rows, count = scan.piece, scan.lists.request.rows, 0
+    rows, bounds, count = scan.lists.request.rows, scan.signs.bounds, 0
     if rows.mask_length == 0:
-        return piece.size
-    for slot in range(piece.size):
-        passes = is_eligible(rows, max(piece.rows[slot], 0))
-        piece.bounds[slot], count = piece.bounds[slot] if passes else math.inf, count + passes
+        return scan.size
+    for slot in range(scan.size):
+        passes = is_eligible(rows, max(scan.rows[slot], 0))
+        bounds[slot], count = bounds[slot] if passes else math.inf, count + passes
     return count
 
 
-@inline
-def _scan_lead(scan: SignScan, rank: int, query: Query, bucket: int) -> int:
-    load_bucket(scan.ahead, scan.lists.request, bucket)
-    _begin_visit(scan, rank, query, bucket)
-    piece, eligible, is_guess = scan.piece, 0, False
+@routine
+def scan_lead(scan: SignScan, pair: Ints, gap: Floats) -> int:
+    """Scan one of a query's first buckets, its best entries first. Returns how many eligible entries it has."""
+    rank, query, eligible, is_guess = scan.buckets.centres.rank, scan.visits.queries + pair[1], 0, False
+    load_bucket(scan.ahead, scan.lists.request, pair[0])
+    _begin_visit(scan, rank, pair, gap, 1)
     for part in range(BLOCKS_PER_BUCKET):
-        block = block_of(scan.buckets, bucket, part)
+        block = block_of(scan.buckets, pair[0], part)
         for first in range(0, block.entries, PIECE):
-            _bound(scan, rank, query, block, first)
+            _bound(scan, rank, block, first, 1)
             eligible += _hide_ineligible(scan)
             while True:
-                limit, is_guess = query.limit, query.limit >= FAR and not is_guess
+                limit, is_guess = query.limit - scan.visitors.base, query.limit >= FAR and not is_guess
                 if is_guess:
                     lows = float_lanes(FAR)
-                    for start in range(0, piece.size, LANES):
-                        lows = minimum(load(piece.bounds + start), lows)
-                    limit = guess_limit(lows, scan.lists.request.k, scan.refined)
-                _sift(scan, rank, limit)
-                _refine(scan, rank, piece)
+                    for start in range(0, scan.size, LANES):
+                        lows = minimum(load(scan.signs.bounds + start), lows)
+                    limit = guess_limit(lows, scan.lists.request.k, (scan.signs + 1).bounds)
+                _enlist(scan, rank, _mask(scan, 0, limit, scan.masks)[1])
+                _refine(scan)
                 if not is_guess:
                     break
+    scan.survivors.visitor_count = 0
+    scan.visits.made += 1
     return eligible
 
 
 @inline
-def _visit(scan: SignScan, rank: int, query: Query, bucket: int) -> None:
-    if block_of(scan.buckets, bucket, 0).entries + block_of(scan.buckets, bucket, 1).entries == 0:
-        return
-    _begin_visit(scan, rank, query, bucket)
+def _visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
+    _begin_visit(scan, rank, pairs, gaps, count)
     for part in range(BLOCKS_PER_BUCKET):
-        block = block_of(scan.buckets, bucket, part)
+        block = block_of(scan.buckets, pairs[0], part)
         for first in range(0, block.entries, PIECE):
-            _bound(scan, rank, query, block, first)
-            _sift(scan, rank, query.limit)
-            _refine(scan, rank, scan.earlier_piece)
-            scan.piece, scan.earlier_piece = scan.earlier_piece, scan.piece
+            if scan.survivors.count >= ENOUGH_SURVIVORS:
+                _refine(scan)
+            _bound(scan, rank, block, first, count)
+            masks, passed = scan.masks, 0
+            for member in range(count):
+                visitor = scan.visitors + member
+                masks, more = _mask(scan, member, visitor.query.limit - visitor.base, masks)
+                passed += more
+            _enlist(scan, rank, passed)
 
 
 @inline
-def _sift_visits(scan: SignScan, rank: int, pairs: Ints, count: int) -> None:
-    for visit in range(count):
-        keep_ahead(scan.ahead, scan.lists.request, pairs, visit, count)
-        prefetch_visitors(scan.visits, pairs + 2 * visit, count - visit, 9 * rank)
-        _visit(scan, rank, scan.visits.queries + pairs[2 * visit + 1], pairs[2 * visit])
-    _refine(scan, rank, scan.earlier_piece)
+def _sift_visits(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
+    start = 0
+    while start < count:
+        keep_ahead(scan.ahead, scan.lists.request, pairs, start, count)
+        end = start
+        while end < min(start + PROBES_TOGETHER, count) and pairs[2 * end] == pairs[2 * start]:
+            prefetch_visitors(scan.visits, pairs + 2 * end, count - end, 4 * rank, 5 * rank)
+            end += 1
+        _visit(scan, rank, pairs + 2 * start, gaps + start, end - start)
+        if end == count or are_due(scan.survivors):
+            _refine(scan)
+            scan.survivors.visitor_count = 0
+        start = end
+    scan.visits.made += count
 
 
 @routine
-def scan_lead(scan: SignScan, query: Query, bucket: int) -> int:
-    """Scan one of a query's first buckets, its best entries first. Returns how many eligible entries it has."""
-    return _scan_lead(scan, scan.buckets.centres.rank, query, bucket)
-
-
-@routine
-def sift_visits(scan: SignScan, pairs: Ints, count: int) -> None:
+def sift_visits(scan: SignScan, pairs: Ints, gaps: Floats, count: int) -> None:
     if scan.buckets.centres.rank == _USUAL_RANK:
-        _sift_visits(scan, _USUAL_RANK, pairs, count)
+        _sift_visits(scan, _USUAL_RANK, pairs, gaps, count)
     else:
-        _sift_visits(scan, scan.buckets.centres.rank, pairs, count)
+        _sift_visits(scan, scan.buckets.centres.rank, pairs, gaps, count)

@@ -2,13 +2,16 @@
 
 A block has three sections, each padded to the same multiple of 16 entries:
 
-    sign tiles  for 16 entries, `rank / 32` vectors of sign bits, then their BIAS, then two bfloat16 each:
-                the scale s high, such that the residual is about s times its signs, and the dropped length low
+    sign tiles  for 16 entries, `rank / 32` vectors of sign bits, then two bfloat16 each: the scale s high, such
+                that the residual is about s times its signs, and the bias low
     rows        int32, so that a filter need not read a sketch
     sketches    one after the other, so that reading one touches little else
 
-In vector v of a tile, the byte of entry e in quarter t is `2 * (e % 8) + e // 8`. Its low nibble has the signs of the
-four coordinates from `16 v + 4 t`, and its high nibble of those `rank / 2` further on. A set bit is a positive sign.
+In vector v of a tile, each quarter t has a byte for each entry. Its low nibble has the signs of the four coordinates
+from `16 v + 4 t`, and its high nibble of those `rank / 2` further on. A set bit is a positive sign.
+
+Dropped parts of lengths a and b, at the usual cosine c between neighbours, add `a² + b² - 2 c a b` to a squared
+distance. That is at least `(1 - c) (a² + b²)`, of which the entry's share is in its bias.
 """
 
 import math
@@ -16,7 +19,7 @@ import math
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     LANES,
-    FloatLanes,
+    IntLanes,
     float_lanes,
     int_lanes,
     load,
@@ -24,6 +27,7 @@ from knnstore.kernels.language.lanes import (
     magnitude,
     multiply_add,
     same_bits,
+    store,
     to_floats,
     to_ints,
     total,
@@ -33,22 +37,24 @@ from knnstore.kernels.language.memory import (
     Floats,
     Ints,
     Longs,
+    Struct,
     as_bytes,
     as_floats,
     float_with_bits,
     prefetch_span,
 )
 from knnstore.kernels.language.products import (
+    MOST_LOOK_UPS,
     TABLE_OFFSET,
+    TABLE_STEP,
     TABLE_VARIANCE,
     add_look_ups,
-    look_ups_total,
+    look_ups_half,
     make_tables,
 )
 from knnstore.kernels.sketches import (
     BIAS,
     BOUNDS,
-    HIGH_HALF,
     ROW,
     SCALE,
     Code,
@@ -63,11 +69,21 @@ CODE_STEP = 1 / 48  # the finest, in standard deviations, that keeps `sketch_bou
 # Over random rotations, an estimate of u.r by signs has a variance of s² times this much of the part of |u|² that
 # is perpendicular to r.
 _SIGN_VARIANCE = 1 - 2 / math.pi
+_RUN = MOST_LOOK_UPS * LANES  # words of a tile whose look-ups are summed as bytes
+
+
+class SignProbe(Struct):
+    """One query, ready to bound the signs of one centre. The bounds leave out the probe's base."""
+
+    tables: Ints
+    gain: Float
+    term: Float
+    bounds: Floats  # where they go
 
 
 @inline
 def sign_tile_words(rank: int) -> int:
-    return (rank >> 1) + 2 * LANES
+    return (rank >> 1) + LANES
 
 
 @inline
@@ -81,33 +97,57 @@ def sketch_section(block: Ints, rank: int, entries: int) -> Ints:
 
 
 @routine
-def set_tables(code: Code, rank: int) -> None:
-    tables, values = as_bytes(code.tables), code.values
+def set_tables(tables: Ints, code: Code, rank: int) -> None:
+    values = code.values
     for start in range(0, rank, LANES):
-        make_tables(tables + 4 * start, values + start)
+        make_tables(tables + start, values + start)
 
 
 @inline
-def sign_term(probe: Probe, rank: int, deviations: float, reach_squared: float) -> float:
-    """What makes `sign_bounds` lie this many standard deviations below the estimates."""
-    gain = probe.code.dot_gain
+def set_sign_probe(signs: SignProbe, probe: Probe, rank: int, deviations: float, reach_squared: float) -> None:
+    """The bounds will lie this many standard deviations below the estimates."""
+    gain, runs = probe.code.dot_gain, ((rank >> 1) + _RUN - 1) // _RUN
     variance = 4.0 * _SIGN_VARIANCE * min(probe.offset_squared, reach_squared) + TABLE_VARIANCE * rank * gain * gain
-    return TABLE_OFFSET * rank * gain - deviations * math.sqrt(variance)
+    signs.gain = 2 * TABLE_STEP * gain
+    signs.term = (TABLE_OFFSET * rank - TABLE_STEP * 256.5 * runs) * gain - deviations * math.sqrt(variance)
 
 
 @inline
-def sign_bounds(
-    tile: Ints, rank: int, tables: Ints, gain: Float, term: Float, base: Float, dropped_gain: Float
-) -> FloatLanes:
-    """How near each of a tile's entries is likely to be at most, as a squared distance."""
-    sums, half = int_lanes(0), rank >> 1
-    for start in range(0, half, LANES):
-        low, high = nibbles_of(load(tile + start))
-        sums = add_look_ups(sums, low, load(tables + start), high, load(tables + (half + start)))
-    lengths = load(tile + (half + LANES))
-    lower = multiply_add(same_bits(lengths << 16), dropped_gain, load(as_floats(tile) + half) + base)
-    per_scale = multiply_add(to_floats(look_ups_total(sums)), gain, term)
-    return multiply_add(per_scale, same_bits(lengths & HIGH_HALF), lower)
+def _add(sums: IntLanes, low: IntLanes, high: IntLanes, tables: Ints, half: int) -> IntLanes:
+    return add_look_ups(sums, low, load(tables), high, load(tables + half))
+
+
+@inline
+def _store_bounds(sums: IntLanes, both: IntLanes, probe: SignProbe, slot: int) -> None:
+    per_scale = multiply_add(to_floats(sums), probe.gain, probe.term)
+    store(probe.bounds + slot, multiply_add(per_scale, same_bits(both), same_bits(both << 16)))
+
+
+@inline
+def bound_signs(tile: Ints, rank: int, probes: SignProbe, are_four: bool, slot: int) -> None:
+    """How near each of a tile's entries is likely to be at most, as a squared distance, into `bounds` from `slot`.
+
+    For one probe, or for four, which share the loading and unpacking.
+    """
+    first = second = third = fourth = int_lanes(0)
+    half = rank >> 1
+    for run in range(0, half, _RUN):
+        a = b = c = d = int_lanes(0)
+        for start in range(run, min(run + _RUN, half), LANES):
+            low, high = nibbles_of(load(tile + start))
+            a = _add(a, low, high, probes.tables + start, half)
+            if are_four:
+                b = _add(b, low, high, (probes + 1).tables + start, half)
+                c = _add(c, low, high, (probes + 2).tables + start, half)
+                d = _add(d, low, high, (probes + 3).tables + start, half)
+        first, second = first + look_ups_half(a), second + look_ups_half(b)
+        third, fourth = third + look_ups_half(c), fourth + look_ups_half(d)
+    both = load(tile + half)
+    _store_bounds(first, both, probes, slot)
+    if are_four:
+        _store_bounds(second, both, probes + 1, slot)
+        _store_bounds(third, both, probes + 2, slot)
+        _store_bounds(fourth, both, probes + 3, slot)
 
 
 @inline
@@ -125,22 +165,32 @@ def _level_sums(sketch: Ints, rank: int, centre: Floats) -> tuple[float, float, 
 
 
 @routine
-def _write_entry(sketch: Ints, rank: int, centre: Floats, tile: Ints, lane: int) -> None:
-    words, half, signs = rank >> 3, rank >> 1, as_bytes(tile) + (2 * (lane & 7) + (lane >> 3))
+def _write_entry(sketch: Ints, rank: int, centre: Floats, agreement: float, tile: Ints, lane: int) -> None:
+    words, half, signs = rank >> 3, rank >> 1, as_bytes(tile) + lane
     for word in range(words):
         # The top bit of each nibble is its sign. The shifts gather four low ones and four high ones into a byte.
         tops = (sketch[word] & 0x88888888) >> 3
         signs[word * LANES] = tops | tops >> 7 | tops >> 14 | tops >> 21
     sizes, squares, along, along_signs = _level_sums(sketch, rank, centre)
-    floats, lengths = as_floats(sketch + words), tile + (half + LANES + lane)
-    lengths[0] = as_bfloat16(floats[SCALE] * squares / sizes, lengths) << 16 | sketch[words + BOUNDS] & 0xFFFF
-    as_floats(tile)[half + lane] = floats[BIAS] + 2.0 * float_with_bits(lengths[0] & HIGH_HALF) * along_signs
+    floats, both = as_floats(sketch + words), tile + (half + lane)
+    # The whole word is read as the scale. Rounding that up, and the bias down, lets no near entry seem farther.
+    scale, dropped = floats[SCALE] * squares / sizes, float_with_bits(sketch[words + BOUNDS] << 16)
+    bias = floats[BIAS] - agreement * dropped * dropped + 2.0 * scale * along_signs
+    both[0] = as_bfloat16(scale, both) + 1 << 16 | as_bfloat16(bias, both) & 0xFFFF
     floats[BIAS] += 2.0 * floats[SCALE] * along
 
 
 @kernel
 def write_blocks(
-    sketches: Ints, stride: int, rank: int, order: Longs, sizes: Longs, centres: Floats, count: int, block: Ints
+    sketches: Ints,
+    stride: int,
+    rank: int,
+    order: Longs,
+    sizes: Longs,
+    centres: Floats,
+    agreement: float,
+    count: int,
+    block: Ints,
 ) -> None:
     """Lay the sketches at `order` out as `count` consecutive blocks of these sizes, on zeros.
 
@@ -158,7 +208,7 @@ def write_blocks(
                     sketch[word] = source[word]
             else:
                 as_floats(sketch)[(rank >> 3) + BIAS], sketch[(rank >> 3) + ROW] = math.inf, -1
-            _write_entry(sketch, rank, centre, block + (slot >> 4) * sign_tile_words(rank), slot % LANES)
+            _write_entry(sketch, rank, centre, agreement, block + (slot >> 4) * sign_tile_words(rank), slot % LANES)
             rows[slot], sketch = sketch[(rank >> 3) + ROW], sketch + words
         block, order = sketch, order + size
 

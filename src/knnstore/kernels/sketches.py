@@ -91,7 +91,6 @@ class Code(Struct):
     """One query in signed bytes, relative to a centre or to the origin."""
 
     values: Bytes
-    tables: Ints  # for signs
     dot_offset: int
     dot_gain: Float
     scale_term: Float

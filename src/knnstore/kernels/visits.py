@@ -4,11 +4,11 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
 from knnstore.kernels.router import Centres
 from knnstore.kernels.shortlist import Query, Shortlists
-from knnstore.kernels.sketches import Probe, set_code, set_probe, squared_gap
+from knnstore.kernels.sketches import Probe, set_code, set_probe
 
 BLOCKS_PER_BUCKET = 2  # the one in the index file, and one of recent rows in memory
 
-_VISITS_AHEAD = 6
+_VISITS_AHEAD = 14
 
 
 class Block(Struct):
@@ -33,7 +33,9 @@ class Visits(Struct):
 
     queries: Query
     pairs: Ints
+    gaps: Floats  # for approximate visits, the squared distance of the query from the centre
     sorted_pairs: Ints
+    sorted_gaps: Floats
     count: int
     capacity: int
     bucket_starts: Ints
@@ -58,12 +60,14 @@ def _set_own_code(lists: Shortlists, query: Query, probe: Probe, centre: Floats,
 
 
 @inline
-def probe_for(lists: Shortlists, query: Query, probe: Probe, buckets: Buckets, bucket: int, rank: int) -> None:
-    centre = centre_of(buckets, bucket)
+def probe_for(
+    lists: Shortlists, query: Query, probe: Probe, buckets: Buckets, bucket: int, rank: int, gap: float
+) -> None:
+    """`gap` is the squared distance to the centre, which only a central bucket needs."""
     if block_of(buckets, bucket, 0).is_central:
-        code, offset_squared = query.code, squared_gap(query.point, centre, rank)
+        code, offset_squared = query.code, gap
     else:
-        code, offset_squared = probe.own_code, _set_own_code(lists, query, probe, centre, rank)
+        code, offset_squared = probe.own_code, _set_own_code(lists, query, probe, centre_of(buckets, bucket), rank)
     set_probe(probe, code, offset_squared, lists.margins, query.reach_squared)
     probe.base += query.dropped_energy
     probe.error_gain *= query.caution
@@ -71,20 +75,21 @@ def probe_for(lists: Shortlists, query: Query, probe: Probe, buckets: Buckets, b
 
 
 @inline
-def prefetch_visitors(visits: Visits, pairs: Ints, known: int, size: int) -> None:
+def prefetch_visitors(visits: Visits, pairs: Ints, known: int, start: int, size: int) -> None:
     """In a batch, start loading the queries of the visits after `pairs`, of which `known` are left.
 
-    A query's code and tables follow its point, and `size` bytes of all these are needed.
+    A query's code and tables follow its point, and `size` bytes of these are needed, from `start`.
     """
     if known > _VISITS_AHEAD and pairs[2 * _VISITS_AHEAD + 1] != pairs[1]:
-        prefetch_span(as_bytes(visits.queries + pairs[2 * _VISITS_AHEAD + 1]), 2 * CACHE_LINE)
+        prefetch_span(as_bytes(visits.queries + pairs[2 * _VISITS_AHEAD + 1]), 3 * CACHE_LINE)
         query = visits.queries + pairs[_VISITS_AHEAD + 1]
         prefetch(as_bytes(query.code))
-        prefetch_span(as_bytes(query.point), size)
+        prefetch_span(as_bytes(query.point) + start, size)
 
 
 @routine
-def sorted_by_bucket(visits: Visits, count: int, bucket_count: int) -> Ints:
+def sort_visits(visits: Visits, count: int, bucket_count: int) -> None:
+    """By bucket, and otherwise in the order given."""
     starts, pairs = visits.bucket_starts, visits.pairs
     for bucket in range(bucket_count + 1):
         starts[bucket] = 0
@@ -96,5 +101,5 @@ def sorted_by_bucket(visits: Visits, count: int, bucket_count: int) -> Ints:
         bucket = pairs[2 * place]
         slot = starts[bucket]
         visits.sorted_pairs[2 * slot], visits.sorted_pairs[2 * slot + 1] = bucket, pairs[2 * place + 1]
+        visits.sorted_gaps[slot] = visits.gaps[place]
         starts[bucket] += 1
-    return visits.sorted_pairs

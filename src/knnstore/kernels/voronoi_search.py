@@ -42,25 +42,23 @@ from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, rows_section, set_tables
 from knnstore.kernels.sketches import be_certain, be_confident, set_code
 from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range, sort, use_results
-from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sorted_by_bucket
+from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sort_visits
 from knnstore.kernels.widening import widening_for
 from knnstore.values.metrics import COSINE, DOT, MANHATTAN
 
 _LEAD_ROWS_PER_K = 4
-_CAUTION_POWER = 4  # of the share of the buckets that a query visits, which gives it that many more deviations
 _SURE_DEVIATIONS = 3.0  # for a query that was misled
-_CENTRES_PER_VISIT = 32  # how many are scored, lest a near centre hide in a far group
 
 
 class Rule(Struct):
     """The constants of the probing rule.
 
     Let K be the squared distance to the k-th best row of a query's leads, and G that to the last lead's centre. A
-    bucket's *score* is the squared distance to its centre, plus `min(pull * K, most_pull)` times the mean squared
+    bucket's *score* is the squared distance to its centre, plus `min(pull * K², most_pull)` times the mean squared
     distance of its points from that centre: the farther the neighbours, the more they favour tight buckets. The bucket
     with the n-th score is visited if that exceeds the last lead's by less than
 
-        reach * max(sqrt(K * G), K * sqrt(min(K / G, steepest))) * (leads / n) ** (crowding * min(2 * K / G - 1, 1))
+        reach * max(sqrt(K * G), K * min(K / G, steepest)) * (leads / n) ** (crowding * min(2 * K / G - 1, 1))
 
     Neighbours that are close compared with the centres cross borders in proportion to their distance: the first term.
     Where they are farther than the centres, the centres say ever less about them: the second. A crowd of equally near
@@ -72,13 +70,16 @@ class Rule(Struct):
     most_pull: float
     steepest: float
     crowding: float
+    centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
+    caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
+    harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
+    chance_error: float  # and by chance for k = 1
 
 
 class Search(Struct):
     """What the index knows of its data, and one thread's scratch."""
 
     rule: Rule
-    dropped_agreement: float  # mean cosine between the dropped parts of neighbours
     dropped_deviation: float
     buckets: Buckets
     projector: Projector
@@ -88,8 +89,10 @@ class Search(Struct):
     exact_scan: ExactScan
     sign_scan: SignScan
     lead_visit: Ints
+    lead_gap: Floats
     origin: Floats
-    searches: int  # summed over a call, for the model of its cost
+    centres_scored: int
+    searches: int  # these two are summed over a call, for the model of its cost
 
 
 @routine
@@ -151,6 +154,7 @@ def _add_visits(search: Search, position: int, reach_squared: float, radius_weig
     """Visit the open groups' buckets whose centres lie within reach, plus this multiple of their radius."""
     pairs, route, buckets = search.visits.pairs, search.router.routes + position % BLOCK, search.buckets
     starts, reach, count = buckets.centres.group_starts, math.sqrt(reach_squared), search.visits.count
+    gaps = search.visits.gaps
     for first_group in range(0, buckets.centres.group_count, LANES):
         groups = open_among(route, first_group)
         while groups:
@@ -162,6 +166,7 @@ def _add_visits(search: Search, position: int, reach_squared: float, radius_weig
                     lanes |= _within_reach(scores + shift, radii + shift, radius_weight, reach) << shift
                 while lanes:
                     pairs[2 * count], pairs[2 * count + 1] = first + first_set(lanes), position
+                    gaps[count] = scores[first_set(lanes)]
                     count, lanes = count + 1, lanes & lanes - 1
                 scores += 64
     search.visits.count = count
@@ -216,7 +221,7 @@ def _widen(search: Search, query: Query, block: Block) -> None:
 def _plan_approximate(search: Search, query: Query, position: int) -> None:
     """Leads go on until they have shown enough eligible rows, however many buckets a filter or a delete has emptied."""
     router, place, route = search.router, position % BLOCK, search.router.routes + position % BLOCK
-    set_tables(query.code, router.centres.rank)
+    set_tables(query.tables, query.code, router.centres.rank)
     leads = eligible = bucket = 0
     while eligible < _LEAD_ROWS_PER_K * search.lists.request.k or query.limit >= FAR:
         bucket = take_nearest(router, place)
@@ -224,35 +229,42 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
             return
         if leads == 0 and search.lists.request.rows.metric == MANHATTAN:
             _widen(search, query, block_of(search.buckets, bucket, 0))
-        eligible, leads = eligible + scan_lead(search.sign_scan, query, bucket), leads + 1
+        search.lead_visit[0], search.lead_visit[1] = bucket, position
+        search.lead_gap[0] = gap_to(router.centres, route, bucket)
+        eligible, leads = eligible + scan_lead(search.sign_scan, search.lead_visit, search.lead_gap), leads + 1
     query.home, query.reach_squared = bucket, max(float(query.limit), 1e-30)
-    rule, kth, lead_gap = search.rule, query.reach_squared, gap_to(router.centres, route, bucket)
-    gap, weight, scored = lead_gap + query.dropped_energy + 1e-30, min(rule.pull * kth, rule.most_pull), 0
+    rule, kth, lead_gap = search.rule, query.reach_squared, search.lead_gap[0]
+    gap, weight, scored = lead_gap + query.dropped_energy + 1e-30, min(rule.pull * kth * kth, rule.most_pull), 0
     reach = search.lists.request.reach * max(query.misled_by, 1.0)
-    uncrowded = reach * max(math.sqrt(kth * gap), kth * math.sqrt(min(kth / gap, rule.steepest)))
+    uncrowded = reach * max(math.sqrt(kth * gap), kth * min(kth / gap, rule.steepest))
     crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
     lead_score = lead_gap + weight * search.buckets.spreads[bucket]
     while True:
         _add_spreads(search.buckets, route, scored, weight)
         (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
-        if not open_nearest(router, place, _CENTRES_PER_VISIT * (count + leads)):
+        if not open_nearest(router, place, int(rule.centres_per_visit * (count + leads))):
             break
         score_opened(router)
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
-    query.caution += (count / router.centres.count) ** _CAUTION_POWER / search.lists.deviations
+    query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations
+    visits, first = search.visits, search.visits.count
     _add_visits(search, position, limit, 0.0)
+    search.centres_scored += route.score_count
+    for place in range(first, visits.count):
+        visits.gaps[place] = max(visits.gaps[place] - weight * search.buckets.spreads[visits.pairs[2 * place]], 0.0)
 
 
 @routine
 def _make_visits(search: Search) -> None:
     """Each query lists its visits in order of bucket, so it meets the same entries in the same order in any batch."""
-    visits, pairs, count = search.visits, search.visits.pairs, search.visits.count
+    visits, pairs, gaps, count = search.visits, search.visits.pairs, search.visits.gaps, search.visits.count
     if count and pairs[1] != pairs[2 * count - 1]:
-        pairs = sorted_by_bucket(visits, count, search.buckets.centres.count)
+        sort_visits(visits, count, search.buckets.centres.count)
+        pairs, gaps = visits.sorted_pairs, visits.sorted_gaps
     if search.lists.request.exact:
         scan_visits(search.exact_scan, pairs, count)
     else:
-        sift_visits(search.sign_scan, pairs, count)
+        sift_visits(search.sign_scan, pairs, gaps, count)
     visits.count = 0
 
 
@@ -275,8 +287,10 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
     for place in range(count):
         order[2 * place], order[2 * place + 1] = (queries + place).home, place
     if 16 * count > search.buckets.centres.count:
-        order = sorted_by_bucket(search.visits, count, search.buckets.centres.count)
+        sort_visits(search.visits, count, search.buckets.centres.count)
+        order = search.visits.sorted_pairs
     prepare_list(lists, queries + order[1])
+    most_error = search.rule.harmless_error + search.rule.chance_error / math.sqrt(lists.request.k)
     for place in range(count):
         # Two steps ahead a query's list starts loading, and one step ahead its rows.
         if place + 2 < count:
@@ -288,7 +302,7 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
         query = queries + order[2 * place + 1]
         measure_prepared(lists, query)
         if may_retry:
-            check_limit(lists, query)
+            check_limit(lists, query, most_error)
         use_results(lists.nearest, query.found, query.distances, lists.request.k, 0)
         if not sort(lists.request.rows, lists.nearest):
             outcome = SHORT
@@ -306,7 +320,7 @@ def _set_margins(search: Search, deviations: float) -> None:
     be_confident(search.router.margins, rank, ROUTING_DEVIATIONS)
     be_confident(lists.margins, rank, deviations)
     lists.dropped_spread = 2.0 * deviations * search.dropped_deviation
-    lists.margins.dropped = 2.0 * search.dropped_agreement + lists.dropped_spread
+    lists.margins.dropped = 2.0 * lists.dropped_agreement + lists.dropped_spread
     lists.margins.finest_step = CODE_STEP / math.sqrt(rank)
 
 
@@ -349,6 +363,7 @@ def search_buckets(
     lists, visits = search.lists, search.visits
     lists.request = request
     visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
+    search.centres_scored = 0
     for position in range(count):
         query = visits.queries + position
         query.vector = vectors + position * request.rows.query_bytes

@@ -17,13 +17,13 @@ sketch_words = in_python(sketches.sketch_words)
 
 
 def new_probes(count: int, rank: int) -> StructArray:
-    codes = sketches.Code.array(count, values=aligned((count, rank), np.uint8), tables=aligned((count, rank), np.int32))
+    codes = sketches.Code.array(count, values=aligned((count, rank), np.uint8))
     return sketches.Probe.array(count, own_code=codes, code=codes)
 
 
 def entry_bytes(rank: int) -> int:
-    """Signs with their two words, the row, and the sketch."""
-    return rank // 8 + 4 * (2 + 1 + sketch_words(rank))
+    """Signs with their word, the row, and the sketch."""
+    return rank // 8 + 4 * (1 + 1 + sketch_words(rank))
 
 
 def byte_lengths(sizes: np.ndarray, rank: int) -> np.ndarray:
@@ -45,6 +45,13 @@ def sketch(
     return made, lengths
 
 
+def residuals(made: np.ndarray) -> np.ndarray:
+    """What sketches stand for."""
+    both = np.ascontiguousarray(made[:, : -sketches.TRAILER_WORDS]).view(np.uint8)
+    scales = made[:, trailer_word(sketches.SCALE), None].view(np.float32)
+    return scales * (np.hstack([both & 15, both >> 4]) - np.float32(7.5))
+
+
 def tile(made: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Consecutive groups of sketches, of these sizes, as tiles; and each group's first tile."""
     starts = np.concatenate([[0], np.cumsum(-(-sizes // LANES))])
@@ -55,7 +62,7 @@ def tile(made: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pack(
-    encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, offsets: np.ndarray
+    encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, offsets: np.ndarray, agreement: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sketches that begin `encoded[order]`, as consecutive blocks of these sizes; and each block's first byte.
 
@@ -64,7 +71,9 @@ def pack(
     rank = offsets.shape[1]
     starts = np.concatenate([[0], np.cumsum(byte_lengths(sizes, rank))])
     packed = aligned(int(starts[-1]), np.uint8)
-    write_blocks(encoded, encoded.shape[1], rank, order, np.ascontiguousarray(sizes), offsets, len(sizes), packed)
+    write_blocks(
+        encoded, encoded.shape[1], rank, order, np.ascontiguousarray(sizes), offsets, agreement, len(sizes), packed
+    )
     return packed, starts
 
 

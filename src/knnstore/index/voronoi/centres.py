@@ -1,7 +1,7 @@
 """Learns the buckets' centres by k-means, and assigns points to them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,10 @@ class Codebook:
             np.vstack([self.group_points, other.group_points]),
         )
         return Codebook(points, group_points, np.append(self.group_starts[:-1], other.group_starts + len(self)))
+
+    def snapped(self) -> "Codebook":
+        """With each centre moved to where its sketch puts it, so that routing gives its distance almost exactly."""
+        return replace(self, points=self.group_points[self.groups] + blocks.residuals(self._sketches[0]))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -121,7 +125,7 @@ def learn_codebook(points: np.ndarray, count: int, random: np.random.Generator, 
         centres = _means(points, homes, len(codebook))
         if rounds_left >= _SETTLING_ROUNDS:
             centres = _evened(centres, points, homes, count, random)
-    return _grouped(centres, random)
+    return _grouped(centres, random).snapped().snapped()  # the second time they barely move
 
 
 def _evened(

@@ -1,6 +1,7 @@
 """Searches a voronoi family's blocks where they lie in LMDB's map, approximately or by hard bounds."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
 from knnstore.kernels.lookahead import STREAMS, Lookahead, Stream
 from knnstore.kernels.shortlist import Query, Shortlists, query_words
-from knnstore.kernels.sign_scan import PIECE, Piece, SignScan
-from knnstore.kernels.sketches import Code, Margins
+from knnstore.kernels.sign_scan import BOUNDS_APART, MASKED, PIECE, SignScan
+from knnstore.kernels.signs import SignProbe
+from knnstore.kernels.sketches import PROBES_TOGETHER, Code, Margins
+from knnstore.kernels.survivors import ENOUGH_SURVIVORS, MOST_VISITORS, Survivor, Survivors, Visitor
 from knnstore.kernels.top_k import Nearest, Request
 from knnstore.kernels.visits import Block, Buckets, Visits
 from knnstore.kernels.voronoi_search import Rule, Search, search_buckets
@@ -27,7 +30,16 @@ LARGEST_APPROXIMATE_K = 1000
 
 # `python -m tools.bench.rule` refits these. They decide a search's speed, and how well calibration's kinds of query
 # stand for others.
-RULE = Rule(pull=0.35, most_pull=0.55, steepest=4.0, crowding=0.2)
+RULE = Rule(
+    pull=0.22,
+    most_pull=0.55,
+    steepest=2.0,
+    crowding=0.3,
+    centres_per_visit=64,
+    caution_power=4,
+    harmless_error=1.4,
+    chance_error=1.1,
+)
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
@@ -45,7 +57,7 @@ class VoronoiEngine(ApproximateEngine):
         summary, recent = contents
         codebook, self.rank = family.codebook, family.projection.rank
         order, logged = family.grouped(recent)
-        self._recent, starts = blocks.pack(recent, order, logged["sizes"], family.offsets(summary["central"]))
+        self._recent, starts = family.pack(recent, order, logged["sizes"], np.arange(len(codebook)), summary["central"])
         radii = np.maximum(summary["radii"], logged["radii"])
         directory = Block.from_columns(
             start=np.column_stack([_addresses(view, family, summary["sizes"]), self._recent.ctypes.data + starts[:-1]]),
@@ -71,6 +83,7 @@ class VoronoiEngine(ApproximateEngine):
         rank, measured = self.rank, scratch.lists.current("measured")
         scans = costs.exact_scan(sketches, rank) if request.exact else costs.sign_scan(entries, sketches, rank)
         routing = costs.routing(scratch.current("searches"), visits, rank)
+        routing += costs.exact_scan(scratch.current("centres_scored"), rank)
         return routing + scans + costs.reranking(measured, request.rows.dim)
 
 
@@ -82,7 +95,8 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
     queries = Query.array(
         count,
         point=forms,
-        code=Code.array(count, values=forms[:, rank:], tables=forms[:, -rank:]),
+        code=Code.array(count, values=forms[:, rank:]),
+        tables=forms[:, -rank:],
         listed_rows=aligned((count, capacity), np.int32),
         listed_bounds=aligned((count, capacity), np.float32),
         uppers=aligned((count, LANES + padded(min(k, LARGEST_APPROXIMATE_K) + 1)), np.float32),
@@ -91,11 +105,18 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         queries=queries,
         pairs=np.empty((most_visits, 2), np.int32),
         sorted_pairs=np.empty((most_visits, 2), np.int32),
+        gaps=np.empty(most_visits, np.float32),
+        sorted_gaps=np.empty(most_visits, np.float32),
         capacity=most_visits,
         bucket_starts=np.empty(bucket_count + 1, np.int32),
     )
     lists = Shortlists(
-        margins=Margins(), target=projector.target, nearest=Nearest(), capacity=capacity, indexed=indexed
+        margins=Margins(),
+        target=projector.target,
+        nearest=Nearest(),
+        capacity=capacity,
+        indexed=indexed,
+        dropped_agreement=projection.dropped_agreement,
     )
     shared = {"buckets": buckets, "lists": lists, "visits": visits}
     exact_scan = ExactScan(
@@ -105,28 +126,30 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         tile=aligned((family.words, LANES), np.int32),
         bounds=aligned(FIRST_ENTRIES + LANES, np.float32),
     )
-    pieces = [
-        Piece(bounds=aligned(PIECE + 4 * LANES, np.float32), survivors=aligned(PIECE + 4, np.int32)) for _ in range(2)
-    ]
     return Search(
         **shared,
         rule=RULE,
-        dropped_agreement=projection.dropped_agreement,
         dropped_deviation=projection.dropped_deviation,
         projector=projector,
         router=family.codebook.new_router(count),
         exact_scan=exact_scan,
-        sign_scan=SignScan(
-            **shared,
-            ahead=Lookahead(buckets=buckets, streams=Stream.array(STREAMS)),
-            refined=aligned(PIECE, np.float32),
-            probe=blocks.new_probes(1, rank),
-            earlier_probe=blocks.new_probes(1, rank),
-            piece=pieces[0],
-            earlier_piece=pieces[1],
-        ),
+        sign_scan=_new_sign_scan(shared, rank),
         origin=aligned(rank, np.float32),
         lead_visit=np.empty(2, np.int32),
+        lead_gap=np.empty(1, np.float32),
+    )
+
+
+def _new_sign_scan(shared: dict[str, Any], rank: int) -> SignScan:
+    most = ENOUGH_SURVIVORS + PROBES_TOGETHER * PIECE
+    visitors = Visitor.array(MOST_VISITORS, probe=blocks.new_probes(MOST_VISITORS, rank))
+    return SignScan(
+        **shared,
+        survivors=Survivors(visitors=visitors, waiting=Survivor.array(most), passed=np.empty(most, np.int32)),
+        ahead=Lookahead(buckets=shared["buckets"], streams=Stream.array(STREAMS)),
+        signs=SignProbe.array(PROBES_TOGETHER, bounds=aligned((PROBES_TOGETHER, BOUNDS_APART), np.float32)),
+        tables=aligned((PROBES_TOGETHER, rank), np.int32),
+        masks=np.zeros((PROBES_TOGETHER * PIECE // MASKED + 1, 2), np.int64),
     )
 
 

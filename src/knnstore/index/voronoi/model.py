@@ -154,24 +154,29 @@ class Voronoi:
         summary = {"own": sizes[:, 0], "sizes": sizes.sum(1), "radii": radii[::2].copy().view(np.float32)}
         return np.argsort(keys, kind="stable"), summary
 
-    def offsets(self, central: np.ndarray) -> np.ndarray:
-        return self.codebook.points * central[:, None]
+    def pack(
+        self, encoded: np.ndarray, order: np.ndarray, sizes: np.ndarray, buckets: np.ndarray, central: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`blocks.pack` for these buckets. `sizes` and `central` have a value for every bucket there is."""
+        offsets = self.codebook.points[buckets] * central[buckets, None]
+        return blocks.pack(encoded, order, sizes[buckets], offsets, self.projection.dropped_agreement)
 
     def blocks(self, encoded: np.ndarray) -> tuple[Iterator[tuple[bytes, bytes]], dict[str, Any]]:
         """The summary also has each bucket's mean squared residual, and whether its centre is near the origin."""
         order, summary = self.grouped(encoded)
         energies = np.fmin(encoded[:, self.words + blocks.trailer_word(BIAS)].view(np.float32), _MOST_ENERGY)
         spreads = np.bincount(encoded[:, _KEY], energies, 2 * len(self.codebook))[::2] / np.maximum(summary["own"], 1)
-        summary |= {"spreads": spreads, "central": np.square(self.codebook.points).sum(1) < _CENTRAL * spreads}
+        remoteness = np.maximum(np.square(self.codebook.points).sum(1), self.codebook.group_offsets**2)
+        summary |= {"spreads": spreads, "central": remoteness < _CENTRAL * spreads}
         return self._packed(encoded, order, summary), summary
 
     def _packed(self, entries: np.ndarray, order: np.ndarray, summary: dict[str, Any]) -> Iterator[tuple[bytes, bytes]]:
         own, sizes, central = summary["own"], summary["sizes"], summary["central"]
-        buckets, starts, offsets = np.flatnonzero(sizes), np.cumsum(sizes) - sizes, self.offsets(central)
+        buckets, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
         for piece in np.split(buckets, np.flatnonzero(np.diff(starts[buckets] // _ENTRIES_PER_PIECE)) + 1):
             if len(piece):
                 members = order[starts[piece[0]] : starts[piece[-1]] + sizes[piece[-1]]]
-                packed, bounds = blocks.pack(entries, members, sizes[piece], offsets[piece])
+                packed, bounds = self.pack(entries, members, sizes, piece, central)
                 for bucket, start, end in zip(piece.tolist(), bounds[:-1].tolist(), bounds[1:].tolist(), strict=True):
                     header = blocks.HEADER.pack(own[bucket], sizes[bucket], central[bucket])
                     yield codec.bucket_key(0, bucket), header + packed[start:end].tobytes()

@@ -75,11 +75,14 @@ def dot4_merge(builder: Any, lanes: Any, sums: Any, more_sums: Any) -> Any:
 
 
 # Signs times codes, by table. One table serves four coordinates: its entry n stands for the sum of their codes, each
-# negated where n lacks that bit. Entries are below 64, so that four add up within a byte.
+# negated where n lacks that bit. Entries are signed bytes, and are added up as bytes, which may wrap on the way.
 
 LARGEST_CODE = 122
-TABLE_STEP, TABLE_OFFSET = 16, -127.5  # a sum is about the step times its entry, plus the offset for each coordinate
-TABLE_VARIANCE = 11.2  # of that, for each coordinate
+TABLE_STEP, TABLE_OFFSET = 32, 0.25  # a sum is about the step times its entry, plus the offset for each coordinate
+TABLE_VARIANCE = 22.0  # of that, for each coordinate
+# How many times `add_look_ups` may add to the same sums. Each of an entry's two bytes then has 16 tables, and holds
+# them if their 64 codes average under 63 in size. Those of a randomly rotated query average 38, give or take 4.
+MOST_LOOK_UPS = 4
 
 
 @operation(types.none)
@@ -97,13 +100,22 @@ def make_tables(builder: Any, lanes: Any, tables: Any, code: Any) -> None:
         )
         for bit in (0, 1)
     )
-    sums = builder.lshr(builder.add(builder.add(*terms), half([4] * 2 * LANES)), half([3] * 2 * LANES))
+    sums = builder.add(builder.add(*terms), half([4] * 2 * LANES))
     entries = [(table, signs) for table in range(4) for signs in range(LANES)]
     sides = (
         pick(builder, sums, sums, (pairs.index((2 * table + side, signs >> 2 * side & 3)) for table, signs in entries))
         for side in (0, 1)
     )
-    write(builder, tables, builder.add(*sides))
+    unsigned = builder.lshr(_mean(builder, *sides), _BYTES([3] * 4 * LANES))
+    write(builder, tables, builder.sub(unsigned, _BYTES([16] * 4 * LANES)))
+
+
+def _mean(builder: Any, left: Any, right: Any) -> Any:
+    """Of unsigned bytes, rounded up. Processors have one instruction for this."""
+    wide = ir.VectorType(_I16, left.type.count)
+    ones = wide([1] * wide.count)
+    doubled = builder.add(builder.add(builder.zext(left, wide), builder.zext(right, wide)), ones)
+    return builder.trunc(builder.lshr(doubled, ones), left.type)
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
@@ -131,20 +143,31 @@ def _look_up(builder: Any, tables: Any, nibbles: Any) -> Any:
 def add_look_ups(builder: Any, lanes: Any, sums: Any, low: Any, low_tables: Any, high: Any, high_tables: Any) -> Any:
     """To the running sums of sixteen entries, add what the nibbles in `low` and `high` select from eight tables.
 
-    Each quarter of the nibbles goes with one table. In it, entry e has byte `2 * (e % 8) + e // 8`.
+    Each quarter of the nibbles goes with one table, and has a byte for each entry.
     """
-    low, low_tables, high, high_tables = (
-        _halves(builder, builder.bitcast(side, _BYTES)) for side in (low, low_tables, high, high_tables)
-    )
-    found = [_look_up(builder, *pair) for pair in zip(low_tables + high_tables, low + high, strict=True)]
-    words = builder.bitcast(builder.add(builder.add(*found[:2]), builder.add(*found[2:])), _HALF_WORDS)
-    # Whole words and their high bytes are summed apart, from which the low bytes' sums follow at the end.
-    widened = join(builder, [words, builder.lshr(words, _HALF_WORDS([8] * LANES))])
-    return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), widened), lanes.llvm)
+    sums, *sides = (builder.bitcast(side, _BYTES) for side in (sums, low_tables, low, high_tables, high))
+    if PATH == "avx512":
+        found = (call_llvm(builder, "llvm.x86.avx512.pshuf.b.512", _BYTES, *pair) for pair in (sides[:2], sides[2:]))
+        return builder.bitcast(builder.add(sums, builder.add(*found)), lanes.llvm)
+    # Only the first half of the sums is used, which spares a register.
+    parts = [
+        _look_up(builder, *pair)
+        for tables, nibbles in (sides[:2], sides[2:])
+        for pair in zip(_halves(builder, tables), _halves(builder, nibbles), strict=True)
+    ]
+    added = builder.add(_halves(builder, sums)[0], builder.add(builder.add(*parts[:2]), builder.add(*parts[2:])))
+    return builder.bitcast(join(builder, [added, added.type(ir.Undefined)]), lanes.llvm)
 
 
 @operation(INTS)
-def look_ups_total(builder: Any, lanes: Any, sums: Any) -> Any:
-    whole, high = (builder.add(*_halves(builder, part)) for part in _halves(builder, builder.bitcast(sums, _WORDS)))
-    low = builder.sub(whole, builder.shl(high, high.type([8] * high.type.count)))
-    return builder.zext(join(builder, [low, high]), lanes.llvm)
+def look_ups_half(builder: Any, lanes: Any, sums: Any) -> Any:
+    """Half the value of running sums that started at zero, rounded up, plus 128."""
+    first, second = _halves(builder, builder.bitcast(sums, _BYTES))
+    folded = builder.add(first, second) if PATH == "avx512" else first
+    unsigned = builder.add(folded, folded.type([-128] * 2 * LANES))
+    if PATH != "avx2":
+        return builder.zext(_mean(builder, *_halves(builder, unsigned)), lanes.llvm)
+    # Widening within each half is quicker than across them.
+    means = _mean(builder, unsigned, join(builder, _halves(builder, unsigned)[::-1]))
+    places = ([byte for entry in range(start, start + 8) for byte in (entry, -1, -1, -1)] for start in (0, 8))
+    return builder.bitcast(join(builder, [_look_up(builder, means, means.type(some)) for some in places]), lanes.llvm)
