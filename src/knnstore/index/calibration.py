@@ -26,8 +26,8 @@ _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
 _PRICED_QUERIES = 16
 _STANDARD_ERRORS = 2.0
-# A made-up kind stands for others, which may miss this many times as much, beyond an allowance.
-_KIND_FACTOR, _KIND_ALLOWANCE = 2.0, 0.005
+# A made-up kind stands for others, which may miss more. So what it may be missing beyond this share counts twice.
+_KIND_ALLOWANCE = 0.012
 _REACH_FACTOR, _DEVIATIONS_STEP = 1.3, 0.25  # of one step
 _MOST_DEVIATIONS = 6.0  # misses that need more do not come from the errors that deviations measure
 _MOST_STEPS = 48
@@ -96,9 +96,8 @@ class _Result(NamedTuple):
     def bound(self, kind: Kind) -> float:
         """On the mean share that queries of this kind miss, or of the kinds that it stands for."""
         mean = float(self.misses.mean())
-        if kind.is_made_up:
-            return max(mean, _KIND_FACTOR * (mean - _KIND_ALLOWANCE))
-        return mean + _STANDARD_ERRORS * float(self.misses.std()) / math.sqrt(len(self.misses))
+        most = mean + _STANDARD_ERRORS * float(self.misses.std()) / math.sqrt(len(self.misses))
+        return mean + max(most - _KIND_ALLOWANCE, 0.0) if kind.is_made_up else most
 
 
 @dataclass
