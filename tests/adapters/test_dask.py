@@ -6,7 +6,6 @@ Each host has one worker process and a home of its own. The shards are under "~"
 import json
 import os
 import shutil
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -16,6 +15,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -304,14 +304,14 @@ def test_a_worker_killed_in_mid_query_is_restarted_and_the_answer_is_exact(store
         searching = pool.submit(assert_is_exact, store, X)
         while not marker.exists() and not searching.done():
             time.sleep(0.01)
-        os.kill(int(marker.read_text()), signal.SIGKILL)
+        psutil.Process(int(marker.read_text())).kill()
         searching.result()
     assert victim not in client.nthreads()
 
 
 def test_a_worker_killed_after_its_commit_adds_nothing_twice(store, client, homes):
     def die_after_adding():
-        knnstore.Store.info = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        knnstore.Store.info = lambda _: psutil.Process().kill()
 
     victim = max(client.nthreads())
     client.run(die_after_adding, workers=[victim])
