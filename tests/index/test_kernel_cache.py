@@ -16,6 +16,11 @@ with knnstore.temporary() as store:
     store.add([[0.0, 0.0], [3.0, 4.0]])
     print(store.search([3.0, 3.0], 1).ids[0])
 """
+UNTESTED_NUMBA = """
+import numba, sys
+numba.version_info = numba.version_info._replace(short=(9, 9))
+sys.modules["knnstore.kernels.language.shortcuts"] = None
+"""
 
 
 def search(cache, prelude=""):
@@ -50,10 +55,8 @@ def test_kernels_take_constants_only_from_files_that_name_the_build():
 
 
 def test_an_untested_numba_searches_without_the_private_hooks(tmp_path):
-    prelude = "import numba, sys; numba.version_info = numba.version_info._replace(short=(9, 9))\n"
-    prelude += "sys.modules['knnstore.kernels.language.shortcuts'] = None\n"
-    assert search(tmp_path, prelude)[0] == "1"
-    answer, account = search(tmp_path, prelude)
+    assert search(tmp_path, UNTESTED_NUMBA)[0] == "1"
+    answer, account = search(tmp_path, UNTESTED_NUMBA)
     assert answer == "1" and "data loaded" in account
 
 
@@ -108,6 +111,13 @@ def test_warm_says_when_the_disk_is_full(tmp_path):
     with pytest.raises(subprocess.CalledProcessError) as failed:
         run(FROM_HERE + "import knnstore; knnstore.warm()", tmp_path / "cache", cwd=tmp_path, stderr=subprocess.STDOUT)
     assert "cannot save sum_gaps: no room" in failed.value.output
+
+
+def test_an_untested_numba_outlasts_a_full_disk_and_a_damaged_cache(tmp_path):
+    assert "data saved" not in run(UNTESTED_NUMBA + FULL_DISK + GAPS + "gaps()", tmp_path)
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert "data loaded" not in run(UNTESTED_NUMBA + GAPS + "gaps()", tmp_path)
 
 
 def test_only_a_terminal_is_told_of_a_compilation(tmp_path):

@@ -1,10 +1,10 @@
 """Compiles annotated functions for this processor, and keeps the machine code on disk."""
 
-import contextlib
 import functools
 import inspect
 import sys
 from collections.abc import Callable
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast, get_args
 
 import numba
@@ -19,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # One for each kernel that has been imported.
 LOADERS: list[Callable[[], Any]] = []
+
+# What Numba's own cache, which untested releases use, raises if it has no folder, cannot write, or is damaged.
+_CACHE_ERRORS = RuntimeError, OSError, EOFError, UnpicklingError
 
 # A child would inherit it locked, and hang at its first kernel.
 forks.guard(global_compiler_lock)
@@ -80,11 +83,14 @@ def kernel(function: Function) -> Function:
     run: Callable[..., Any]
 
     def load() -> Callable[..., Any]:
-        nonlocal run
+        nonlocal dispatcher, run
         with global_compiler_lock, event.install_listener("numba:compile", _Notice()):
-            with contextlib.suppress(RuntimeError):  # no writable cache folder
+            try:
                 dispatcher.enable_caching()
-            run = dispatcher.compile(argument_types(function))
+                run = dispatcher.compile(argument_types(function))
+            except _CACHE_ERRORS:
+                dispatcher = dispatcher_for(function, nogil=True)
+                run = dispatcher.compile(argument_types(function))
         return run
 
     def load_and_run(*args: Any) -> Any:
