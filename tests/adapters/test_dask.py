@@ -43,6 +43,10 @@ def homes(tmp_path_factory):
     return {host: tmp_path_factory.mktemp("home") for host in HOSTS}
 
 
+def at_home(folder):
+    return dict.fromkeys(["HOME", "USERPROFILE"], str(folder))  # Windows reads the second
+
+
 def start_cluster(workers):
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(n_workers=0, host=HOSTS[0], dashboard_address=None, scheduler_kwargs=loopback)
@@ -54,7 +58,7 @@ def start_cluster(workers):
 @pytest.fixture(scope="module")
 def client(homes):
     workers = {
-        f"worker on {host}": {"cls": Nanny, "options": {"host": host, "nthreads": 1, "env": {"HOME": str(home)}}}
+        f"worker on {host}": {"cls": Nanny, "options": {"host": host, "nthreads": 1, "env": at_home(home)}}
         for host, home in homes.items()
     }
     with start_cluster(workers) as cluster, Client(cluster) as client:
