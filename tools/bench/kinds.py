@@ -24,7 +24,7 @@ K = 10
 QUERY_COUNT = 1000
 SLOW_COUNTS = {"lone": 10, "batch": 200}  # of queries for scikit-learn, which takes milliseconds
 LEVELS = (0.95, 0.99, 1.0)
-OUR_RECALLS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 1.0)
+OUR_RECALLS = (0.01, *(step / 20 for step in range(1, 16)), *(step / 100 for step in range(76, 100)), 0.995, 1.0)
 EFFORTS = sorted({round(2 ** (step / 3)) for step in range(31)})
 
 

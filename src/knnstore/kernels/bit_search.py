@@ -2,6 +2,8 @@
 
 Distances are small whole numbers, so a tally of them gives the bound that a row must meet, and no heap is needed
 until the end. The rows that are left then are measured against the stored vectors.
+
+Queries go in teams, whose members read a tile one after the other while it is in the cache.
 """
 
 import math
@@ -18,6 +20,7 @@ from knnstore.kernels.bit_tiles import (
     distance_in,
     rows_of,
     set_query,
+    shuffle_planes,
     slots_within,
 )
 from knnstore.kernels.distances import Rows, is_eligible
@@ -27,6 +30,7 @@ from knnstore.kernels.language.lanes import (
     LANES,
     at_most,
     bits_set,
+    double_lanes,
     equal,
     first_set,
     float_lanes,
@@ -35,14 +39,19 @@ from knnstore.kernels.language.lanes import (
     minimum,
     store,
 )
-from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_ints, prefetch
-from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, clear, keep, sort, use_results
+from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Struct, as_ints, prefetch
+from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Nearest, clear, keep, sort, use_results
 
-POOL = 4096  # rows that wait to be measured
+POOL = 1000  # rows that wait to be measured
+RANKED = 4 * LANES  # so few are put in order without a heap
+TEAM = 63  # a bit of a word each
+STAGES = 3  # the nearest cluster, the near ones and the rest: in that order, the bound falls soon
 
 _FLOOD = 16  # rows of one tile beyond k, from which its nearest are taken first
-_NEAR_SHARE = 0.4  # of the margin. Clusters within it come early, so that the bound falls soon
+_NEAR_SHARE = 0.4  # of the margin
 _ROWS_AHEAD = 16
+_FETCHERS = 4  # of a team. Between them they want nearly every plane of the next tile
+_SHUFFLED_FROM = 4  # words; shorter codes lie in a cache
 
 
 class Tiles(Struct):
@@ -68,11 +77,10 @@ class BitRequest(Struct):
 
 
 class BitScan(Struct):
+    """Of one query."""
+
     query: BitQuery
     nearest: Nearest
-    scores: Floats  # of the centres
-    order: Ints  # the tiles to read
-    is_ordered: Bytes  # by tile; all 0 between queries
     sums: Ints
     hits: Longs  # a plane
     bound: int  # no row farther than this is wanted
@@ -80,26 +88,72 @@ class BitScan(Struct):
     held: int  # the sum of those, up to the bound
     pool: Ints  # pairs of a row and its distance
     pooled: int
+    is_heap_empty: bool
+
+
+class Team(Struct):
+    scans: BitScan
+    scores: Floats  # of the centres
+    readers: Longs  # by tile and stage, a bit for each member that has yet to read it
+    order: Ints  # by stage, the tiles that have readers. Each stage has room for one more than all
+    counts: Longs  # of those
+    keys: Doubles  # of the rows that are ranked
+
+
+@inline
+def _distance(scan: BitScan, codes: Codes, row: int) -> int:
+    return differing_bits(scan.query.code, codes.vectors + row * codes.words, codes.words)
 
 
 @routine
-def _measure_pool(scan: BitScan, request: BitRequest) -> None:
+def _drain_pool(scan: BitScan, request: BitRequest) -> int:
+    """Leave the rows that still meet the bound at the pool's start. Returns how many there are."""
     rows, codes, pool, count = request.rows, request.tiles.codes, scan.pool, 0
     for place in range(scan.pooled):
-        row = pool[count] = pool[2 * place]
+        pool[count] = pool[2 * place]
         count += pool[2 * place + 1] <= scan.bound
     for place in range(count):
         prefetch(codes.vectors + pool[place] * codes.words)
         prefetch(rows.serials + pool[place] * rows.serial_stride)
-    for place in range(count):
-        row = pool[place] + 0
-        keep(
-            rows,
-            scan.nearest,
-            1.0 * differing_bits(scan.query.code, codes.vectors + row * codes.words, codes.words),
-            row,
-        )
     scan.pooled = 0
+    return count
+
+
+@routine
+def _keep_drained(scan: BitScan, request: BitRequest, count: int) -> None:
+    scan.is_heap_empty = False
+    for place in range(count):
+        row = scan.pool[place] + 0
+        keep(request.rows, scan.nearest, 1.0 * _distance(scan, request.tiles.codes, row), row)
+
+
+@routine
+def _rank_drained(scan: BitScan, request: BitRequest, count: int, keys: Doubles) -> bool:
+    """Put each row straight in its place, by counting those before it. Returns whether all places are taken."""
+    rows, nearest, taken = request.rows, scan.nearest, 0
+    for place in range(count):
+        row = scan.pool[place] + 0
+        serial = as_ints(rows.serials + row * rows.serial_stride)[0] & 0xFFFFFFFF
+        keys[place] = _distance(scan, request.tiles.codes, row) << 32 | serial
+    store(keys + count, double_lanes(math.inf))
+    for place in range(count):
+        rank, distance = -1, int(keys[place]) >> 32
+        for first in range(0, count, LANES):
+            rank += bits_set(at_most(load(keys + first), keys[place]))
+        if rank < nearest.k and distance <= request.radius:
+            taken += nearest.rows[rank] == NO_ROW
+            nearest.rows[rank], nearest.distances[rank] = scan.pool[place], distance
+    return taken == nearest.k
+
+
+@routine
+def _finish(scan: BitScan, request: BitRequest, keys: Doubles) -> bool:
+    """Returns whether the query has k neighbours."""
+    count = _drain_pool(scan, request)
+    if count <= RANKED and scan.is_heap_empty:
+        return _rank_drained(scan, request, count, keys)
+    _keep_drained(scan, request, count)
+    return sort(request.rows, scan.nearest)
 
 
 @inline
@@ -112,7 +166,7 @@ def _admit(scan: BitScan, request: BitRequest, row: int, distance: int) -> None:
         held, bound = held - tallies[bound], bound - 1
     scan.bound, scan.held = bound, held
     if scan.pooled == POOL:
-        _measure_pool(scan, request)
+        _keep_drained(scan, request, _drain_pool(scan, request))
 
 
 @routine
@@ -155,68 +209,79 @@ def _admit_nearest_first(scan: BitScan, request: BitRequest, tile: Ints) -> None
     _admit_hits(scan, request, tile, equal(others, 0) ^ ALL_LANES)
 
 
+@inline
+def _scan_tile(scan: BitScan, request: BitRequest, tile: Ints, upcoming: Ints) -> None:
+    query, codes = scan.query, request.tiles.codes
+    add_planes(query, codes, tile, upcoming, scan.sums)
+    hits = slots_within(query, codes.levels, scan.sums, scan.bound)
+    words = equal(hits, 0) ^ ALL_LANES
+    if words:
+        store(as_ints(scan.hits), hits)
+        if _hit_count(scan) > request.k + _FLOOD:
+            _admit_nearest_first(scan, request, tile)
+        else:
+            _admit_hits(scan, request, tile, words)
+
+
 @routine
-def _scan_tiles(scan: BitScan, request: BitRequest, count: int) -> None:
-    query, codes, addresses, order, sums = (
-        scan.query,
-        request.tiles.codes,
-        request.tiles.addresses,
-        scan.order,
-        scan.sums,
-    )
+def _scan_stage(team: Team, request: BitRequest, stage: int) -> None:
+    addresses, count = request.tiles.addresses, team.counts[stage]
+    order = team.order + stage * (request.tiles.count + 1)
     for place in range(count):
         tile, upcoming = as_ints(addresses[order[place]]), as_ints(addresses[order[min(place + 1, count - 1)]])
-        add_planes(query, codes, tile, upcoming, sums)
-        hits = slots_within(query, codes.levels, sums, scan.bound)
-        words = equal(hits, 0) ^ ALL_LANES
-        if words:
-            store(as_ints(scan.hits), hits)
-            if _hit_count(scan) > request.k + _FLOOD:
-                _admit_nearest_first(scan, request, tile)
-            else:
-                _admit_hits(scan, request, tile, words)
+        readers = team.readers + (order[place] * STAGES + stage)
+        members, readers[0], turn = readers[0], 0, 0
+        while members:
+            _scan_tile(team.scans + first_set(members), request, tile, upcoming if turn < _FETCHERS else tile)
+            members, turn = members & members - 1, turn + 1
+    team.counts[stage] = 0
+
+
+@inline
+def _enlist(team: Team, tiles: Tiles, member: int, stage: int, first: int, end: int) -> None:
+    """Have a member read those of some tiles that it does not read already."""
+    order, count = team.order + stage * (tiles.count + 1), team.counts[stage]
+    for tile in range(first, end):
+        readers = team.readers + tile * STAGES
+        added = 1 << member & ~(readers[0] | readers[1] | readers[2])
+        order[count] = tile
+        count += (readers[stage] == 0) & (added != 0)
+        readers[stage] |= added
+    team.counts[stage] = count
 
 
 @routine
-def _order_clusters(scan: BitScan, centres: BitCentres, low: float, high: float, count: int) -> int:
-    """Append the tiles of the clusters whose scores lie above `low`, up to `high`."""
-    order, is_ordered, starts = scan.order, scan.is_ordered, centres.starts
-    for first in range(0, centres.count, 4 * LANES):
+def _enlist_clusters(team: Team, tiles: Tiles, member: int, stage: int, low: float, high: float) -> None:
+    """Those whose scores lie above `low`, up to `high`."""
+    starts = tiles.centres.starts
+    for first in range(0, tiles.centres.count, 4 * LANES):
         chosen = 0
         for part in range(0, 4 * LANES, LANES):
-            scores = load(scan.scores + (first + part))
+            scores = load(team.scores + (first + part))
             chosen |= (at_most(scores, high) & ~at_most(scores, low)) << part
         while chosen:
             cluster, chosen = first + first_set(chosen), chosen & chosen - 1
-            for tile in range(starts[cluster] // TILE_ROWS, (starts[cluster + 1] + TILE_ROWS - 1) // TILE_ROWS):
-                order[count] = tile
-                count += 1 - is_ordered[tile]
-                is_ordered[tile] = 1
-    return count
+            end = (starts[cluster + 1] + TILE_ROWS - 1) // TILE_ROWS
+            _enlist(team, tiles, member, stage, starts[cluster] // TILE_ROWS, end)
 
 
 @routine
-def _order_tiles(scan: BitScan, request: BitRequest) -> int:
-    """Those of the nearest cluster come first. Returns how many there are."""
-    tiles, centres, count, unordered = request.tiles, request.tiles.centres, 0, 0
+def _route(team: Team, request: BitRequest, member: int) -> None:
+    tiles, centres, query, unrouted = request.tiles, request.tiles.centres, (team.scans + member).query, 0
     if centres.count:
-        score_centres(scan.query, tiles.codes, centres, scan.scores)
+        score_centres(query, tiles.codes, centres, team.scores)
         lows = float_lanes(math.inf)
         for first in range(0, centres.count, LANES):
-            lows = minimum(lows, load(scan.scores + first) + load(request.passed_over + first))
+            lows = minimum(lows, load(team.scores + first) + load(request.passed_over + first))
         nearest = 1.0 * least(lows)
-        count = _order_clusters(scan, centres, -math.inf, nearest, 0)
+        _enlist_clusters(team, tiles, member, 0, -math.inf, nearest)
         if request.margin < math.inf:
-            near, unordered = nearest + _NEAR_SHARE * request.margin, tiles.clustered
-            count = _order_clusters(scan, centres, nearest, near, count)
-            count = _order_clusters(scan, centres, near, nearest + request.margin, count)
-    marked = count
-    for tile in range(unordered, tiles.count):
-        scan.order[count] = tile
-        count += 1 - scan.is_ordered[tile]
-    for place in range(marked):
-        scan.is_ordered[scan.order[place]] = 0
-    return count
+            near, unrouted = nearest + _NEAR_SHARE * request.margin, tiles.clustered
+            _enlist_clusters(team, tiles, member, 1, nearest, near)
+            _enlist_clusters(team, tiles, member, 2, near, nearest + request.margin)
+    _enlist(team, tiles, member, 2, unrouted, tiles.count)
+    if tiles.codes.words >= _SHUFFLED_FROM:
+        shuffle_planes(query)
 
 
 @routine
@@ -236,22 +301,25 @@ def _scan_rows(scan: BitScan, request: BitRequest) -> None:
 
 
 @kernel
-def search_bits(
-    scan: BitScan, request: BitRequest, queries: Longs, count: int, found: Longs, distances: Doubles
-) -> int:
+def search_bits(team: Team, request: BitRequest, queries: Longs, count: int, found: Longs, distances: Doubles) -> int:
     codes, outcome = request.tiles.codes, COMPLETE
     farthest = int(min(request.radius, 1.0 * codes.words * WORD_BITS))
-    for number in range(count):
-        set_query(scan.query, codes, queries + number * codes.words)
-        use_results(scan.nearest, found, distances, request.k, number)
-        clear(scan.nearest, request.radius)
-        scan.bound, scan.held, scan.pooled = farthest, 0, 0
-        for distance in range(farthest + 1):
-            scan.tallies[distance] = 0
-        if not request.listed_count:
-            _scan_tiles(scan, request, _order_tiles(scan, request))
-        _scan_rows(scan, request)
-        _measure_pool(scan, request)
-        if not sort(request.rows, scan.nearest):
-            outcome = SHORT
+    for start in range(0, count, TEAM):
+        size = min(TEAM, count - start)
+        for member in range(size):
+            scan = team.scans + member
+            set_query(scan.query, codes, queries + (start + member) * codes.words)
+            use_results(scan.nearest, found, distances, request.k, start + member)
+            clear(scan.nearest, request.radius)
+            scan.bound, scan.held, scan.pooled, scan.is_heap_empty = farthest, 0, 0, True
+            for distance in range(farthest + 1):
+                scan.tallies[distance] = 0
+            if not request.listed_count:
+                _route(team, request, member)
+        for stage in range(STAGES):
+            _scan_stage(team, request, stage)
+        for member in range(size):
+            _scan_rows(team.scans + member, request)
+            if not _finish(team.scans + member, request, team.keys):
+                outcome = SHORT
     return outcome

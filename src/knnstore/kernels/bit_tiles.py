@@ -110,6 +110,16 @@ def set_query(query: BitQuery, codes: Codes, code: Longs) -> None:
     query.base = ones + bits + 1 - (1 << codes.levels) if flip else ones - bits
 
 
+@routine
+def shuffle_planes(query: BitQuery) -> None:
+    """Read in order, they would make the processor fetch the other half of each tile as well."""
+    offsets, random = query.offsets, 1
+    for place in range(query.plane_count):
+        random = (random * 1664525 + 1013904223) & 0xFFFFFFFF
+        other = random * (place + 1) >> 32
+        offsets[place], offsets[other] = offsets[other], offsets[place]
+
+
 @inline
 def _add_three(first: IntLanes, second: IntLanes, third: IntLanes) -> tuple[Any, Any]:
     """Bit by bit: the sum's low digit, and its carry."""

@@ -80,17 +80,7 @@ def stacked(rankings: list[Ranking]) -> Ranking:
 
 def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Callable[[Any], Any]:
     """An unfiltered search that has just succeeded on this view, checked and planned for the next lone vector."""
-    search = searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
-    if (kind := view.records.settings.kind).name == "dense":
-        return search
-
-    def converted_search(Q: Any) -> Any:
-        if not kind.is_plainly_one(Q):
-            return None
-        queries, is_single = kind.queries(Q)
-        return search(queries) if is_single else None
-
-    return converted_search
+    return searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
 
 
 def nearest_others(

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from knnstore.index.bits.opened import OpenedTiles
+from knnstore.index.bits.tiles import offset_room
 from knnstore.index.flat import kernel_rows
 from knnstore.index.threads import in_parallel
 from knnstore.kernels.bit_router import score_queries
-from knnstore.kernels.bit_search import search_bits
-from knnstore.kernels.bit_tiles import TILE_ROWS
+from knnstore.kernels.bit_tiles import TILE_ROWS, BitQuery
 
 KS = (1, 10, 100)
 
@@ -88,10 +88,9 @@ def _search(opened: OpenedTiles, queries: np.ndarray, threads: int | None) -> tu
     scores = np.empty((len(queries), tiles.centres.count), np.float32)
 
     def search(span: slice) -> None:
-        lent, count = opened.pool.take(1, 1), span.stop - span.start
-        search_bits(lent[0], request, queries[span], count, found[span], distances[span])
-        score_queries(lent[0].query, tiles.codes, tiles.centres, queries[span], count, scores[span])
-        opened.pool.give_back(lent)
+        opened.search(request, queries[span], found[span], distances[span])
+        query = BitQuery(offsets=np.empty(offset_room(tiles.codes), np.int32))
+        score_queries(query, tiles.codes, tiles.centres, queries[span], span.stop - span.start, scores[span])
 
-    in_parallel(search, len(queries), threads, 16, 128)
+    in_parallel(search, len(queries), threads, 16, 256)
     return found, distances, scores

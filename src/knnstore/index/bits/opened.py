@@ -10,7 +10,7 @@ from knnstore.index.bits.tiles import addresses_of, codes_of, make_tiles, offset
 from knnstore.index.header import read_entry
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.bit_router import BitCentres
-from knnstore.kernels.bit_search import POOL, BitRequest, BitScan, Tiles
+from knnstore.kernels.bit_search import POOL, RANKED, STAGES, TEAM, BitRequest, BitScan, Team, Tiles, search_bits
 from knnstore.kernels.bit_tiles import PLANE_WORDS, TILE_ROWS, WORD_BITS, BitQuery
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.language.lanes import LANES
@@ -41,7 +41,7 @@ class OpenedTiles:
             centres=blocks.kernel_centres if blocks else BitCentres(count=0),
         )
         tiles = self.tiles
-        self.pool = ScratchPool(lambda count, k: _new_scan(tiles))
+        self.pool = ScratchPool(lambda count, k: _new_team(tiles, count))
 
     @classmethod
     def of(cls, view: View, indexed: int, earlier: Self | None) -> Self:
@@ -67,17 +67,30 @@ class OpenedTiles:
         none = np.zeros(self.tiles.centres.count, np.float32)
         return BitRequest(rows=rows, k=k, radius=radius, tiles=self.tiles, margin=math.inf, passed_over=none)
 
+    def search(self, request: BitRequest, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+        lent = self.pool.take(min(len(queries), TEAM), 1)
+        outcome = search_bits(lent[0], request, queries, len(queries), found, distances)
+        self.pool.give_back(lent)
+        return outcome
 
-def _new_scan(tiles: Tiles) -> BitScan:
+
+def _new_team(tiles: Tiles, size: int) -> Team:
     codes = tiles.codes
-    return BitScan(
-        query=BitQuery(offsets=np.empty(offset_room(codes), np.int32)),
-        nearest=Nearest(),
+    scans = BitScan.array(
+        size,
+        query=BitQuery.array(size, offsets=np.empty((size, offset_room(codes)), np.int32)),
+        nearest=Nearest.array(size),
+        # A member is done with these two before the next one reads the tile.
+        sums=np.broadcast_to(aligned(codes.levels * LANES, np.int32), (size, codes.levels * LANES)),
+        hits=np.broadcast_to(aligned(PLANE_WORDS, np.int64), (size, PLANE_WORDS)),
+        tallies=np.empty((size, codes.words * WORD_BITS + 1), np.int32),
+        pool=np.empty((size, 2 * POOL), np.int32),
+    )
+    return Team(
+        scans=scans,
         scores=aligned(tiles.centres.count, np.float32),
-        order=np.empty(tiles.count + 1, np.int32),
-        is_ordered=np.zeros(tiles.count, np.uint8),
-        sums=aligned((codes.levels, LANES), np.int32),
-        hits=aligned(PLANE_WORDS, np.int64),
-        tallies=np.empty(codes.words * WORD_BITS + 1, np.int32),
-        pool=np.empty(2 * POOL, np.int32),
+        readers=np.zeros((tiles.count, STAGES), np.int64),
+        order=np.empty((STAGES, tiles.count + 1), np.int32),
+        counts=np.zeros(STAGES, np.int64),
+        keys=aligned(RANKED + LANES, np.float64),
     )

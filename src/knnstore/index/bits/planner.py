@@ -1,5 +1,6 @@
 """Chooses how to search bit vectors: the listed rows, every tile, or the tiles of the near clusters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,26 +12,47 @@ from knnstore.index.kind_planner import KindEngine, KindPlanner
 from knnstore.index.planner import Method
 from knnstore.kernels.bit_search import search_bits
 from knnstore.kernels.bit_tiles import TILE_ROWS
+from knnstore.kernels.top_k import COMPLETE
+from knnstore.results import Neighbors
 
 # Modelled nanoseconds.
 _QUERY, _NEIGHBOR = 500, 100
 _TILE, _TILE_WORD = 20, 30
 _ROW, _ROW_WORD = 2, 1
 _MOST_SHARE = 0.8  # of the tiles; for a little more, the search is exact
-
-
-class _BitEngine(KindEngine):
-    def run(self, request: Any, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray) -> int:
-        lent = self.pool.take(1, 1)
-        outcome = search_bits(lent[0], request, queries, count, found, distances)
-        self.pool.give_back(lent)
-        return outcome
+_BYTE, _ROW_NUMBER = np.dtype(np.uint8), np.dtype(np.int64)
 
 
 class BitPlanner(KindPlanner):
     upkeep, open = TileUpkeep(), OpenedTiles.of
 
     _opened: OpenedTiles
+
+    def for_one_vector(self, k: int, recall: float) -> Callable[[Any], tuple[np.ndarray, Neighbors] | None]:
+        """Packed bytes that fill whole words go to the kernel as they are. Each call in here shows in their time."""
+        converted, k, width = super().for_one_vector(k, recall), min(k, self._rows.eligible), self._settings.kind.width
+        if self._settings.dim != 8 * width:
+            return converted
+        request, pool, records = self._method(k, recall, 1.0).request, self._opened.pool, self._records
+        spare, shape, array, empty, new = pool.spare(1), (width,), np.ndarray, np.empty, tuple.__new__
+        int_ids, ids_of = records.int_ids, records.ids
+
+        def nearest(q: Any) -> tuple[np.ndarray, Neighbors] | None:
+            if not (type(q) is array and q.dtype is _BYTE and q.shape == shape and q.strides == (1,)):
+                return converted(q)
+            try:
+                lent = spare.pop()
+            except IndexError:
+                lent = pool.take(1, 1)
+            found, distances = empty(k, _ROW_NUMBER), empty(k)
+            outcome = search_bits(lent[0], request, q, 1, found, distances)
+            spare.append(lent)
+            if outcome != COMPLETE:
+                return None
+            ids = ids_of(found) if int_ids is None else int_ids[found]
+            return found, new(Neighbors, (ids, distances, None, None, None))
+
+        return nearest
 
     def _tiles_cost(self, k: int, share: float) -> float:
         tiles = self._opened.tiles
@@ -43,7 +65,7 @@ class BitPlanner(KindPlanner):
             listed, words = self._selection.rows, self._opened.tiles.codes.words
             if (listed_cost := _QUERY + _NEIGHBOR * k + len(listed) * (_ROW + _ROW_WORD * words)) < cost:
                 request, cost = request.replaced(listed=listed, listed_count=len(listed)), listed_cost
-        return Method(_BitEngine(self._opened.pool), request, cost)
+        return Method(KindEngine(self._opened.search), request, cost)
 
     def _approximate(self, k: int, recall: float) -> Method | None:
         """Never under a filter, of which the margins know nothing."""
@@ -54,4 +76,4 @@ class BitPlanner(KindPlanner):
         if plan is None or plan[2] > _MOST_SHARE:
             return None
         request = opened.request(self._rows, k).replaced(margin=plan[1], passed_over=opened.passed_over(plan[0]))
-        return Method(_BitEngine(opened.pool), request, self._tiles_cost(k, plan[2]))
+        return Method(KindEngine(opened.search), request, self._tiles_cost(k, plan[2]))

@@ -1,7 +1,6 @@
 """Chooses how to search sparse vectors or sets: by their posting lists, or the listed rows. Both are exact."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -24,20 +23,18 @@ def _new_scan(size: int, k: int) -> RaggedScan:
     return RaggedScan(query=RaggedQuery(values=np.empty(size)), lists=new_scan(2 * size, k))
 
 
-class _RaggedEngine(KindEngine):
-    def run(self, request: Any, queries: Ragged, count: int, found: np.ndarray, distances: np.ndarray) -> int:
-        keys, values = queries.keys, queries.keys if queries.values is None else queries.values
-        if len(keys) > _USUAL_KEYS and (size := int(queries.sizes.max())) > _USUAL_KEYS:
-            return search_ragged(
-                _new_scan(size, request.k), request, queries.bounds, keys, values, count, found, distances
-            )
-        lent = self.pool.take(1, request.k)
-        outcome = search_ragged(lent[0], request, queries.bounds, keys, values, count, found, distances)
-        self.pool.give_back(lent)
-        return outcome
+_POOL = ScratchPool(lambda count, k: _new_scan(_USUAL_KEYS, k))
 
 
-_ENGINE = _RaggedEngine(ScratchPool(lambda count, k: _new_scan(_USUAL_KEYS, k)))
+def _search(request: RaggedRequest, queries: Ragged, found: np.ndarray, distances: np.ndarray) -> int:
+    values = queries.keys if queries.values is None else queries.values
+    arguments = request, queries.bounds, queries.keys, values, len(queries), found, distances
+    if len(values) > _USUAL_KEYS and (size := int(queries.sizes.max())) > _USUAL_KEYS:
+        return search_ragged(_new_scan(size, request.k), *arguments)
+    lent = _POOL.take(1, request.k)
+    outcome = search_ragged(lent[0], *arguments)
+    _POOL.give_back(lent)
+    return outcome
 
 
 class RaggedPlanner(KindPlanner):
@@ -59,4 +56,4 @@ class RaggedPlanner(KindPlanner):
         cost = _LISTED_ENTRY * entries + 2 * k * row_cost
         if self._selection is not None and len(listed := self._selection.rows) * row_cost < cost:
             request, cost = request.replaced(listed=listed, listed_count=len(listed)), len(listed) * row_cost
-        return Method(_ENGINE, request, _QUERY + cost)
+        return Method(KindEngine(_search), request, _QUERY + cost)
