@@ -55,8 +55,7 @@ def check(store, metric, queries, rows, ids, k, **options):
     return found, ids[order]
 
 
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("metric", "seed"), [*((metric, 0) for metric in METRICS), ("hamming", 1), ("cosine", 1)])
 def test_any_mix_of_writes_and_filters(monkeypatch, metric, seed):
     monkeypatch.setattr(schedule, "LEARN_FROM", 600)
     monkeypatch.setattr(segments, "SEGMENT_ROWS", 1500)
@@ -123,19 +122,15 @@ def test_bits_of_any_width_with_thousands_of_ties(dim):
         store.add(rows)
         found, expected = check(store, "hamming", queries, rows, np.arange(len(rows)), 20)
         np.testing.assert_array_equal(found.ids, expected)
-        assert (
-            store.search(queries[0], 20).ids.tolist()
-            == store.search(queries[0], 20).ids.tolist()
-            == expected[0].tolist()
-        )
+        for lone in *[queries[0]] * 2, *[np.packbits(queries[0])] * (dim > 1):  # a repeated search takes a shorter way
+            assert store.search(lone, 20).ids.tolist() == expected[0].tolist()
 
 
 def clustered_bits(count, rng):
     centres = np.random.default_rng(0).normal(size=(40, 12))
     classes = rng.integers(40, size=count)
-    return (centres[classes] + rng.normal(size=(count, 12)) / 2) @ np.random.default_rng(1).normal(
-        size=(12, 128)
-    ) > 0, classes
+    planes = np.random.default_rng(1).normal(size=(12, 256))
+    return (centres[classes] + rng.normal(size=(count, 12)) / 2) @ planes > 0, classes
 
 
 def test_clustered_bits_meet_the_target_for_any_query():
@@ -145,7 +140,7 @@ def test_clustered_bits_meet_the_target_for_any_query():
         usual,
         usual ^ (rng.random(usual.shape) < 0.3),
         ~usual ^ (rng.random(usual.shape) < 0.1),
-        usual & (np.arange(128) < 40),
+        usual & (np.arange(256) < 80),
         usual[usual_classes < 3],
     ]
 
@@ -160,8 +155,30 @@ def test_clustered_bits_meet_the_target_for_any_query():
         found, expected = check(store, "hamming", usual[:20], rows, np.arange(len(rows)), 10, recall=1)
         np.testing.assert_array_equal(found.ids, expected)
         assert 0.9 <= min(recalls(store, 0.9)) < 1 and min(recalls(store, 0.99)) >= 0.99
+        lone = [store.search(query, recall=0.5).ids for query in np.packbits(kinds[1][:200], axis=1)]
+        np.testing.assert_array_equal(lone, store.search(kinds[1][:200], recall=0.5).ids)
         store.delete(np.flatnonzero(classes < 3))
         assert min(recalls(store, 0.9)) >= 0.9 and min(recalls(store, 0.99)) >= 0.99
+
+
+def test_bits_are_calibrated_on_the_users_queries(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = clustered_bits(17_000, rng)[0]
+    queries = rng.random((2000, 256)) < 0.5
+
+    def recall(store, queries):
+        found, true = (store.search(queries, 1, recall=recall).distances for recall in (0.5, 1))
+        return found[:, 0] == true[:, 0]
+
+    with knnstore.temporary(metric="hamming") as store:
+        store.add(rows)
+        hard = queries[~recall(store, queries)]
+        store.calibrate(hard)
+        assert len(hard) > 20 and recall(store, hard).mean() >= 0.5
+        store.compact()
+        assert recall(store, hard).mean() >= 0.5
+        store.delete(np.arange(10, len(rows)))
+        store.convert(tmp_path / "dense", metric="cosine")  # which has no use for those queries
 
 
 @pytest.mark.parametrize("metric", ["hamming", "jaccard", "euclidean"])

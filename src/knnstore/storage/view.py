@@ -67,9 +67,9 @@ class View:
         return self.snapshot.get(PLANES_KEY)
 
     def calibration_queries(self) -> np.ndarray | None:
-        payload, settings = self.snapshot.get(QUERIES_KEY), self.records.settings
-        dtype = query_dtype(settings.dtype)
-        return None if payload is None else np.frombuffer(payload, dtype).reshape(-1, settings.dim or 1).copy()
+        payload, kind = self.snapshot.get(QUERIES_KEY), self.records.settings.kind
+        dtype = kind.dtype if kind.name == "bits" else query_dtype(kind.dtype)
+        return None if payload is None else np.frombuffer(payload, dtype).reshape(-1, kind.width or 1).copy()
 
     @property
     def index_problem(self) -> str | None:

@@ -48,8 +48,9 @@ def convert(folder: Folder, threads: int | None, path: str, metric: Any, dtype: 
             if attributes:
                 writer.set_attributes(attributes)
             writer.commit()
-        if queries is not None and (queries := _searchable(surviving_queries(records, queries), settings)):
-            new.generation().set_calibration_queries(np.array(queries))
+        is_alike = settings.kind.name == records.settings.kind.name
+        if queries is not None and is_alike and (kept := _searchable(surviving_queries(records, queries), settings)):
+            new.generation().set_calibration_queries(np.array(kept))
         maintenance.keep_up(new, threads)
         if settings.metric != records.settings.metric:
             retune(new, threads)
@@ -70,8 +71,10 @@ def _converted(settings: Settings, metric: Any, dtype: Any) -> Settings:
 
 def _searchable(queries: np.ndarray, settings: Settings) -> Any:
     """In the new dtype, without those that the new store would refuse as queries."""
+    if settings.kind.name != "dense":
+        return list(queries)
     kept = []
-    for query in queries if settings.kind.name == "dense" else ():
+    for query in queries:
         with suppress(RowError):
             kept.append(checked_rows(query[None], query_dtype(settings.dtype), settings.metric, settings.scale)[0])
     return kept

@@ -86,7 +86,7 @@ def calibrate(folder: Folder, threads: int | None, queries: Any) -> None:
         settings.kind.check_queries(queries)
         if not len(queries):
             raise InputError("calibrate needs at least one query")
-        if settings.kind.name != "dense":  # their searches are exact
+        if settings.kind.entry is not None:  # their searches are exact
             return
         generation.set_calibration_queries(queries[sample(len(queries), MOST_CALIBRATION_QUERIES, settings.seed)])
         with logged(folder, "calibrating"):

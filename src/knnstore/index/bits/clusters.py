@@ -12,10 +12,10 @@ from knnstore.kernels.bit_tiles import WORD_BITS, BitQuery, Codes
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
 
-_LEAST_SIZE = 256  # rows to a cluster, in the mean
-_CENTRES_PER_ROOT = 4  # of the rows, so that assigning them all does not grow with their square
-_SAMPLED_PER_CENTRE = 40
-_ROUNDS = 6
+_LEAST_SIZE = 512  # rows to a cluster, in the mean. Smaller ones would share their tiles
+_CENTRES_PER_ROOT = 2  # of the rows, so that assigning them all does not grow with their square
+_SAMPLED_PER_CENTRE = 200
+_ROUNDS = 10
 _PLANES_PER_PIECE = 1 << 27
 
 

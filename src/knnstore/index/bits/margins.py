@@ -26,7 +26,7 @@ _NOISE = 0.15  # the share of bits that are flipped
 _LATEST_SHARE = 1 / 32
 
 
-def calibrate(opened: OpenedTiles, threads: int | None) -> dict[str, np.ndarray]:
+def calibrate(opened: OpenedTiles, given: np.ndarray | None, threads: int | None) -> dict[str, np.ndarray]:
     """For each k and each share of misses: the margin, and the share of the tiles that the store's own rows read."""
     assert opened.blocks is not None
     records, slots, ends = opened.records, opened.blocks.rows(), opened.blocks.sizes.cumsum()
@@ -36,11 +36,12 @@ def calibrate(opened: OpenedTiles, threads: int | None) -> dict[str, np.ndarray]
     firsts, lasts = (ends.searchsorted(at, "right") for at in (edges, np.minimum(edges + TILE_ROWS, len(slots)) - 1))
     margins = np.zeros((len(KS), len(_MISSES)))
     usual: list[np.ndarray] = []
-    for queries, parents in _trial_queries(opened):
+    for queries, parents in _trial_queries(opened, given):
         found, distances, scores = _search(opened, queries, threads)
         by_tile = np.minimum(np.minimum.reduceat(scores, firsts, axis=1), scores[:, lasts])
-        # A query from elsewhere has neither the rows that it was made of nor their near copies for neighbours.
-        counts = (found != parents[:, :1]) & (found != parents[:, 1:]) & (2 * distances >= distances[:, -1:])
+        counts = np.ones(found.shape, bool)
+        if parents is not None:  # a query from elsewhere has neither those nor their near copies for neighbours
+            counts = (found != parents[:, :1]) & (found != parents[:, 1:]) & (2 * distances >= distances[:, -1:])
         ranks, needed = np.where(counts, counts.cumsum(1), _DEPTH), np.take_along_axis(by_tile, tile_of[found], 1)
         for place, k in enumerate(KS):
             nearest = (scores + opened.passed_over(k)).min(1, keepdims=True)
@@ -62,8 +63,11 @@ def margin_for(summary: dict[str, Any], k: int, recall: float) -> tuple[int, flo
     return KS[place[0]], float(summary["margins"][place]), float(summary["shares"][place])
 
 
-def _trial_queries(opened: OpenedTiles) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Stored rows, the latest of them, noisy and inverted ones, blends of two, and random bits; with their parents."""
+def _trial_queries(opened: OpenedTiles, given: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """Stored rows, the latest of them, noisy and inverted ones, blends of two, random bits, and the user's own.
+
+    Each kind comes with the two rows that each of its queries was made of.
+    """
     records = opened.records
     random, live = np.random.default_rng(records.settings.seed), records.live_rows()
 
@@ -79,6 +83,8 @@ def _trial_queries(opened: OpenedTiles) -> Iterator[tuple[np.ndarray, np.ndarray
     yield own ^ ((own ^ other) & mask(0.5)), parents
     yield own ^ mask(1), parents
     yield mask(0.5), parents
+    if given is not None:
+        yield given, None
 
 
 def _search(opened: OpenedTiles, queries: np.ndarray, threads: int | None) -> tuple[np.ndarray, ...]:

@@ -56,7 +56,9 @@ def _write(
     if len(centres) and 2 * records.live >= CALIBRATE_FROM:
         advance("Calibrating")
         with draft.read() as view:
-            summary |= calibrate(OpenedTiles(records, Blocks(view, codes, summary)), threads)
+            summary |= calibrate(
+                OpenedTiles(records, Blocks(view, codes, summary)), view.calibration_queries(), threads
+            )
     draft.replace("head", SUMMARY_KEY, codec.pack(summary))
     return {"buckets": int(np.count_nonzero(sizes)), "calibrated": "margins" in summary}
 

@@ -50,7 +50,7 @@ class RaggedPlanner(KindPlanner):
             radius=radius,
             stored=ragged_rows(records.vectors, records.settings.metric),
             collection=self._opened.collection,
-            is_in_order=records.state.next_serial == records.rows,
+            is_in_order=records.is_in_insertion_order,
         )
         row_cost = _ROW + _KEY * entries / records.rows
         cost = _LISTED_ENTRY * entries + 2 * k * row_cost

@@ -48,9 +48,11 @@ class Sparse(Kind):
         given = chunk if isinstance(chunk, Ragged) else nonzeros(chunk)
         with np.errstate(all="ignore"):
             rows = Ragged(given.bounds, given.keys, given.values.astype(self.dtype))
-            exact = rows.values.astype(np.float64, copy=False)
-            fits = np.abs(exact) <= LARGEST_VALUE
-        if not fits.all():
+            exact = np.abs(rows.values, dtype=np.float64)
+        # The usual case, which a lone query should not wait for. A NaN fails both comparisons.
+        if len(exact) and exact.min() > SMALLEST_COSINE_NORM and exact.max() <= LARGEST_VALUE:
+            return rows
+        if not (fits := exact <= LARGEST_VALUE).all():
             at = int(fits.argmin())
             cause = why_refused(given.values[at], rows.values[at])
             raise RowError([first_row + int(rows.owners[at])], f", column {rows.keys[at]} {cause}")
