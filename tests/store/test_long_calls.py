@@ -82,7 +82,7 @@ def test_a_table_keeps_its_blanks_and_is_tuned_for_the_new_metric(tmp_path):
     [
         ("new", {"metric": "cosine"}, "ID 'zero'"),
         ("new", {"dtype": "float16"}, "ID 'large'"),
-        ("new", {"dtype": "int8"}, "dtype must be"),
+        ("new", {"dtype": "int16"}, "dtype must be"),
         ("new", {}, "needs a metric or a dtype"),
         ("old", {"dtype": "float32"}, "never overwritten"),
         ("old/new", {"dtype": "float32"}, "within itself"),
