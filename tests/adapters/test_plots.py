@@ -37,6 +37,15 @@ def assert_colored_by(colors, groups):
     assert len(pairs) == len({color for color, _ in pairs}) == len({group for _, group in pairs}) > 1
 
 
+def test_places_are_drawn_as_a_map_up_to_the_poles():
+    places = np.radians([[90, 0], [-90, 0], [10, 175], [-30, -170], [40, 20]])
+    (axes,) = plots.decision_regions(filled(places, range(5), metric="haversine"), [1]).axes
+    positions, colors = pixels_of(axes)
+    oracle = KNeighborsClassifier(1, metric="haversine").fit(places, range(5))
+    assert_colored_by(colors, oracle.predict(np.radians(positions[:, ::-1])))
+    assert (axes.get_xlabel(), axes.get_ylim()) == ("longitude", (-90, 90))
+
+
 def test_decision_regions_are_the_classifiers():
     figure = plots.decision_regions(filled(POINTS, LABELS), [1, 9], feature_names=[r"$\x$", "y"])
     for axes, k in zip(figure.axes, [1, 9], strict=True):

@@ -17,6 +17,7 @@ MOST_PANELS = 24
 PIXELS = 480
 _QUERIES_AT_ONCE = 8192
 _MARGIN = 0.05
+_MAP_EDGES = np.radians([90, 360])
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Scene:
     low: np.ndarray
     high: np.ndarray
     names: Sequence[str]
+    is_map: bool  # places are drawn in degrees, with north up
 
     @classmethod
     def read(
@@ -39,7 +41,9 @@ class Scene:
             raise StateError(f"this picture needs dense vectors, and this store's kind is {store.kind}")
         if store.dim != dim:
             raise StateError(f"this picture needs a {dim}-dimensional store, and this one is {store.dim}-dimensional")
-        names = [f"feature {number + 1}" for number in range(dim)] if feature_names is None else list(feature_names)
+        is_map = store.metric == "haversine"
+        usual = ["latitude", "longitude"] if is_map else [f"feature {number + 1}" for number in range(dim)]
+        names = usual if feature_names is None else list(feature_names)
         if len(names) != dim:
             raise InputError(f"expected {dim} feature names, got {len(names)}")
         stride = math.ceil(len(store) / MOST_DRAWN_POINTS)
@@ -52,8 +56,10 @@ class Scene:
                 targets.append(batch.targets[::stride].copy())
         low, high = np.min(corners, axis=0).astype(np.float64), np.max(corners, axis=0).astype(np.float64)
         margin = _MARGIN * np.where(high > low, high - low, np.maximum(np.abs(high), 1))
-        drawn_targets = np.concatenate(targets) if targets else None
-        return cls(np.concatenate(vectors), drawn_targets, low - margin, high + margin, names)
+        low, high = low - margin, high + margin
+        if is_map:
+            low, high = np.maximum(low, -_MAP_EDGES), np.minimum(high, _MAP_EDGES)
+        return cls(np.concatenate(vectors), np.concatenate(targets) if targets else None, low, high, names, is_map)
 
     @property
     def dot_size(self) -> float:
@@ -71,15 +77,19 @@ class Scene:
         return values.reshape(grid.shape[:-1] + values.shape[1:])
 
     def draw_points(self, axes: Axes, colors: Any, outline: float = 0) -> None:
-        across, up = self.vectors.T
+        across, up = self._on_page(self.vectors).T
         axes.scatter(across, up, s=self.dot_size, c=colors, edgecolors="white", linewidths=outline)
 
     def paint(self, axes: Axes, colors: np.ndarray) -> None:
         """Fill a panel with one RGB colour for each pixel of `evaluate`."""
-        extent = (self.low[0], self.high[0], self.low[1], self.high[1])
-        axes.imshow(colors, extent=extent, origin="lower", aspect="auto")
+        (left, bottom), (right, top) = self._on_page(self.low), self._on_page(self.high)
+        extent = (left, right, bottom, top)
+        axes.imshow(colors.swapaxes(0, 1) if self.is_map else colors, extent=extent, origin="lower", aspect="auto")
         axes.set(xlim=extent[:2], ylim=extent[2:])
-        name_axes(axes, *self.names)
+        name_axes(axes, *(self.names[::-1] if self.is_map else self.names))
+
+    def _on_page(self, points: np.ndarray) -> np.ndarray:
+        return np.degrees(points[..., ::-1]) if self.is_map else points
 
 
 def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
