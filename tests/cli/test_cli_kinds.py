@@ -149,6 +149,7 @@ def test_svmlight_without_a_dim_takes_any_later_index(run):
     run("add s " + written("a.svm", "+1 1:3 # first\n-1 2:1"))
     assert nearest(run, written("b.svm", "1:3 999999:4")) == [4]
     assert points().vectors[1].sum() == 1
+    assert "dense vectors" in run("plot s a.png --kind regions", code=1)
 
 
 def test_tables_give_places_in_degrees(run):

@@ -26,6 +26,7 @@ _RECALL_COLUMNS = (
     ("speedup", "speedup", 1),
 )
 _VECTORS = {"dense": "{dim:,} x {dtype}", "sparse": "{dim:,} x {dtype}, sparse", "bits": "{dim:,} bits", "sets": "sets"}
+_INDEXES = {"bits": "bit planes", "sets": "posting lists", "sparse": "posting lists"}
 _INDEX_STATES = {
     "ready": "ready",
     "young": "young: the store is small enough to scan exactly",
@@ -54,10 +55,10 @@ def facts(info: dict[str, Any]) -> list[tuple[str, str]]:
     targets = info["targets"] or "none"
     if info["distinct_targets"] is not None:
         targets += f", {info['distinct_targets']:,} distinct"
-    family = index["hash"]
+    family = _INDEXES.get(info["kind"], index["hash"])
     if family == "hyperplane" and index["bits"]:
         family += f", {counted(index['tables'], 'table')} of {counted(index['bits'], 'bit')}"
-    if index["indexed"]:
+    if index["indexed"] and info["kind"] == "dense":
         family += f", {counted(index['buckets'], 'bucket')} with {counted(index['indexed'], 'row')}"
 
     def source(role: str) -> str:

@@ -53,11 +53,11 @@ def plot(
     if Path(file).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
         raise InputError(f"cannot tell a picture format from the name {file}; end it in .png, .svg or .pdf")
     with knnstore.open(path) as store:
-        schema = schema_of(store)
-        names = schema.coordinate_names() if schema else None
+        schema, dim = schema_of(store), (store.dim or 0) if store.kind == "dense" else 0
+        names = schema.coordinate_names() if schema and dim in (1, 2) else None
         kind = kind or ("neighborhood" if query else None if store.info()["targets"] else "buckets")
         if kind in (None, "scores"):
-            task, dim = options.chosen_task(store, task), store.dim or 0 if store.kind == "dense" else 0
+            task = options.chosen_task(store, task)
             kind = kind or {("classify", 2): "regions", ("regress", 1): "curves"}.get((task, dim), "scores")
         settings: dict[str, Any] = {"weights": weights or "uniform", **({"ks": ks} if ks else {})}
         if kind == "regions":
