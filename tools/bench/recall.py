@@ -2,9 +2,11 @@
 
 A SET is one of `datasets`, or "blobs" or "hard" for synthetic data, or "versions" for near-duplicates of minilm's rows.
 A cell gives the recall at targets 0.9, 0.95 and 0.99, with a * where the store chose to search exactly.
-Any point as near as the true k-th counts as found.
+Any point as near as the true k-th counts as found. The truth is the store's exact search, checked on a sample
+against scikit-learn.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,7 @@ TARGETS = (0.9, 0.95, 0.99)
 KS = (1, 10, 100)
 CLUSTERS, CLUSTERS_ASKED = 100, 10
 LOGGED_SHARE = 0.1
+CHECKED_SHARE = 0.02
 
 
 class Part(NamedTuple):
@@ -32,20 +35,27 @@ class Part(NamedTuple):
     where: dict | None = None
 
 
+def true_distances(store: knnstore.Store, rows: np.ndarray, queries: np.ndarray, where: dict | None) -> np.ndarray:
+    true = store.search(queries, max(KS), recall=1, where=where).distances
+    checked = queries[: math.ceil(CHECKED_SHARE * len(queries))]
+    nearest = measure.exact_truth(rows, checked, max(KS), store.metric)
+    for query, near, claimed in zip(checked, nearest, true, strict=False):
+        expected = np.sort(distances([query], rows[near], store.metric)[0])
+        assert (claimed <= expected + 1e-9 * np.abs(expected) + 1e-12).all(), "the exact search missed a neighbour"
+    return true
+
+
 def recalls(store: knnstore.Store, base: np.ndarray, parts: list[Part]) -> tuple[np.ndarray, np.ndarray]:
     """For each k and target, the recall and whether the search was exact."""
     found, exact = np.zeros((len(KS), len(TARGETS))), np.zeros((len(KS), len(TARGETS)), bool)
     for queries, allowed, where in parts:
-        queries, rows = queries.astype(np.float32), base if allowed is None else base[allowed]
-        truth = measure.exact_truth(rows, queries, max(KS), store.metric)
-        true = np.sort(
-            [distances([query], rows[near], store.metric)[0] for query, near in zip(queries, truth, strict=True)]
-        )
+        queries = np.ascontiguousarray(queries, np.float32)
+        true = true_distances(store, base if allowed is None else base[allowed], queries, where)
         for cell in np.ndindex(found.shape):
             k, kth = KS[cell[0]], true[:, KS[cell[0]] - 1, None]
             with exact_plans() as plans:
                 answer = store.search(queries, k, recall=TARGETS[cell[1]], where=where)
-            found[cell] += np.mean(answer.distances <= kth + 1e-9 * np.abs(kth), axis=1).sum()
+            found[cell] += np.mean(answer.distances <= kth, axis=1).sum()
             exact[cell] |= bool(plans)
     return found / sum(len(part.queries) for part in parts), exact
 
