@@ -39,7 +39,7 @@ class BasePlanner:
         self._selection, self._settings = selection, records.settings
         self._records, self._threads = records, threads
         self._rows = (
-            kernel_rows(records) if selection is None else kernel_rows(records, selection.mask, len(selection.rows))
+            kernel_rows(records) if selection is None else kernel_rows(records, selection.mask, selection.count)
         )
         self._methods: dict[tuple[int, float, float], Method] = {}
 

@@ -4,7 +4,8 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -27,11 +28,16 @@ CACHED_COLUMNS = 64
 CACHED_SELECTIONS = 8
 
 
-class Selection(NamedTuple):
-    """The live rows that a query may return: sorted, and as a mask over all rows."""
+class Selection:
+    """The live rows that a query may return, as a mask over all rows."""
 
-    rows: np.ndarray
-    mask: np.ndarray
+    def __init__(self, mask: np.ndarray) -> None:
+        self.mask, self.count = mask, int(np.count_nonzero(mask))
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Sorted. Listing many takes longer than a search among them."""
+        return self.mask.nonzero()[0]
 
 
 class ColumnCache:
@@ -53,7 +59,7 @@ class ColumnCache:
         mask = where.mask(lambda test, _: self.passing(snapshot, records, places.get(test.field), test))
         if records.alive is not None:
             mask[: len(records.alive)] &= records.alive
-        selection = Selection(mask.nonzero()[0], mask)
+        selection = Selection(mask)
         with self._lock:
             _remember(self._selections, where, (records.state.commit, selection), CACHED_SELECTIONS)
         return selection

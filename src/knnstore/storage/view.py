@@ -94,12 +94,12 @@ def _select(
     if among is None:
         return selection
     rows = find_rows(snapshot, records, among)
-    rows = np.unique(rows[rows >= 0])
+    rows = rows[rows >= 0]
     if selection is not None:
         rows = rows[selection.mask[rows]]
     mask = np.zeros(records.rows, bool)
     mask[rows] = True
-    return Selection(rows, mask)
+    return Selection(mask)
 
 
 class SnapshotNeededError(Exception):

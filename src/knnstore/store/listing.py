@@ -20,7 +20,7 @@ _last_listing: "weakref.WeakKeyDictionary[Records, tuple[Selection | None, np.nd
 
 def count(view: View, where: Any) -> int:
     selection = lookup.selection(view, where, None)
-    return view.records.live if selection is None else len(selection.rows)
+    return view.records.live if selection is None else selection.count
 
 
 def page(view: View, where: Any, limit: Any = None, offset: Any = 0) -> np.ndarray:

@@ -56,7 +56,7 @@ class Neighborhoods:
 
     @property
     def count(self) -> int:
-        return (self.records.live if self._selection is None else len(self._selection.rows)) - len(self._excluded)
+        return (self.records.live if self._selection is None else self._selection.count) - len(self._excluded)
 
     def queries(self, Q: Any) -> tuple[np.ndarray, bool]:
         return lookup.queries(self.view, Q)

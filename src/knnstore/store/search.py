@@ -41,7 +41,7 @@ def nearest(
     k, (recall, rho) = checked_k(k), checked_accuracy(asked.recall, asked.rho, settings.metric)
     selection = lookup.selection(view, asked.where, asked.among)
     thinning = thinning_for(view, asked.exclude, asked.group_by, asked.per_group)
-    matches = records.live if selection is None else len(selection.rows)
+    matches = records.live if selection is None else selection.count
     if not matches or not len(queries):
         return *nothing_found(queries, settings, min(k, matches)), is_single
 

@@ -141,7 +141,7 @@ class Thinning:
                 break
             # Many large groups would take a round each, so later rounds look ever deeper.
             depth = min(4 * depth, records.rows) if turn * k > _SHALLOW_RESULTS else k
-            (found,) = fetch([query], depth, Selection(mask.nonzero()[0], mask.copy()), share)
+            (found,) = fetch([query], depth, Selection(mask.copy()), share)
         # A later round may find what an earlier one missed.
         order = np.lexsort((records.serials[rows], distances))
         return rows[order], distances[order]

@@ -60,7 +60,7 @@ class KeywordSearch:
     def __init__(self, index: KeywordIndex, selection: Selection | None) -> None:
         records = index.records
         self.index, self.selection = index, selection
-        self._rows = kernel_rows(records, *((selection.mask, len(selection.rows)) if selection else ()))
+        self._rows = kernel_rows(records, *((selection.mask, selection.count) if selection else ()))
         self._most = max(min(self._rows.eligible, index.collection.occupied), 0)
         self._language, self._spare = records.settings.language, _spare_scratch(records.settings.language)
 

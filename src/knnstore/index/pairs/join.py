@@ -34,7 +34,7 @@ class Join:
     def among(self, rows: np.ndarray) -> "Join":
         mask = np.zeros(self.records.rows, bool)
         mask[rows] = True
-        return Join(self._searcher, self._view, Selection(np.sort(rows), mask), self._threads)
+        return Join(self._searcher, self._view, Selection(mask), self._threads)
 
     def sample(self, size: int) -> "Join":
         return self.among(np.random.default_rng(0).choice(self.rows, min(size, len(self.rows)), replace=False))

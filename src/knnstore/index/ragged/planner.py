@@ -54,6 +54,7 @@ class RaggedPlanner(KindPlanner):
         )
         row_cost = _ROW + _KEY * entries / records.rows
         cost = _LISTED_ENTRY * entries + 2 * k * row_cost
-        if self._selection is not None and len(listed := self._selection.rows) * row_cost < cost:
+        if self._selection is not None and self._selection.count * row_cost < cost:
+            listed = self._selection.rows
             request, cost = request.replaced(listed=listed, listed_count=len(listed)), len(listed) * row_cost
         return Method(KindEngine(_search), request, _QUERY + cost)

@@ -3,6 +3,7 @@
 A pointer is indexed like an array, and `pointer + n` moves it by n elements. Nothing is bounds-checked.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
@@ -19,6 +20,7 @@ from knnstore.kernels.language.compiler import inline, intrinsic, numba_type
 
 CACHE_LINE = 64
 _SLOT_BYTES = 8
+_NUMBERS = frozenset((int, float, bool))
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -101,6 +103,7 @@ class Struct:
 
     numba_type: ClassVar[_StructType]
     _layout: ClassVar[np.dtype]
+    _c_layout: ClassVar[Any]  # the same, and quicker to fill one of
 
     def __init_subclass__(cls) -> None:
         fields = {name: numba_type(annotation) for name, annotation in cls.__annotations__.items()}
@@ -110,12 +113,14 @@ class Struct:
         size = len(fields) * _SLOT_BYTES
         offsets = list(range(0, size, _SLOT_BYTES))
         cls._layout = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
+        cls._c_layout = np.ctypeslib.as_ctypes_type(cls._layout)
 
     def __init__(self, **values: Any) -> None:
         self.__dict__.update(values)
-        slots = tuple(_slot_value(values.get(name, 0)) for name in self.numba_type.fields)
-        self._slots = np.array([slots], self._layout)
-        self.address = self._slots.ctypes.data
+        self._slots = slots = self._c_layout()
+        for name, value in values.items():
+            setattr(slots, name, value if type(value) in _NUMBERS else _slot_value(value))
+        self.address = ctypes.addressof(slots)
 
     if TYPE_CHECKING:
 
@@ -127,7 +132,7 @@ class Struct:
 
     def current(self, name: str) -> Any:
         """What a kernel last wrote to a field. The attribute keeps the value it was given."""
-        return self._slots[name].item()
+        return getattr(self._slots, name)
 
     @classmethod
     def array(cls, count: int, **columns: "np.ndarray | StructArray") -> "StructArray":
@@ -159,7 +164,7 @@ class StructArray(NamedTuple):
 def _slot_value(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.ctypes.data
-    return value.address if isinstance(value, Struct | StructArray) else value
+    return value.item() if isinstance(value, np.generic) else value.address
 
 
 @unbox(_StructType)
