@@ -31,10 +31,10 @@ LARGEST_APPROXIMATE_K = 1000
 # `python -m tools.bench.rule` refits these. They decide a search's speed, and how well calibration's kinds of query
 # stand for others.
 RULE = Rule(
-    pull=0.22,
+    pull=0.25,
     most_pull=0.55,
     steepest=2.0,
-    crowding=0.3,
+    crowding=0.2,
     centres_per_visit=64,
     caution_power=4,
     harmless_error=1.4,
