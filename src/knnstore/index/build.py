@@ -14,6 +14,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import codec, kinds
+from knnstore.index.boxes import Boxes
 from knnstore.index.calibration import QUERIES_FOR_K, calibrate
 from knnstore.index.family import Part, stored_buckets
 from knnstore.index.flat import kernel_rows
@@ -34,6 +35,7 @@ from knnstore.index.schedule import (
 from knnstore.index.threads import in_parallel, spans
 from knnstore.index.trial_queries import trial_kinds
 from knnstore.index.voronoi.model import Voronoi
+from knnstore.index.voronoi.projection import MOST_LONG_ROWS
 from knnstore.storage import Generation, IndexDraft, Records, Settings, View
 from knnstore.values.progress import advance
 
@@ -73,10 +75,12 @@ def build_index(
     if "hyperplane" in names:
         parts["hyperplane"] = Hyperplanes.learn(rows, live, records.settings)
     if "voronoi" in names:
-        approximate = not parts and records.live >= CALIBRATE_FROM
+        approximate = names == ["voronoi"] and records.live >= CALIBRATE_FROM
         parts["voronoi"] = Voronoi.learn(rows, live, records.settings.seed, approximate, threads)
     if "signatures" in names:
         parts["signatures"] = Signatures.learn(rows, live, parts["voronoi"].projection)
+    if "boxes" in names:
+        parts["boxes"] = Boxes.learn(rows)
     planes, sketched = parts.get("hyperplane"), parts.get("voronoi")
     header = Header(
         model=os.urandom(8),
@@ -87,6 +91,7 @@ def build_index(
         tables=planes.tables if planes else 1,
         bits=planes.bits if planes else None,
         sketch_dim=sketched.projection.rank if sketched else None,
+        long_rows=sketched.projection.long_rows(rows, live) if sketched else [],
         text=recipe_of(records.settings),
     )
     with generation.new_index() as draft:
@@ -112,8 +117,10 @@ def _current(view: View) -> tuple[Header, dict[str, Any], np.ndarray]:
         raise _OutgrownError
     parts, tail = read_parts(view, header), np.arange(header.indexed, records.rows)
     tail = tail[records.are_alive(tail)]
-    if "voronoi" in parts and not parts["voronoi"].projection.holds(kernel_rows(records), tail):
-        raise _OutgrownError
+    if sketched := parts.get("voronoi"):
+        header = replace(header, long_rows=header.long_rows + sketched.projection.long_rows(kernel_rows(records), tail))
+        if len(header.long_rows) > MOST_LONG_ROWS:
+            raise _OutgrownError
     return header, parts, tail
 
 
@@ -239,7 +246,7 @@ def _write_calibration(
     header, calibration = replace(header, calibrated_changes=changes_of(records)), None
     if parts:  # or else the kind's own part has said whether it is calibrated
         header = replace(header, calibrated=False)
-    if records.live >= CALIBRATE_FROM and ("signatures" if "hyperplane" in parts else "voronoi") in parts:
+    if records.live >= CALIBRATE_FROM and ("signatures" in parts or list(parts) == ["voronoi"]):
         advance("Calibrating")
         with draft.read() as view:
             opened = Opened(view, header, parts)

@@ -11,15 +11,15 @@ from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows, Target
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
-from knnstore.kernels.screen import TOGETHER, Screen, scan_screened
+from knnstore.kernels.projector import TOGETHER, Projector, Space, rounding_of
+from knnstore.kernels.screen import Screen, scan_screened
 from knnstore.kernels.top_k import Nearest, Request, Scan, scan_flat
 from knnstore.storage import Records
-from knnstore.values.metrics import DOT, MANHATTAN, Metric, metric_number, power_of
+from knnstore.values.metrics import CHEBYSHEV, HAVERSINE, MANHATTAN, Metric, metric_number, power_of
 from knnstore.values.vectors import query_dtype
 
-_BATCH = 1024
-_SCREEN_FROM = 16  # queries
-_SCREENED_VALUES = 1 << 16  # in one block of rows
+_BATCH, _BATCH_RESULTS = 1024, 1 << 21
+_SCREENED_WORDS = 1 << 15  # in one block of rows
 
 
 def padded(count: int) -> int:
@@ -71,18 +71,40 @@ def new_target(dim: int) -> Target:
     return Target(values=aligned(padded(dim), np.float64), spare=aligned(padded(dim), np.float64))
 
 
-def _new_screen(dim: int, query_count: int) -> Screen:
-    capacity = padded(min(_SCREENED_VALUES // dim, 2048) + 1)
+def _new_screen(rows: Rows, count: int) -> Screen:
+    by_gaps, inputs = rows.metric in (MANHATTAN, CHEBYSHEV), rows.dim + (rows.metric == HAVERSINE)
+    words, lanes = inputs if by_gaps else (inputs + 1) // 2, padded(count)
+    stride, capacity = padded(words) * (1 if by_gaps else 2), padded(min(_SCREENED_WORDS // words, 1024) + 1)
+    block, spare = aligned((capacity, padded(words)), np.int32), np.empty(stride)
+    space = Space(stride=stride, parts=1, mean=np.zeros(stride + 1), rounding=rounding_of(inputs, 1))
+    lengths, squares, gains, biases, limits = np.zeros((5, lanes))
     return Screen(
-        target=new_target(dim),
+        projector=Projector(
+            space=space,
+            target=new_target(rows.dim),
+            centred=aligned(stride, np.float64),
+            parts=block,
+            lengths=np.empty(capacity),
+        ),
+        by_gaps=by_gaps,
+        words=words,
+        pitch=padded(words),
         nearest=Nearest(),
-        stride=padded(dim),
-        queries=np.zeros((query_count + TOGETHER, padded(dim)), np.float32),
-        query_norms=np.empty(query_count),
+        targets=Target.array(
+            count, values=aligned((count, padded(inputs)), np.float64), spare=np.broadcast_to(spare, (count, stride))
+        ),
+        strips=aligned((lanes, words), np.int32),
+        lengths=lengths,
+        squares=squares,
+        gains=gains,
+        biases=biases,
+        limits=limits,
         capacity=capacity,
         members=np.empty(capacity, np.int64),
-        tiles=aligned((capacity, dim), np.float32),
-        scores=np.empty((TOGETHER, capacity), np.float32),
+        block=block,
+        row_steps=np.zeros(capacity),
+        row_squares=np.zeros(capacity),
+        sums=aligned((TOGETHER, LANES), np.int32),
     )
 
 
@@ -91,7 +113,7 @@ class FlatEngine(Engine):
         super().__init__(_scan, ScratchPool(lambda count, k: Scan(target=new_target(dim), nearest=Nearest())))
 
     def batch_size(self, k: int) -> int:
-        return _BATCH
+        return min(_BATCH, _BATCH_RESULTS // k + LANES)
 
     def cost(self, scratch: Scan, request: Request) -> float:
         return scratch.query_count * costs.flat_scan(request.rows.count, request.rows.dim)
@@ -103,7 +125,7 @@ flat_engine = lru_cache(maxsize=16)(FlatEngine)
 def _scan(
     scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray
 ) -> int:
-    scan.query_count = count
-    if count >= _SCREEN_FROM and DOT != request.rows.metric <= MANHATTAN:
-        return scan_screened(_new_screen(request.rows.dim, count), request, queries, count, found, distances)
+    rows, size, scan.query_count = request.rows, request.listed_count or request.rows.eligible, count
+    if count > 1 and costs.batched_scan(size, rows.dim, request.k, count) < costs.flat_scan(size, rows.dim):
+        return scan_screened(_new_screen(rows, count), request, queries, count, found, distances)
     return scan_flat(scan, request, queries, count, found, distances)

@@ -1,6 +1,6 @@
 """The index's record of itself: its version, what it covers, and when it last learned."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -37,6 +37,7 @@ class Header:
     calibrated_changes: int = 0
     calibrated: bool = False
     drifted_from: int = 0  # the first of the latest rows that needed centres of their own
+    long_rows: list[int] = field(default_factory=list)  # outside the sphere of `dot`; every search measures them
     text: list[Any] | None = None  # the recipe of the posting lists, if there are any
     text_log_bytes: int = 0  # apart from `log_bytes`, since they cost a vector search nothing
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from knnstore.index.boxes import BoxEngine, Boxes
 from knnstore.index.calibration import Calibration
 from knnstore.index.family import ApproximateEngine, Contents, Family, Part
 from knnstore.index.header import Header, read_entry
@@ -15,7 +16,7 @@ from knnstore.index.voronoi.model import Voronoi
 from knnstore.storage import View
 
 CALIBRATION_KEY = b"calibration"
-_PARTS: dict[str, Any] = {part.name: part for part in (Hyperplanes, Voronoi, Signatures)}
+_PARTS: dict[str, Any] = {part.name: part for part in (Hyperplanes, Voronoi, Signatures, Boxes)}
 
 
 def part_key(name: str) -> bytes:
@@ -47,8 +48,11 @@ class Opened:
         self.own_family: Family = self.parts[header.parts[0]]
         self.calibration = Calibration(**read_entry(view, CALIBRATION_KEY)) if header.calibrated else None
         self.sketches: VoronoiEngine | None = None
-        if voronoi := self.parts.get(Voronoi.name):
-            self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header.indexed)
+        self.boxes: BoxEngine | None = None
+        if boxes := self.parts.get(Boxes.name):  # the voronoi buckets then serve only those who ask for codes
+            self.boxes = BoxEngine(view, boxes, read_contents(view, boxes), header.indexed)
+        elif voronoi := self.parts.get(Voronoi.name):
+            self.sketches = VoronoiEngine(view, voronoi, read_contents(view, voronoi), header)
         self.approximate: ApproximateEngine | None = self.sketches
         if (signatures := self.parts.get(Signatures.name)) and self.sketches is not None:
             planes = self.parts[Hyperplanes.name]

@@ -10,18 +10,20 @@ from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
 from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import flat_engine, kernel_rows
+from knnstore.index.guesses import guessing
 from knnstore.index.opened import Opened
 from knnstore.index.schedule import CALIBRATE_FROM
 from knnstore.index.threads import in_parallel
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
+from knnstore.values.metrics import MINKOWSKI
 from knnstore.values.vectors import query_dtype
 
 _FIRST_GUESS = 32  # of how many points lie within a radius
 _RESULTS_PER_ROUND = 1 << 22
 _MOST_METHODS = 64
-_RERANKED_PER_K = 3
+_LARGE_BATCH = 256
 _ROW_NUMBER = np.dtype(np.int64)
 _NO_ROWS = np.zeros(0, _ROW_NUMBER)
 
@@ -150,20 +152,25 @@ class Planner(BasePlanner):
 
     def _exact(self, k: int, rho: float, radius: float) -> Method:
         rows, opened = self._rows, self._opened
-        if opened is not None and (engine := opened.sketches) is not None:
-            whole = costs.routing(1, 0, engine.rank) + costs.exact_scan(rows.count, engine.rank)
+        if opened is not None and opened.boxes is not None:
+            if (cost := costs.box_search(k, rows.count / rows.eligible)) < self._flat_cost():
+                return Method(opened.boxes, exact_request(rows, k, rho, radius), cost)
+        elif opened is not None and opened.sketches is not None:
+            whole = costs.routing(1, 0, opened.sketches.rank) + costs.exact_scan(rows.count, opened.sketches.rank)
             usual = opened.calibration.exact_cost if opened.calibration else whole
             # The fewer rows are eligible, the farther the k-th of them, and the less the bounds skip.
             cost = min(usual * rows.count / rows.eligible, max(usual, whole))
-            cost += costs.reranking(_RERANKED_PER_K * k, rows.dim)
-            if cost < self._flat_cost():
+            if (cost := costs.bounded_search(cost, whole, k, rows.dim)) < self._flat_cost():
                 request = exact_request(rows, k, rho, radius)
-                return Method(engine, request, cost)
+                return Method(guessing(opened.sketches, request, cost), request, cost)
         listed = _NO_ROWS if self._selection is None else self._selection.rows
         if self._selection is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
-        request = Request(rows=rows, k=k, radius=radius, listed=listed, listed_count=len(listed))
-        return Method(flat_engine(rows.dim), request, self._flat_cost())
+        request = Request(rows=rows, k=k, radius=radius, rho=1.0, listed=listed, listed_count=len(listed))
+        engine, cost = guessing(flat_engine(rows.dim), request, self._flat_cost()), self._flat_cost()
+        if rows.metric != MINKOWSKI:  # where screening may rule out nothing
+            cost = min(cost, costs.batched_scan(rows.eligible, rows.dim, k, _LARGE_BATCH))
+        return Method(engine, request, cost)
 
     def _approximate(self, k: int, recall: float) -> Method | None:
         opened, rows = self._opened, self._rows

@@ -11,6 +11,7 @@ from knnstore.values.metrics import power_of
 
 LEARN_FROM = 4096  # live rows; a flat scan of fewer is as quick as any index
 CALIBRATE_FROM = 16384  # in a smaller store, exact search costs about the same as approximate
+_MOST_BOXED_DIM = 4
 _MERGE_SHARE = 1 / 8
 _RECALIBRATE_SHARE = 1 / 2
 _MOST_LOG_BYTES = 32 << 20  # every reader holds the log in private memory
@@ -43,7 +44,8 @@ def parts_for(records: Records) -> list[str]:
         sketched = records.live >= LEARN_FROM and power_of(settings.metric) in (None, 2)
     # Planes cannot tell which rows have a large inner product with a query, so under `dot` they serve no search.
     signed = hashed and sketched and settings.metric != "dot"
-    return ["hyperplane"] * hashed + ["voronoi"] * sketched + ["signatures"] * signed
+    boxed = sketched and not hashed and settings.metric != "dot" and (settings.dim or 0) <= _MOST_BOXED_DIM
+    return ["hyperplane"] * hashed + ["voronoi"] * sketched + ["signatures"] * signed + ["boxes"] * boxed
 
 
 def needs_calibration(records: Records, header: Header) -> bool:

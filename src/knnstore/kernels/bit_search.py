@@ -131,6 +131,7 @@ def _keep_drained(scan: BitScan, request: BitRequest, count: int) -> None:
 def _rank_drained(scan: BitScan, request: BitRequest, count: int, keys: Doubles) -> bool:
     """Put each row straight in its place, by counting those before it. Returns whether all places are taken."""
     rows, nearest, taken = request.rows, scan.nearest, 0
+    nearest.rows[min(nearest.k - 1, 1)] = NO_ROW  # where the heap counts its free places
     for place in range(count):
         row = scan.pool[place] + 0
         serial = as_ints(rows.serials + row * rows.serial_stride)[0] & 0xFFFFFFFF

@@ -6,7 +6,9 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
     DoubleLanes,
+    FloatLanes,
     double_lanes,
+    float_lanes,
     greatest,
     load,
     load_first,
@@ -16,7 +18,6 @@ from knnstore.kernels.language.lanes import (
     same_bits,
     store,
     to_doubles,
-    to_floats,
     to_ints,
     total,
 )
@@ -33,6 +34,8 @@ from knnstore.values.metrics import (
     MANHATTAN,
     SMALLEST_COSINE_NORM,
 )
+
+FLOAT32_ERROR = 2.0**-23
 
 _BYTES_AHEAD = 4096
 
@@ -63,6 +66,7 @@ class Rows(Struct):
 class Target(Struct):
     """One query in float64, ready to be measured against rows."""
 
+    given: Bytes
     values: Doubles  # padded to whole lanes; a place is its unit vector
     norm_squared: float
     spare: Doubles  # as long as `values`
@@ -89,7 +93,7 @@ def _coordinates(rows: Rows, vector: Bytes, item_bytes: int, start: int, count: 
     if item_bytes == 8:
         return load_first(as_doubles(vector) + start, count)
     if item_bytes == 1:
-        return to_doubles(to_floats(to_ints(load_first(vector + start, count)) & rows.byte_mask))
+        return to_doubles(to_ints(load_first(vector + start, count)) & rows.byte_mask)
     # Float16 by its bits, since not every processor converts it. Infinity and NaN overflow the second factor.
     halves = to_ints(load_first(as_shorts(vector) + start, count))
     floats = same_bits(((halves & 0x8000) << 16) + ((halves & 0x7FFF) << 13)) * 2.0**112
@@ -119,6 +123,7 @@ def _set_place(target: Target) -> bool:
 
 @routine
 def _set_target(rows: Rows, target: Target, vector: Bytes, item_bytes: int) -> bool:
+    target.given = vector
     squares = peaks = double_lanes(0)
     for start in range(0, rows.dim, LANES):
         values = _lanes_from(rows, vector, item_bytes, start)
@@ -221,8 +226,10 @@ def _arc(rows: Rows, target: Target, vector: Bytes) -> float:
 def squared_length(rows: Rows, distance: float) -> float:
     """The most that two targets within this distance can be apart, in squared Euclidean distance.
 
-    Under cosine and `dot` it is the distance itself, which the caller must scale.
+    Under cosine that is once they are normalised. Under `dot` it is the distance itself, for the caller to scale.
     """
+    if rows.metric == COSINE:
+        return 2.0 * distance + 1e-13
     if rows.metric == HAVERSINE:
         distance = 2.0 * math.sin(0.5 * distance) + 2e-15 if distance < math.pi else distance
     return (distance * rows.stretch) ** 2 if rows.stretch else distance
@@ -246,6 +253,50 @@ def distance_under(rows: Rows, metric: int, target: Target, row: int, upcoming_r
 @inline
 def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> float:
     return distance_under(rows, rows.metric, target, row, upcoming_row)
+
+
+@inline
+def _add_roughly(
+    metric: int, values: FloatLanes, wanted: FloatLanes, sums: FloatLanes, squares: FloatLanes
+) -> tuple[FloatLanes, FloatLanes]:
+    if COSINE <= metric <= DOT:
+        return multiply_add(values, wanted, sums), multiply_add(values, values, squares)
+    gaps = values - wanted
+    return sums + magnitude(gaps) if metric == MANHATTAN else multiply_add(gaps, gaps, sums), squares
+
+
+@inline
+def _is_beyond(rows: Rows, metric: int, target: Target, vector: Bytes, upcoming: Bytes, distance: float) -> bool:
+    sums = squares = float_lanes(0)
+    values, query, whole = as_floats(vector), as_floats(target.given), rows.dim & -LANES
+    for start in range(0, whole, LANES):
+        prefetch(upcoming + 4 * start)
+        sums, squares = _add_roughly(metric, load(values + start), load(query + start), sums, squares)
+    prefetch(upcoming + (rows.row_bytes - 1))
+    if whole < rows.dim:
+        last, wanted = load_first(values + whole, rows.dim - whole), load_first(query + whole, rows.dim - whole)
+        sums, squares = _add_roughly(metric, last, wanted, sums, squares)
+    rough, error = 1.0 * total(sums), (rows.dim + 16) * FLOAT32_ERROR
+    if COSINE <= metric <= DOT:
+        squared = 1.0 * total(squares)
+        lengths = math.sqrt(squared * target.norm_squared)
+        least = (1.0 - distance) * lengths if rows.metric == COSINE else -distance
+        return squared > 1e-30 and 1e-30 < lengths < 1e30 and rough + error * lengths < least
+    limit = distance * distance if rows.metric == EUCLIDEAN else distance
+    return limit * (1.0 + error) + 1e-30 < rough < math.inf
+
+
+@inline
+def is_beyond(rows: Rows, target: Target, row: int, upcoming_row: int, distance: float) -> bool:
+    """Whether float32, which keeps up with memory, shows a row to be farther than this. False where it cannot tell."""
+    if rows.item_bytes != 4 or rows.scaled or rows.metric > MANHATTAN or distance == math.inf:
+        return False
+    vector, upcoming = vector_of(rows, row), vector_of(rows, upcoming_row)
+    if rows.metric == MANHATTAN:
+        return _is_beyond(rows, MANHATTAN, target, vector, upcoming, distance)
+    if rows.metric >= COSINE:
+        return _is_beyond(rows, COSINE, target, vector, upcoming, distance)
+    return _is_beyond(rows, EUCLIDEAN, target, vector, upcoming, distance)
 
 
 @inline

@@ -67,6 +67,10 @@ class Projector(Struct):
     lengths: Doubles  # of the centred vectors
 
 
+def rounding_of(inputs: int, parts: int) -> float:
+    return 0.5 * math.sqrt(inputs) / PART_LENGTH / (SECOND_PART_GAIN if parts == 2 else 1) + 1e-6
+
+
 @routine
 def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
     """The steps before the basis, from `target` into `centred`. Returns the length of the result."""
@@ -89,8 +93,8 @@ def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
 
 
 @routine
-def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) -> None:
-    """Make `target` the block's vector number `place`."""
+def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) -> float:
+    """Make `target` the block's vector number `place`. Returns its length once centred."""
     space, length = projector.space, centre(rows, projector, is_query)
     projector.lengths[place] = min(length * space.unit, _FARTHEST)
     part, gain = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300)
@@ -103,10 +107,11 @@ def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) ->
             store_low_shorts(
                 part + (space.stride + start), same_bits(multiply_add(remainder, SECOND_PART_GAIN, ROUNDER))
             )
+    return length
 
 
 @inline
-def _four_products(
+def four_products(
     pairs: int, strip: Ints, strip_step: int, part: Ints, part_step: int, out: Ints, out_step: int
 ) -> None:
     """Four strips times one part, or one strip times four parts: one of the steps is zero."""
@@ -131,11 +136,11 @@ def rotate(projector: Projector, count: int, points: Floats, stride: int) -> Non
     while start < rank:
         strip = space.basis + start * pairs
         if part_count == 1 and start + TOGETHER * LANES <= rank:
-            _four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
+            four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
             start += TOGETHER * LANES
             continue
         for first in range(0, part_count, TOGETHER):
-            _four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * rank + start), rank)
+            four_products(pairs, strip, 0, parts + first * pairs, pairs, sums + (first * rank + start), rank)
         start += LANES
     for place in range(count):
         step = projector.lengths[place] * space.basis_unit / PART_LENGTH

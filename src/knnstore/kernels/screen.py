@@ -1,8 +1,22 @@
-"""A flat scan for many queries at once: float32 distances pick out the few rows worth measuring properly."""
+"""A flat scan for many queries at once: rough distances pick out the few rows worth measuring properly.
+
+A *strip* holds sixteen queries, one to a lane. Each row gets a *score* against a strip, and is measured for the queries
+whose limits that is under. Scores come from dot products in 16 bits, or for `manhattan` and `chebyshev` from gaps in
+float32.
+"""
 
 import math
 
-from knnstore.kernels.distances import Rows, Target, is_eligible, scaled, set_target, target_row
+from knnstore.kernels.distances import (
+    FLOAT32_ERROR,
+    Rows,
+    Target,
+    is_eligible,
+    set_target,
+    squared_length,
+    target_row,
+    vector_of,
+)
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     ALL_LANES,
@@ -11,138 +25,200 @@ from knnstore.kernels.language.lanes import (
     at_most,
     first_set,
     float_lanes,
+    int_lanes,
     load,
     magnitude,
+    maximum,
     multiply_add,
     store,
+    to_doubles,
     to_floats,
+    total,
 )
-from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Longs, Struct
-from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, offer, sort, use_results
-from knnstore.values.metrics import COSINE, EUCLIDEAN, MANHATTAN
-
-TOGETHER = 4  # queries that share a pass over a tile
-_FLOAT32_ERROR = 2.0**-23
+from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_floats, prefetch_span
+from knnstore.kernels.language.products import dot2
+from knnstore.kernels.projector import PART_LENGTH, TOGETHER, Projector, centre, four_products, take_target
+from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, first_limit, offer, sort, use_results
+from knnstore.values.metrics import CHEBYSHEV, DOT, MANHATTAN
 
 
 class Screen(Struct):
-    target: Target
+    """By products, a score is `row_squares + row_steps * (gains * product + biases)`."""
+
+    projector: Projector  # its parts are `block`
+    by_gaps: bool
+    words: int  # of a narrowed vector,
+    pitch: int  # and between those of the block
     nearest: Nearest
-    stride: int  # the dimension, padded to whole lanes
-    queries: Floats  # room for a multiple of TOGETHER, and for one more row
-    query_norms: Doubles
-    capacity: int  # rows in a block, a multiple of LANES
+    targets: Target
+    strips: Ints
+    lengths: Doubles  # these five have a value for each lane of each strip
+    squares: Doubles
+    gains: Doubles
+    biases: Doubles
+    limits: Doubles
+    capacity: int  # rows in a block, a multiple of TOGETHER
     members: Longs
-    tiles: Floats  # the block's rows, sixteen at a time, coordinate by coordinate
-    scores: Floats  # TOGETHER rows of `capacity`
+    block: Ints
+    row_steps: Doubles
+    row_squares: Doubles
+    sums: Ints  # a vector for each of TOGETHER rows
 
 
 @routine
-def _narrow(rows: Rows, target: Target, out: Floats) -> float:
-    """`target` in float32, scaled and under cosine normalised. Returns its length."""
-    norm = math.sqrt(target.norm_squared)
-    factor = 1.0 / norm if rows.metric == COSINE else 1.0
-    for start in range(0, rows.dim, LANES):
-        store(out + start, to_floats(scaled(rows, load(target.values + start), start) * factor))
-    return norm * factor
+def _narrow(rows: Rows, screen: Screen, place: int) -> None:
+    """Make the projector's target the block's vector number `place`."""
+    projector, out, squares = screen.projector, screen.block + place * screen.pitch, int_lanes(0)
+    if screen.by_gaps:
+        screen.row_steps[place] = centre(rows, projector, False) / PART_LENGTH
+        for start in range(0, screen.words, LANES):
+            store(as_floats(out) + start, to_floats(load(projector.centred + start)))
+        return
+    step = take_target(rows, projector, False, place) / PART_LENGTH
+    for start in range(0, screen.words, LANES):
+        squares = dot2(squares, load(out + start), load(out + start))
+    screen.row_steps[place], screen.row_squares[place] = step, total(squares) * step * step * (rows.metric != DOT)
 
 
 @routine
-def _fill_block(request: Request, screen: Screen, place: int, spare: Floats) -> tuple[int, int]:
+def _fill_block(request: Request, screen: Screen, place: int) -> tuple[int, int]:
     """Take eligible rows from `place` on. Returns how many, and where to go on."""
-    rows, size = request.rows, 0
-    while size < screen.capacity and place < (request.listed_count or rows.count):
+    rows, size, end = request.rows, 0, request.listed_count or request.rows.count
+    while size < screen.capacity and place < end:
         row = request.listed[place] if request.listed_count else place
         place += 1
         if is_eligible(rows, row):
-            target_row(rows, screen.target, row)
-            _narrow(rows, screen.target, spare)
-            lane = screen.tiles + ((size - size % LANES) * rows.dim + size % LANES)
-            for coordinate in range(rows.dim):
-                lane[coordinate * LANES] = spare[coordinate]
+            upcoming = request.listed[min(place, end - 1)] if request.listed_count else place
+            target_row(rows, screen.projector.target, row)
+            prefetch_span(vector_of(rows, upcoming), rows.row_bytes)
+            _narrow(rows, screen, size)
             screen.members[size] = row
             size += 1
     return size, place
 
 
-@inline
-def _add_gap(sums: FloatLanes, gaps: FloatLanes, is_manhattan: bool) -> FloatLanes:
-    return sums + magnitude(gaps) if is_manhattan else multiply_add(gaps, gaps, sums)
+@routine
+def _set_limit(rows: Rows, screen: Screen, query: int) -> None:
+    """No row within the query's k-th distance scores as high, whatever was rounded away. NaN lets every row pass.
 
-
-@inline
-def _score(screen: Screen, dim: int, size: int, queries: Floats, is_manhattan: bool) -> None:
-    tile, stride = screen.tiles, screen.stride
-    for start in range(0, size, LANES):
-        first = second = third = fourth = float_lanes(0)
-        for coordinate in range(dim):
-            values, query = load(tile), queries + coordinate
-            first = _add_gap(first, values - query[0], is_manhattan)
-            second = _add_gap(second, values - query[stride], is_manhattan)
-            third = _add_gap(third, values - query[2 * stride], is_manhattan)
-            fourth = _add_gap(fourth, values - query[3 * stride], is_manhattan)
-            tile += LANES
-        store(screen.scores + start, first)
-        store(screen.scores + (screen.capacity + start), second)
-        store(screen.scores + (2 * screen.capacity + start), third)
-        store(screen.scores + (3 * screen.capacity + start), fourth)
-
-
-@inline
-def _score_limit(rows: Rows, distance: float, query_norm: float) -> float:
-    """No row within `distance` has a higher score, whatever float32 rounded away. NaN lets every row pass."""
-    slack, fuzz = 1.0 + (rows.dim + 8) * _FLOAT32_ERROR, 2.0 * _FLOAT32_ERROR * query_norm + 1e-18
-    if rows.metric == MANHATTAN:
-        limit = (distance + fuzz * math.sqrt(rows.dim)) * slack
+    A row's error grows with its length from the mean, which is at most the query's plus their distance.
+    """
+    distance, length = screen.nearest.distances[0], screen.lengths[query]
+    fuzz = 1e-15 * math.sqrt((screen.targets + query).norm_squared) * rows.scaled
+    if screen.by_gaps:
+        fuzz += 2.0 * FLOAT32_ERROR * length + 1e-30
+        limit = (distance + fuzz * math.sqrt(rows.dim)) * (1.0 + (rows.dim + 8) * FLOAT32_ERROR)
+        screen.limits[query] = limit if limit < 1e30 else math.nan
+    elif rows.metric == DOT:
+        screen.limits[query] = distance + 1e-80
     else:
-        length = (
-            distance
-            if rows.metric == EUCLIDEAN
-            else math.sqrt(2.0 * distance + 1e-12 if rows.metric == COSINE else distance)
-        )
-        limit = (length + fuzz) * (length + fuzz) * slack
-    return limit if limit < 1e30 else math.nan
+        reach = math.sqrt(max(squared_length(rows, distance), 0.0))
+        reach += fuzz + screen.projector.space.rounding * (2.0 * length + reach) + 1e-140
+        screen.limits[query] = reach * reach - screen.squares[query]
+
+
+@inline
+def _add_gap(sums: FloatLanes, gaps: FloatLanes, is_summed: bool) -> FloatLanes:
+    return sums + magnitude(gaps) if is_summed else maximum(sums, magnitude(gaps))
+
+
+@inline
+def _four_gaps(screen: Screen, strip: Floats, row: Floats, is_summed: bool) -> None:
+    first = second = third = fourth = float_lanes(0)
+    pitch, out = screen.pitch, as_floats(screen.sums)
+    for _ in range(screen.words):
+        values = load(strip)
+        first = _add_gap(first, values - row[0], is_summed)
+        second = _add_gap(second, values - row[pitch], is_summed)
+        third = _add_gap(third, values - row[2 * pitch], is_summed)
+        fourth = _add_gap(fourth, values - row[3 * pitch], is_summed)
+        strip, row = strip + LANES, row + 1
+    store(out, first)
+    store(out + LANES, second)
+    store(out + 2 * LANES, third)
+    store(out + 3 * LANES, fourth)
+
+
+@inline
+def _promising(rows: Rows, screen: Screen, first_query: int, place: int) -> int:
+    """A mask with sixteen bits for each of the block's TOGETHER rows from `place` on."""
+    strip, vectors, pairs = screen.strips + first_query * screen.words, screen.block + place * screen.pitch, 0
+    if rows.metric == MANHATTAN:
+        _four_gaps(screen, as_floats(strip), as_floats(vectors), True)
+    elif rows.metric == CHEBYSHEV:
+        _four_gaps(screen, as_floats(strip), as_floats(vectors), False)
+    else:
+        four_products(screen.words, strip, 0, vectors, screen.pitch, screen.sums, LANES)
+    for member in range(TOGETHER):
+        sums = screen.sums + member * LANES
+        if screen.by_gaps:
+            scores = to_doubles(load(as_floats(sums)))
+        else:
+            gains, biases = load(screen.gains + first_query), load(screen.biases + first_query)
+            scores = multiply_add(to_doubles(load(sums)), gains, biases)
+            scores = multiply_add(scores, screen.row_steps[place + member], screen.row_squares[place + member])
+        pairs |= at_most(load(screen.limits + first_query), scores) << member * LANES
+    return ~pairs
 
 
 @routine
-def _measure_promising(rows: Rows, screen: Screen, scores: Floats, size: int, vector: Bytes, norm: float) -> None:
-    nearest, is_targeted = screen.nearest, False
-    limit = _score_limit(rows, nearest.distances[0], norm)
-    for start in range(0, size, LANES):
-        lanes = ~at_most(limit, load(scores + start)) & ALL_LANES >> max(start + LANES - size, 0)
-        while lanes:
-            place = start + first_set(lanes)
-            lanes &= lanes - 1
-            if not limit <= scores[place]:
-                is_targeted = is_targeted or set_target(rows, screen.target, vector)
-                offer(rows, screen.target, nearest, screen.members[place], screen.members[place])
-                limit = _score_limit(rows, nearest.distances[0], norm)
+def _scan_strip(
+    request: Request, screen: Screen, first_query: int, count: int, size: int, found: Longs, distances: Doubles
+) -> None:
+    rows, nearest, lanes = request.rows, screen.nearest, ALL_LANES >> max(first_query + LANES - count, 0)
+    for place in range(0, size, TOGETHER):
+        pairs = _promising(rows, screen, first_query, place) & lanes * 0x0001000100010001
+        while pairs:
+            bit, pairs = first_set(pairs), pairs & pairs - 1
+            if place + (bit >> 4) < size:
+                query, row = first_query + (bit & LANES - 1), screen.members[place + (bit >> 4)]
+                use_results(nearest, found, distances, request.k, query)
+                kth = nearest.distances[0]
+                offer(rows, screen.targets + query, nearest, row, row)
+                if nearest.distances[0] != kth:
+                    _set_limit(rows, screen, query)
+
+
+@routine
+def _take_query(rows: Rows, screen: Screen, query: int) -> None:
+    projector, spare = screen.projector, screen.projector.target
+    projector.target = screen.targets + query
+    _narrow(rows, screen, 0)
+    projector.target, step = spare, screen.row_steps[0]
+    lane = screen.strips + ((query & -LANES) * screen.words + (query & LANES - 1))
+    for word in range(screen.words):
+        lane[word * LANES] = screen.block[word]
+    screen.lengths[query], screen.squares[query] = step * PART_LENGTH, screen.row_squares[0]
+    screen.gains[query] = -2.0 * step
+    if rows.metric == DOT:
+        screen.gains[query], screen.biases[query] = -step, -2.1 * projector.space.rounding * PART_LENGTH**2 * step
 
 
 @kernel
 def scan_screened(
     screen: Screen, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
-    """The same answers as `scan_flat`, for every metric but `dot`."""
-    rows, k, place, outcome = request.rows, request.k, 0, COMPLETE
+    """The same answers as `scan_flat`. The projector's mean must be zero."""
+    rows, projector, place, outcome = request.rows, screen.projector, 0, COMPLETE
     for query in range(count):
-        if not set_target(rows, screen.target, queries + query * rows.query_bytes):
+        if not set_target(rows, screen.targets + query, queries + query * rows.query_bytes):
             return query
-        screen.query_norms[query] = _narrow(rows, screen.target, screen.queries + query * screen.stride)
-        use_results(screen.nearest, found, distances, k, query)
-        clear(screen.nearest, request.radius)
-    while place < (request.listed_count or rows.count):
-        size, place = _fill_block(request, screen, place, screen.queries + count * screen.stride)
-        for query in range(count):
-            if query % TOGETHER == 0 and rows.metric == MANHATTAN:
-                _score(screen, rows.dim, size, screen.queries + query * screen.stride, True)
-            elif query % TOGETHER == 0:
-                _score(screen, rows.dim, size, screen.queries + query * screen.stride, False)
-            use_results(screen.nearest, found, distances, k, query)
-            scores, vector = screen.scores + query % TOGETHER * screen.capacity, queries + query * rows.query_bytes
-            _measure_promising(rows, screen, scores, size, vector, screen.query_norms[query])
+    if rows.metric != DOT:  # any point among the queries serves for a mean
+        set_target(rows, projector.target, queries + count // 2 * rows.query_bytes)
+        centre(rows, projector, False)
+        for start in range(0, rows.dim, LANES):
+            store(projector.space.mean + start, load(projector.centred + start))
     for query in range(count):
-        use_results(screen.nearest, found, distances, k, query)
+        _take_query(rows, screen, query)
+        use_results(screen.nearest, found, distances, request.k, query)
+        clear(screen.nearest, first_limit(request, query))
+        _set_limit(rows, screen, query)
+    while place < (request.listed_count or rows.count):
+        size, place = _fill_block(request, screen, place)
+        for first_query in range(0, count, LANES):
+            _scan_strip(request, screen, first_query, count, size, found, distances)
+    for query in range(count):
+        use_results(screen.nearest, found, distances, request.k, query)
         if not sort(rows, screen.nearest):
             outcome = SHORT
     return outcome

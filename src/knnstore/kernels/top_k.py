@@ -1,8 +1,9 @@
 """The k nearest rows by true distance, and the flat scan that finds them without an index."""
 
-from knnstore.kernels.distances import Rows, Target, distance_to, is_eligible, rows_ahead, set_target
+from knnstore.kernels.distances import Rows, Target, distance_to, is_beyond, is_eligible, rows_ahead, set_target
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_ints
+from knnstore.kernels.partition import partition
 
 NO_ROW = -1
 
@@ -10,6 +11,7 @@ NO_ROW = -1
 COMPLETE = -1
 SHORT = -2  # some query has fewer than k neighbours; NO_ROW fills its last places
 
+_SHORT_RANGE = 16
 _BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
 
 
@@ -26,10 +28,16 @@ class Request(Struct):
     is_trial: bool  # it takes no second look, so that more effort always finds at least as much
     listed: Longs  # a flat scan reads only these rows, if there are any
     listed_count: int
+    guesses: Doubles  # an exact search takes these for each query's radius,
+    has_guesses: bool  # if there are any
 
 
 class Nearest(Struct):
-    """The best rows so far: a heap with the worst on top, kept in the caller's result arrays."""
+    """The best rows so far: a heap with the worst on top, kept in the caller's result arrays.
+
+    It fills from the end, where a row has little way to sink. Free places hold the radius and NO_ROW, but for the
+    second, which holds minus their number.
+    """
 
     rows: Longs
     distances: Doubles
@@ -53,23 +61,37 @@ def use_results(nearest: Nearest, found: Longs, distances: Doubles, k: int, quer
 def clear(nearest: Nearest, radius: float) -> None:
     for place in range(nearest.k):
         nearest.rows[place], nearest.distances[place] = NO_ROW, radius
+    if nearest.k > 1:
+        nearest.rows[1] = -nearest.k
+
+
+@inline
+def first_limit(request: Request, query: int) -> float:
+    return request.guesses[query] if request.has_guesses else request.radius
+
+
+@inline
+def _free_places(nearest: Nearest) -> int:
+    if nearest.rows[0] != NO_ROW:
+        return 0
+    return max(-nearest.rows[1], 1) if nearest.k > 1 else 1
 
 
 @inline
 def _is_worse(rows: Rows, distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    """Equal distances go by order of insertion, and any row beats an empty place."""
+    """Equal distances go by order of insertion, and any row beats an empty place. The other is never one."""
     if distance != other_distance:
         return distance > other_distance
-    if row == NO_ROW or other_row == NO_ROW:
-        return other_row != NO_ROW
+    if row == NO_ROW:
+        return True
     stride = rows.serial_stride
     return as_ints(rows.serials + row * stride)[0] > as_ints(rows.serials + other_row * stride)[0]
 
 
 @routine
-def _replace_top(rows: Rows, nearest: Nearest, size: int, distance: float, row: int) -> None:
-    held, distances = nearest.rows, nearest.distances
-    place, child = 0, 1
+def _sink(rows: Rows, held: Longs, distances: Doubles, place: int, size: int, distance: float, row: int) -> None:
+    """Put a row in `place`, or as far below as it belongs."""
+    child = 2 * place + 1
     while child < size:
         sibling = child + 1 if child + 1 < size else child
         child += _is_worse(rows, distances[sibling], held[sibling], distances[child], held[child])
@@ -92,7 +114,10 @@ def keep(rows: Rows, nearest: Nearest, distance: float, row: int) -> None:
         for place in range(nearest.k if nearest.may_repeat else 0):
             if nearest.rows[place] == row:
                 return
-        _replace_top(rows, nearest, nearest.k, distance, row)
+        free = _free_places(nearest)
+        if free > 2:
+            nearest.rows[1] = 1 - free
+        _sink(rows, nearest.rows, nearest.distances, max(free - 1, 0), nearest.k, distance, row)
 
 
 @inline
@@ -107,7 +132,7 @@ def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: 
 def offer_range(rows: Rows, target: Target, nearest: Nearest, start: int, end: int) -> None:
     ahead = rows_ahead(rows)
     for row in range(start, end):
-        if is_eligible(rows, row):
+        if is_eligible(rows, row) and not is_beyond(rows, target, row, row + ahead, nearest.distances[0]):
             offer(rows, target, nearest, row, row + ahead)
 
 
@@ -115,18 +140,63 @@ def offer_range(rows: Rows, target: Target, nearest: Nearest, start: int, end: i
 def offer_listed(rows: Rows, target: Target, nearest: Nearest, listed: Longs, start: int, end: int) -> None:
     ahead = rows_ahead(rows)
     for place in range(start, end):
-        offer(rows, target, nearest, listed[place], listed[min(place + ahead, end - 1)])
+        row, upcoming = listed[place], listed[min(place + ahead, end - 1)]
+        if not is_beyond(rows, target, row, upcoming, nearest.distances[0]):
+            offer(rows, target, nearest, row, upcoming)
+
+
+@inline
+def _insertion_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
+    for place in range(1, size):
+        distance, row, hole = distances[place], held[place], place
+        while hole and _is_worse(rows, distances[hole - 1], held[hole - 1], distance, row):
+            distances[hole], held[hole] = distances[hole - 1], held[hole - 1]
+            hole -= 1
+        distances[hole], held[hole] = distance, row
+
+
+@inline
+def _heap_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
+    for place in range(size // 2 - 1, -1, -1):
+        _sink(rows, held, distances, place, size, distances[place], held[place])
+    for last in range(size - 1, 0, -1):
+        distance, row = distances[last], held[last]
+        distances[last], held[last] = distances[0], held[0]
+        _sink(rows, held, distances, 0, last, distance, row)
+
+
+@routine
+def _quick_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
+    """In place of a stack, the last row of each range that waits has its bits flipped."""
+    start, end = 0, size
+    while start < size:
+        cut = partition(distances, held, start, end) if end - start > _SHORT_RANGE else start
+        if cut > start:
+            held[end - 1], end = ~held[end - 1], cut
+            continue
+        if end - start > _SHORT_RANGE:  # all equally far
+            _heap_sort(rows, held + start, distances + start, end - start)
+        else:
+            _insertion_sort(rows, held + start, distances + start, end - start)
+        start = end
+        while end < size and held[end] >= 0:
+            end += 1
+        if end < size:
+            held[end], end = ~held[end], end + 1
 
 
 @routine
 def sort(rows: Rows, nearest: Nearest) -> bool:
     """Turn the heap into a list, nearest first. Returns whether it is full."""
-    is_full = nearest.rows[0] != NO_ROW
-    for last in range(nearest.k - 1, 0, -1):
-        distance, row = nearest.distances[last], nearest.rows[last]
-        nearest.distances[last], nearest.rows[last] = nearest.distances[0], nearest.rows[0]
-        _replace_top(rows, nearest, last, distance, row)
-    return is_full
+    held, distances, free = nearest.rows, nearest.distances, _free_places(nearest)
+    size, radius = nearest.k - free, distances[0]
+    if free:
+        for place in range(size):
+            held[place], distances[place] = held[free + place], distances[free + place]
+        for place in range(size, nearest.k):
+            held[place], distances[place] = NO_ROW, radius
+    _quick_sort(rows, held, distances, size)
+    return free == 0
 
 
 @kernel
@@ -140,7 +210,7 @@ def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: L
                 return query
             use_results(nearest, found, distances, request.k, query)
             if start == 0:
-                clear(nearest, request.radius)
+                clear(nearest, first_limit(request, query))
             if request.listed_count:
                 offer_listed(rows, target, nearest, request.listed, start, end)
             else:

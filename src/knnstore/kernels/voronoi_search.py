@@ -6,7 +6,7 @@ it chooses the other buckets to visit. The visits of all queries are then scanne
 
 import math
 
-from knnstore.kernels.distances import set_target
+from knnstore.kernels.distances import is_eligible, set_target
 from knnstore.kernels.exact_scan import ExactScan, scan_bucket, scan_visits
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, multiply_add, store
@@ -41,10 +41,10 @@ from knnstore.kernels.shortlist import (
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, rows_section, set_tables
 from knnstore.kernels.sketches import be_certain, be_confident, set_code
-from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, offer_range, sort, use_results
+from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, first_limit, offer, offer_range, sort, use_results
 from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sort_visits
 from knnstore.kernels.widening import widening_for
-from knnstore.values.metrics import COSINE, DOT, MANHATTAN
+from knnstore.values.metrics import DOT, MANHATTAN
 
 _LEAD_ROWS_PER_K = 4
 _SURE_DEVIATIONS = 3.0  # for a query that was misled
@@ -91,6 +91,8 @@ class Search(Struct):
     lead_visit: Ints
     lead_gap: Floats
     origin: Floats
+    long_rows: Longs
+    long_count: int
     centres_scored: int
     searches: int  # these two are summed over a call, for the model of its cost
 
@@ -108,10 +110,7 @@ def _project(search: Search, first: int, count: int) -> int:
         lists.targeted = query.vector
         take_target(rows, projector, True, place)
         query.length, query.gain, query.offset = projector.lengths[place], space.unit * space.unit, 0.0
-        if rows.metric == COSINE:
-            query.offset = query.gain * 1e-13
-            query.gain *= 2.0
-        elif rows.metric == DOT:
+        if rows.metric == DOT:
             query.offset = query.gain * space.sphere * space.sphere * (2.0 + 1e-12)
             query.gain *= 2.0 * space.sphere / math.sqrt(lists.target.norm_squared)
     rotate(projector, count, (search.visits.queries + first).point, query_words(space.rank))
@@ -119,14 +118,14 @@ def _project(search: Search, first: int, count: int) -> int:
 
 
 @routine
-def _start_list(search: Search, query: Query) -> bool:
+def _start_list(search: Search, query: Query, position: int) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
     query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
-    clear(lists.nearest, request.radius)
+    clear(lists.nearest, first_limit(request, position))
     indexed = lists.indexed if query.gain < math.inf else 0  # a zero vector under `dot` ties with every row
     if indexed < request.rows.count:
         focus(lists, query)
@@ -273,11 +272,23 @@ def _plan(search: Search, position: int) -> None:
     query = search.visits.queries + position
     if search.visits.count + search.buckets.centres.count >= search.visits.capacity:
         _make_visits(search)
-    if _start_list(search, query):
+    if _start_list(search, query, position):
         if search.lists.request.exact:
             _plan_exact(search, query, position)
         else:
             _plan_approximate(search, query, position)
+
+
+@inline
+def _offer_long_rows(search: Search, query: Query) -> None:
+    """Under `dot`, rows outside the sphere have sketches that bound nothing. A bucket may have offered them too."""
+    lists, rows = search.lists, search.lists.request.rows
+    for place in range(search.long_count):
+        row = search.long_rows[place]
+        if row < rows.count and is_eligible(rows, row):
+            query.may_repeat = True
+            focus(lists, query)
+            offer(rows, lists.target, lists.nearest, row, row)
 
 
 @routine
@@ -303,6 +314,7 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
         measure_prepared(lists, query)
         if may_retry:
             check_limit(lists, query, most_error)
+        _offer_long_rows(search, query)
         use_results(lists.nearest, query.found, query.distances, lists.request.k, 0)
         if not sort(lists.request.rows, lists.nearest):
             outcome = SHORT

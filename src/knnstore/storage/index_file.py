@@ -12,7 +12,7 @@ from knnstore.storage.lmdb.environment import Environment
 from knnstore.storage.lmdb.failures import reported
 from knnstore.storage.lmdb.snapshot import CHECKSUM_BYTES, Change, Snapshot
 
-TABLES = ("head", "log", "voronoi", "hyperplane", "signatures", "postings", "keys", "tiles")
+TABLES = ("head", "log", "voronoi", "boxes", "hyperplane", "signatures", "postings", "keys", "tiles")
 FOLDER_PREFIX = "index-"
 COMMIT_BYTES = 32 << 20
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from knnstore.index.flat import new_target, padded
 from knnstore.index.threads import in_parallel, spans
-from knnstore.index.voronoi.projection import _centred, _principal_axes, _uncentred
+from knnstore.index.voronoi.projection import _centred, _principal_axes, uncentred
 from knnstore.kernels.cell_routes import centre_listed
 from knnstore.kernels.cell_scan import BLOCK
 from knnstore.kernels.distances import Rows, squared_length
@@ -33,7 +33,7 @@ class Axes:
     def __init__(self, rows: Rows, listed: np.ndarray, radius: float) -> None:
         random = np.random.default_rng(0)
         size = min(len(listed), _SAMPLE, _SAMPLE_VALUES // rows.dim)
-        mean, self._unit, centred = _centred(_uncentred(rows, random.choice(listed, size, replace=False), 0.0))
+        mean, self._unit, centred = _centred(uncentred(rows, random.choice(listed, size, replace=False), 0.0))
         self._rows, self._mean = rows, np.pad(mean, (0, padded(len(mean)) - len(mean)))
         squared = 2 * radius + 1e-12 if rows.metric == COSINE else _squared_length(rows, min(radius, 1e140))
         self.reach = min(math.sqrt(squared) * self._unit, 1e15)

@@ -9,6 +9,7 @@ from knnstore.errors import DamagedError
 from knnstore.index import costs
 from knnstore.index.family import ApproximateEngine, Contents, Effort, locate
 from knnstore.index.flat import padded
+from knnstore.index.header import Header
 from knnstore.index.scratch import ScratchPool, largest_alike
 from knnstore.index.voronoi import blocks
 from knnstore.index.voronoi.model import Voronoi
@@ -53,7 +54,7 @@ class VoronoiEngine(ApproximateEngine):
     least_effort = Effort(0.03, 0.25)
     indulgence = 1.0
 
-    def __init__(self, view: View, family: Voronoi, contents: Contents, indexed: int) -> None:
+    def __init__(self, view: View, family: Voronoi, contents: Contents, header: Header) -> None:
         summary, recent = contents
         codebook, self.rank = family.codebook, family.projection.rank
         order, logged = family.grouped(recent)
@@ -73,7 +74,7 @@ class VoronoiEngine(ApproximateEngine):
             spreads=aligned_copy(summary["spreads"].astype(np.float32)),
             group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
-        super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, indexed)))
+        super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, header)))
 
     def batch_size(self, k: int) -> int:
         return _SCRATCH_BYTES // (9 * self.rank + 9 * _list_capacity(largest_alike(k)) + 256)
@@ -87,7 +88,7 @@ class VoronoiEngine(ApproximateEngine):
         return routing + scans + costs.reranking(measured, request.rows.dim)
 
 
-def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: int) -> Search:
+def _new_search(family: Voronoi, buckets: Buckets, header: Header, count: int, k: int) -> Search:
     projection, rank, bucket_count = family.projection, family.projection.rank, len(family.codebook)
     projector, capacity = projection.new_projector(count), _list_capacity(k)
     most_visits = min(count * bucket_count, _MOST_VISITS) + bucket_count + 1
@@ -115,7 +116,7 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         target=projector.target,
         nearest=Nearest(),
         capacity=capacity,
-        indexed=indexed,
+        indexed=header.indexed,
         dropped_agreement=projection.dropped_agreement,
     )
     shared = {"buckets": buckets, "lists": lists, "visits": visits}
@@ -135,6 +136,8 @@ def _new_search(family: Voronoi, buckets: Buckets, indexed: int, count: int, k: 
         exact_scan=exact_scan,
         sign_scan=_new_sign_scan(shared, rank),
         origin=aligned(rank, np.float32),
+        long_rows=np.array(header.long_rows, np.int64),
+        long_count=len(header.long_rows),
         lead_visit=np.empty(2, np.int32),
         lead_gap=np.empty(1, np.float32),
     )

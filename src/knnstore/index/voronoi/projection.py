@@ -1,6 +1,5 @@
 """Learns sketch space: centre the data, keep the principal axes that matter, and rotate at random."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,16 +13,17 @@ from knnstore.kernels.language.memory import aligned, aligned_copy
 from knnstore.kernels.projector import (
     BLOCK,
     COLUMN_LENGTH,
-    PART_LENGTH,
-    SECOND_PART_GAIN,
     TOGETHER,
     Projector,
     Space,
     centre_rows,
     project_rows,
+    rounding_of,
 )
 from knnstore.kernels.sketches import RANK_STEP
 from knnstore.values.metrics import DOT, HAVERSINE
+
+MOST_LONG_ROWS = 64
 
 _SAMPLE = 6144
 _SAMPLE_VALUES = 1 << 25
@@ -32,6 +32,7 @@ _MOST_KEPT = 2048  # beyond this, 16-bit dot products leave the query too few le
 _DROPPED_NOISE = 0.03  # the share of the variance of neighbours' distances that dropped axes may carry
 _NEIGHBOUR_PAIRS = 512
 _SPHERE_HEADROOM = 1.2
+_LONG = 1.5  # times the length that only a few rows exceed
 _CHUNK_VALUES = 1 << 17
 
 
@@ -57,7 +58,6 @@ class Projection:
         mean[:dim], mean[-1] = self.mean[:dim], self.mean[dim:].sum()
         basis = np.pad(self.basis, ((0, stride - inputs), (0, 0)))
         parts = 2 if inputs <= _ALWAYS_KEPT else 1  # the second part is cheap here
-        last_step = 1 / PART_LENGTH / (SECOND_PART_GAIN if parts == 2 else 1)
         return Space(
             stride=stride,
             rank=self.rank,
@@ -68,7 +68,7 @@ class Projection:
             basis=aligned_copy(basis.reshape(stride // 2, 2, -1, LANES).transpose(2, 0, 3, 1)),
             basis_unit=self.basis_unit,
             stretch=self.stretch,
-            rounding=0.5 * math.sqrt(inputs) * last_step + 1e-6,
+            rounding=rounding_of(inputs, parts),
             truncated=self.rank < inputs,
         )
 
@@ -90,12 +90,12 @@ class Projection:
         project_rows(rows, self.new_projector(), listed, len(listed), points, dropped)
         return points, dropped
 
-    def holds(self, rows: Rows, listed: np.ndarray) -> bool:
-        """Whether these rows can be projected: under `dot`, they must fit inside the sphere."""
-        return rows.metric != DOT or _largest_norm(rows, listed) <= self.sphere
+    def long_rows(self, rows: Rows, listed: np.ndarray) -> list[int]:
+        """Those that cannot be projected faithfully: under `dot`, a row must fit inside the sphere."""
+        return listed[_norms(rows, listed) > self.sphere].tolist() if rows.metric == DOT else []
 
 
-def _uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
+def uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
     """Rows scaled, and normalised or lifted as the metric asks. A damaged row must not spoil the rest."""
     inputs = rows.dim + (rows.metric in (DOT, HAVERSINE))
     nothing = Projection(np.zeros(inputs), 1.0, sphere, np.zeros((inputs, LANES), np.int16), 0.0, 0.0)
@@ -105,9 +105,15 @@ def _uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
     return values[:, :inputs]
 
 
-def _largest_norm(rows: Rows, listed: np.ndarray) -> float:
-    chunks = (_uncentred(rows, listed[span], 0.0) for span in spans(len(listed), _CHUNK_VALUES // rows.dim + 1))
-    return max((float(_lengths(chunk).max()) for chunk in chunks), default=0.0)
+def _norms(rows: Rows, listed: np.ndarray) -> np.ndarray:
+    chunks = (uncentred(rows, listed[span], 0.0) for span in spans(len(listed), _CHUNK_VALUES // rows.dim + 1))
+    return np.concatenate([np.zeros(0), *map(_lengths, chunks)])
+
+
+def _sphere_for(norms: np.ndarray) -> float:
+    """A few very long rows are left outside: the wider the sphere, the more alike all others look."""
+    longest = np.sort(norms)[-MOST_LONG_ROWS // 2 :]
+    return float(longest[longest <= _LONG * longest[0]][-1]) * _SPHERE_HEADROOM or 1.0
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:
@@ -115,9 +121,9 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
 
 
 def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) -> Projection:
-    sphere = (_largest_norm(rows, live) * _SPHERE_HEADROOM or 1.0) if rows.metric == DOT else 0.0
+    sphere = _sphere_for(_norms(rows, live)) if rows.metric == DOT else 0.0
     size = min(len(live), _SAMPLE, _SAMPLE_VALUES // rows.dim)
-    mean, unit, centred = _centred(_uncentred(rows, random.choice(live, size, replace=False), sphere))
+    mean, unit, centred = _centred(uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
         rank = -(-inputs // RANK_STEP) * RANK_STEP

@@ -229,7 +229,7 @@ def to_floats(builder: Any, lanes: Any, values: Any) -> Any:
 
 @operation(_DOUBLES)
 def to_doubles(builder: Any, lanes: Any, values: Any) -> Any:
-    return builder.fpext(values, _DOUBLES.llvm)
+    return (builder.fpext if lanes.is_float else builder.sitofp)(values, _DOUBLES.llvm)
 
 
 @operation(INTS)

@@ -1,0 +1,122 @@
+"""Each way of searching exactly, on the data that tries it hardest: trees of boxes, screens, guesses and long rows."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import knnstore
+from knnstore.index import guesses
+from knnstore.index.boxes import BoxEngine
+from knnstore.index.engine import Engine
+from knnstore.index.header import read_header
+from knnstore.index.voronoi.engine import VoronoiEngine
+from knnstore.index.voronoi.projection import MOST_LONG_ROWS
+from knnstore.kernels.box_tree import TREE_SIZE
+from tests.index.test_exact_search import BUCKETED, LARGE, SHAPES, check_guarantees
+from tests.support.oracles import METRICS, BruteForce
+from tools.bench.hard_data import blobs, split
+
+FEW_DIMENSIONS = {
+    "line": lambda rng, rows: rng.normal(size=(rows, 1)),
+    "sorted": lambda rng, rows: np.sort(rng.normal(size=(rows, 2)), axis=0),
+    "copies": lambda rng, rows: rng.integers(1, 4, size=(rows, 3)).astype(float),
+    "far and tight": lambda rng, rows: 4e6 + 1e-6 * blobs(rng, rows, dim=2),
+    "all magnitudes": lambda rng, rows: blobs(rng, rows, dim=4) * 10 ** rng.uniform(-50, 50, size=(rows, 1)),
+}
+
+
+@pytest.fixture
+def engines(monkeypatch):
+    """Gets the class of each engine that searches."""
+    used, search = [], Engine.search
+    monkeypatch.setattr(Engine, "search", lambda engine, *rest: used.append(type(engine)) or search(engine, *rest))
+    return used
+
+
+def header_of(store):
+    with store._folder.read() as view:
+        return read_header(view)
+
+
+@pytest.mark.parametrize(
+    ("shape", "metric"),
+    [*product(FEW_DIMENSIONS, ["euclidean"]), ("line", "cosine"), ("copies", "cosine"), ("sorted", "sqeuclidean")],
+)
+def test_trees_with_a_log_a_tail_deletes_and_a_filter(shape, metric, engines):
+    Q, X = np.split(FEW_DIMENSIONS[shape](np.random.default_rng(0), BUCKETED + 8), [8])
+    Q, rows = np.vstack([Q, X[-2:], -3 * Q[:1]]), np.arange(BUCKETED)
+    with knnstore.temporary(metric=metric) as store:
+        for part in np.split(rows, [4200, 4490]):
+            store.add(X[part], metadata=[{"group": row % 3} for row in part])
+        store.delete(rows[::40])
+        check_guarantees(store, Q, X, rows % 40 > 0)
+        check_guarantees(store, Q, X, (rows % 40 > 0) & (rows % 3 > 0), where={"group": {"$ne": 0}})
+        assert BoxEngine in engines and store.verify().ok
+
+
+def test_several_trees_of_scaled_rows(engines):
+    X, Q = split(lambda rng, rows: blobs(rng, rows, dim=3, spread=0.1), TREE_SIZE + 1, 10)
+    with knnstore.temporary(metric="manhattan", feature_weights=[0.1, 3, 0]) as store:
+        store.add(X)
+        truth = BruteForce(Q * store.scale, X * store.scale, "manhattan")
+        for k in 1, 15, 16, 2000:
+            np.testing.assert_array_equal(store.search(Q, k).ids, truth.nearest(k))
+        assert set(engines) == {BoxEngine} and store.verify().ok
+
+
+@pytest.mark.parametrize("metric", [*METRICS, "chebyshev", "minkowski:3"])
+@pytest.mark.parametrize("shape", ["near ties", "tiny", "huge", "all magnitudes"])
+def test_rough_distances_lose_nothing_in_a_batch_or_singly(shape, metric):
+    X, Q = split(SHAPES[shape], 2000, 37)
+    with knnstore.temporary(metric=metric) as store:
+        store.add(X)
+        found = store.search(Q, 5)
+        BruteForce(Q, X, metric).check_nearest(found, 5)
+        # A k that takes every row rules nothing out, so it has the same distances and ties by another route.
+        np.testing.assert_array_equal(found.ids, store.search(Q, len(X)).ids[:, :5])
+        np.testing.assert_array_equal(found.ids, [store.search(query, 5).ids for query in Q])
+
+
+@pytest.mark.parametrize(
+    ("metric", "shape", "deviations"), [("euclidean", "low rank", 0), ("dot", "blobs", 3), ("cosine", "duplicates", -1)]
+)
+def test_a_large_k_is_exact_whether_its_guess_holds_or_not(metric, shape, deviations, monkeypatch, engines):
+    monkeypatch.setattr(guesses, "_DEVIATIONS", deviations)
+    X, Q = split(SHAPES[shape], 12_000, 16)
+    with knnstore.temporary(metric=metric) as store:
+        store.add(X)
+        for allowed in None, np.arange(len(X)) % 3 > 0:
+            among = None if allowed is None else np.flatnonzero(allowed)
+            for k in 600, 3000:
+                found = store.search(Q, k, among=among)
+                BruteForce(Q, X, metric, allowed).check_nearest(found, k)
+                np.testing.assert_array_equal([store.search(query, k, among=among).ids for query in Q], found.ids)
+    assert guesses._Guessing in engines
+
+
+def test_long_rows_are_found_and_leave_the_sphere_alone(engines):
+    X, Q = split(SHAPES["blobs"], LARGE + 300, 40)
+    long = [5, 77, LARGE + 9]
+    X[long] *= np.float32([[1e4], [3], [1e9]])
+    with knnstore.temporary(metric="dot") as store:
+        store.add(X[:LARGE])
+        model = header_of(store).model
+        store.add(X[LARGE:])
+        assert (header_of(store).model, header_of(store).long_rows) == (model, long)
+        engines.clear()
+        found = store.search(Q)
+        assert set(engines) == {VoronoiEngine} and BruteForce(Q, X, "dot").recall(found, 10) >= 0.98
+        check_guarantees(store, np.vstack([Q[:9], 0 * Q[:1]]), X)
+        store.delete([5])
+        check_guarantees(store, Q[:9], X, np.arange(len(X)) != 5)
+
+
+def test_many_long_rows_widen_the_sphere():
+    X, Q = split(SHAPES["blobs"], BUCKETED + MOST_LONG_ROWS + 1, 9)
+    X[BUCKETED:] *= 50
+    with knnstore.temporary(metric="dot") as store:
+        store.add(X[:BUCKETED])
+        store.add(X[BUCKETED:])
+        assert header_of(store).long_rows == []
+        check_guarantees(store, Q, X)
