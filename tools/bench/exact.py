@@ -1,25 +1,26 @@
-"""Exact and guaranteed search on one core, against brute force and k-d trees.
+"""Exact search on one core, against brute force and trees.
 
     python -m tools.bench.exact FOLDER [PART ...]
 
-A part is a set's name or file, `gaussian`, `trees` or `manhattan`. Every answer of knnstore's is checked against
-scikit-learn's or SciPy's.
+A part is a set's name or file, `gaussian`, `trees`, `places`, `manhattan` or `large-k`. In each, knnstore's distances
+are first checked against a peer's.
 """
 
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import faiss
 import numpy as np
 from scipy.spatial import cKDTree
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import BallTree, NearestNeighbors
 
 import knnstore
-from tools.bench import datasets, measure
+from tools.bench import datasets, measure, sources
 
-K = 10
-RHO = 1.5
+PARTS = ("gaussian", "trees", "places", "manhattan", "large-k")
+K, LARGE_K = 10, 10_000
 BATCH = 500
 # A turn of single queries takes about this long, whatever the system's speed.
 TURN_SECONDS = 0.25
@@ -42,24 +43,27 @@ def speeds(searches: dict[str, Search], queries: np.ndarray, rounds: int) -> Ite
     yield "singly", {name: len(parts[name]) / alone[name] for name in searches}
 
 
-def contest(label: str, base, queries, metric: str, peers: dict[str, Search], rounds: int) -> Iterator[list]:
-    """Table rows for knnstore beside `peers`, the last of which returns (distances, rows) and is the oracle."""
-    with knnstore.temporary(metric=metric, threads=1) as store:
-        store.add(base)
-        ours = {
-            "exact": functools.partial(store.search, k=K, recall=1),
-            "rho": functools.partial(store.search, k=K, rho=RHO),
-        }
-        sample = queries[:20]
-        found, true = ours["exact"](sample).distances, [*peers.values()][-1](sample)[0]
-        # The peers measure unit vectors by Euclidean distance, whose half square is the cosine distance.
-        np.testing.assert_allclose(found, true**2 / 2 if metric == "cosine" else true, rtol=1e-4, atol=1e-6)
-        if (ours["rho"](sample).distances > RHO * found).any():
-            raise SystemExit(f"{label}: an answer is beyond rho")
-        for way, speed in speeds(ours | peers, queries, rounds):
-            rivals = ", ".join(f"{name} {speed[name]:,.{0 if speed[name] >= 100 else 1}f}" for name in peers)
-            lead = speed["exact"] / max(speed[name] for name in peers)
-            yield [label, way, speed["exact"], rivals, f"{lead:.2f}x", f"{speed['rho'] / speed['exact']:.2f}x"]
+class Contest(NamedTuple):
+    """The last of the peers returns (distances, rows), and is the oracle."""
+
+    label: str
+    base: np.ndarray
+    queries: np.ndarray
+    metric: str
+    peers: dict[str, Search]
+    k: int = K
+
+
+def results(store: knnstore.Store, contest: Contest, rounds: int) -> Iterator[list]:
+    """Table rows for a store that holds the contest's base."""
+    label, _, queries, metric, peers, k = contest
+    exact = functools.partial(store.search, k=k, recall=1)
+    found, true = exact(queries[:20]).distances, [*peers.values()][-1](queries[:20])[0]
+    # The peers measure unit vectors by Euclidean distance, whose half square is the cosine distance.
+    np.testing.assert_allclose(found, true**2 / 2 if metric == "cosine" else true, rtol=1e-4, atol=1e-6)
+    for way, speed in speeds({"exact": exact} | peers, queries, rounds):
+        rivals = ", ".join(f"{name} {speed[name]:,.{0 if speed[name] >= 100 else 1}f}" for name in peers)
+        yield [label, way, speed["exact"], rivals, f"{speed['exact'] / max(speed[name] for name in peers):.2f}x"]
 
 
 def scikit_learn(base: np.ndarray, metric: str = "euclidean") -> dict[str, Search]:
@@ -70,49 +74,67 @@ def brute_force(base: np.ndarray) -> dict[str, Search]:
     return {"faiss": lambda queries: faiss.knn(queries, base, K)} | scikit_learn(base)
 
 
+def numpy_scan(base: np.ndarray, k: int) -> dict[str, Search]:
+    """One product of matrices in float32, with the rows' lengths known beforehand."""
+    squares = np.einsum("ij,ij->i", base, base)
+
+    def search(queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = -2 * queries @ base.T
+        scores += squares
+        rows = scores.argpartition(k)[:, :k]
+        scores = np.take_along_axis(scores, rows, 1) + np.square(queries).sum(1, keepdims=True)
+        order = scores.argsort()
+        return np.sqrt(np.take_along_axis(scores, order, 1)), np.take_along_axis(rows, order, 1)
+
+    return {"NumPy": search}
+
+
 def gaussian(count: int, dim: int, query_count: int) -> list[np.ndarray]:
     return np.split(np.random.default_rng(dim).standard_normal((count + query_count, dim), np.float32), [count])
 
 
-def contests(part: str, folder: Path, points: int | None) -> Iterator[tuple]:
-    """The (label, base, queries, metric, peers) of one part."""
+def contests(part: str, folder: Path, points: int | None) -> Iterator[Contest]:
     if part == "gaussian":
-        for dim in (32, 128, 768):
+        for dim in (32, 768):
             base, queries = gaussian(points or (50_000 if dim > 500 else 200_000), dim, BATCH)
-            yield f"Gaussian {len(base):,} x {dim}", base, queries, "euclidean", brute_force(base)
+            yield Contest(f"Gaussian {len(base):,} x {dim}", base, queries, "euclidean", brute_force(base))
     elif part == "trees":
-        for dim, query_count in {2: 10_000, 3: 10_000, 8: 2000, 16: 100}.items():
+        for dim, query_count in {2: 10_000, 3: 10_000, 8: 2000}.items():
             base, queries = gaussian(points or 1_000_000, dim, query_count)
             tree = {"cKDTree": functools.partial(cKDTree(base).query, k=K)}
-            yield f"Gaussian {len(base):,} x {dim}", base, queries, "euclidean", tree
+            yield Contest(f"Gaussian {len(base):,} x {dim}", base, queries, "euclidean", tree)
+    elif part == "places":
+        base, queries = sources.towns()
+        tree = {"BallTree": functools.partial(BallTree(base[:points], metric="haversine").query, k=K)}
+        yield Contest(f"{len(base[:points]):,} towns, haversine", base[:points], queries, "haversine", tree)
     elif part == "manhattan":
         for name in ("fmnist", "glove"):
             data = datasets.load(folder, name, rows=points)
-            yield f"{data.name}, manhattan", data.base, data.queries[:32], part, scikit_learn(data.base, part)
+            yield Contest(f"{data.name}, manhattan", data.base, data.queries[:32], part, scikit_learn(data.base, part))
+    elif part == "large-k":
+        for name in ("fmnist", "glove"):
+            data = datasets.load(folder, name, rows=points)
+            k = min(LARGE_K, len(data.base) // 2)
+            yield Contest(f"{name}, k = {k:,}", data.base, data.queries[:100], data.metric, numpy_scan(data.base, k), k)
     else:
         data = datasets.load(folder, part, rows=points)
-        yield data.name, data.base, data.queries[:BATCH], data.metric, brute_force(data.base)
+        yield Contest(data.name, data.base, data.queries[:BATCH], data.metric, brute_force(data.base))
 
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    parser.add_argument("parts", nargs="*", default=[*datasets.TUNING_SETS, "gaussian", "trees", "manhattan"])
+    parser.add_argument("parts", nargs="*", default=[*datasets.TUNING_SETS, *PARTS])
     parser.add_argument("--points", type=int, help="use this many points in every part")
     parser.add_argument("--rounds", type=int, default=2, help="the best of this many turns counts")
     arguments = parser.parse_args()
-    header = [
-        "Data",
-        "Queries",
-        "`recall=1`, a second",
-        "Peers, a second",
-        "Against the faster",
-        f"`rho={RHO}` / exact",
-    ]
+    header = ["Data", "Queries", "`recall=1`, a second", "Peers, a second", "Against the faster"]
     print(measure.markdown_table(header, []))
     for part in arguments.parts:
-        for setup in contests(part, arguments.folder, arguments.points):
-            for row in contest(*setup, arguments.rounds):
-                print(measure.markdown_row(row), flush=True)
+        for contest in contests(part, arguments.folder, arguments.points):
+            with knnstore.temporary(metric=contest.metric, threads=1) as store:
+                store.add(contest.base)
+                for row in results(store, contest, arguments.rounds):
+                    print(measure.markdown_row(row), flush=True)
 
 
 if __name__ == "__main__":
