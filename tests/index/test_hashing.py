@@ -147,3 +147,11 @@ def test_a_voronoi_store_has_one_bucket_until_it_learns_more():
         for row in range(0, 5000, 250):
             assert row in store.candidates(X[row])
             assert len(store.candidates(X[row])) < 2500
+
+
+@pytest.mark.parametrize("dim", [2, 16])
+def test_voronoi_buckets_stay_small_in_tight_clusters(dim):
+    points = blobs(np.random.default_rng(0), 12_000, dim=dim, clusters=6, spread=0.005)
+    with knnstore.temporary() as store:
+        store.add(points)
+        assert np.unique(store.codes(points), return_counts=True)[1].max() < 400

@@ -11,8 +11,21 @@ import pytest
 from knnstore.kernels.language import processors
 from knnstore.kernels.language.compiler import argument_types, dispatcher_for
 from knnstore.kernels.language.lanes import int_lanes, load, store
-from knnstore.kernels.language.memory import Ints
-from knnstore.kernels.language.products import add_look_ups, dot2, dot4, dot4_merge, dot4_total, look_ups_half
+from knnstore.kernels.language.memory import Ints, as_bytes
+from knnstore.kernels.language.products import (
+    LARGEST_CODE,
+    TABLE_OFFSET,
+    TABLE_STEP,
+    TABLE_VARIANCE,
+    add_look_ups,
+    dot2,
+    dot4,
+    dot4_merge,
+    dot4_total,
+    look_ups_half,
+    make_tables,
+)
+from knnstore.kernels.sketches import nibbles_of
 
 TARGETS = {
     path: baseline
@@ -34,8 +47,34 @@ def looked_up(nibbles, tables):
     return np.take_along_axis(tables.reshape(4, 16), nibbles.reshape(4, 16), axis=1).sum(0)
 
 
+def sign_sums(given: Ints, out: Ints) -> None:
+    """A code of 128 bytes, then a tile's signs. The tables go behind the sums."""
+    for start in range(0, 128, 16):
+        make_tables(out + (16 + start), as_bytes(given) + start)
+    sums = int_lanes(0)
+    for start in range(0, 64, 16):
+        low, high = nibbles_of(load(given + (32 + start)))
+        sums = add_look_ups(sums, low, load(out + (16 + start)), high, load(out + (80 + start)))
+    store(out, look_ups_half(sums))
+
+
+def check_tables(rng):
+    """From random signs to those of the code itself, whose sums are the largest."""
+    run, errors = dispatcher_for(sign_sums, nogil=True).compile(argument_types(sign_sums)), []
+    for _ in range(200):
+        code = rng.normal(0, 48, 128).round().clip(-LARGEST_CODE, LARGEST_CODE).astype(np.int8)
+        bits = (code > 0) ^ (rng.random((16, 128)) < np.linspace(0, 1, 16)[:, None])
+        tile = np.packbits(bits.reshape(16, 2, 16, 4).transpose(2, 0, 1, 3).reshape(-1, 8), axis=1, bitorder="little")
+        outputs = np.empty(16 + 128, np.int32)
+        run(np.concatenate([code.view(np.int32), tile.ravel().view(np.int32)]), outputs)
+        estimates = 2 * TABLE_STEP * (outputs[:16] - 128.25) + TABLE_OFFSET * 128
+        errors.append(estimates - (2 * bits - 1) @ code.astype(int))
+    assert abs(np.mean(errors)) < 8 and 0.8 < np.var(errors) / (TABLE_VARIANCE * 128) < 1.3
+
+
 def check(path):
     assert path == processors.PATH
+    check_tables(np.random.default_rng(1))
     run, rng = dispatcher_for(products, nogil=True).compile(argument_types(products)), np.random.default_rng(0)
     for trial in range(200):
         limits = [(0, 16)] * 2 + [(-128, 128)] * 2 + [(-16, 16)] * 2

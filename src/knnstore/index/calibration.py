@@ -26,7 +26,7 @@ _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
 _PRICED_QUERIES = 16
 _STANDARD_ERRORS = 2.0
-# A made-up kind stands for others, which may miss more. So what it may be missing beyond this share counts twice.
+# A made-up kind stands for others, which may miss more. So what its own misses may exceed this by is added to them.
 _KIND_ALLOWANCE = 0.012
 _REACH_FACTOR, _DEVIATIONS_STEP = 1.3, 0.25  # of one step
 _MOST_DEVIATIONS = 6.0  # misses that need more do not come from the errors that deviations measure

@@ -149,14 +149,13 @@ def scan_bucket(scan: ExactScan, pairs: Ints, count: int, known: int, is_first: 
         pairs[0],
         pairs[2 * min(count, known - 1)],
     )
-    rank, probe_count = buckets.centres.rank, 0
+    rank, is_central, probe_count = buckets.centres.rank, block_of(buckets, bucket, 0).is_central, 0
     for place in range(count):
         query, probe = queries + pairs[2 * place + 1], scan.probes + probe_count
         scan.visitors[probe_count] = pairs[2 * place + 1]
         prefetch_visitors(scan.visits, pairs + 2 * place, known - place, 0, 5 * rank)
-        probe_for(
-            scan.lists, query, probe, buckets, bucket, rank, squared_gap(query.point, centre_of(buckets, bucket), rank)
-        )
+        gap = squared_gap(query.point, centre_of(buckets, bucket), rank) if is_central else 0.0
+        probe_for(scan.lists, query, probe, buckets, bucket, rank, gap)
         is_beyond = math.sqrt(probe.offset_squared) * 0.9999 > buckets.radii[bucket] + math.sqrt(query.reach_squared)
         probe_count += not is_beyond
     if probe_count == 0:

@@ -1,7 +1,7 @@
 """Finds the centres near a point.
 
 Centres come in groups. The groups' own centres are compared in floats; the centres of the nearest groups are
-then scanned as sketches, like any other points, and the promising ones are measured in floats again.
+then scanned as sketches, like any other points, and the nearest is measured in floats again.
 """
 
 import math

@@ -82,7 +82,7 @@ class Query(Struct):
     distances: Doubles
     may_repeat: bool
     length: float  # from the mean, in sketch space
-    home: int  # the nearest bucket
+    home: int  # the last lead
     slack: float  # of the row that was listed last
     least_limit: Float  # minus infinity, unless the estimates have misled this query,
     misled_by: float  # and then by how many standard deviations

@@ -25,6 +25,7 @@ from knnstore.kernels.visits import BLOCKS_PER_BUCKET, Block, Buckets, Visits, b
 PIECE = 512  # entries
 BOUNDS_APART = PIECE + 5 * LANES  # not a power of two, which would put all into the same cache sets
 MASKED = 4 * LANES  # entries in one mask
+_SKETCH_ALIGNMENT = 16  # bytes, so a sketch may reach into one more cache line
 _USUAL_RANK = 128  # it gets a copy of the code in which the short loops are unrolled
 
 
@@ -57,6 +58,7 @@ def _begin_visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: in
             signs.tables = scan.tables + member * rank
             set_tables(signs.tables, probe.code, rank)
         set_sign_probe(signs, probe, rank, lists.deviations * query.caution, query.reach_squared)
+        # The query's share of the dropped parts, with a margin as if the entry's were as long.
         dropped_gain = probe.dropped_gain + lists.dropped_agreement * query.dropped_length
         visitor.base = probe.base + dropped_gain * query.dropped_length
     for member in range(count, PROBES_TOGETHER):
@@ -120,7 +122,7 @@ def _enlist(scan: SignScan, rank: int, passed: int) -> None:
         survivor.sketch, survivor.visitor = sketches + slot * words, visitors + member
         survivor.sign_bound, bounds[slot] = bounds[slot], math.inf  # a lead is sifted twice
         counts = not is_filtered or is_eligible(rows, max(scan.rows[slot], 0))
-        prefetch_span(as_bytes(sketches + slot * words * counts), 4 * words + CACHE_LINE - 16)
+        prefetch_span(as_bytes(sketches + slot * words * counts), 4 * words + CACHE_LINE - _SKETCH_ALIGNMENT)
         count += counts
     survivors.count = count
 
@@ -197,7 +199,7 @@ def _sift_visits(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: in
         keep_ahead(scan.ahead, scan.lists.request, pairs, start, count)
         end = start
         while end < min(start + PROBES_TOGETHER, count) and pairs[2 * end] == pairs[2 * start]:
-            prefetch_visitors(scan.visits, pairs + 2 * end, count - end, 4 * rank, 5 * rank)
+            prefetch_visitors(scan.visits, pairs + 2 * end, count - end, 4 * rank, 5 * rank)  # code and tables
             end += 1
         _visit(scan, rank, pairs + 2 * start, gaps + start, end - start)
         if end == count or are_due(scan.survivors):

@@ -10,7 +10,7 @@ A block has three sections, each padded to the same multiple of 16 entries:
 In vector v of a tile, each quarter t has a byte for each entry. Its low nibble has the signs of the four coordinates
 from `16 v + 4 t`, and its high nibble of those `rank / 2` further on. A set bit is a positive sign.
 
-Dropped parts of lengths a and b, at the usual cosine c between neighbours, add `a² + b² - 2 c a b` to a squared
+Dropped parts of lengths a and b, at the usual cosine c >= 0 between neighbours, add `a² + b² - 2 c a b` to a squared
 distance. That is at least `(1 - c) (a² + b²)`, of which the entry's share is in its bias.
 """
 
@@ -64,11 +64,15 @@ from knnstore.kernels.sketches import (
     sketch_words,
 )
 
-CODE_STEP = 1 / 48  # the finest, in standard deviations, that keeps `sketch_bound` within 16 bits at any rank
+# The finest, in standard deviations, that keeps `sketch_bound` within 16 bits at any rank, and look-ups within a byte.
+CODE_STEP = 1 / 48
 
 # Over random rotations, an estimate of u.r by signs has a variance of s² times this much of the part of |u|² that
 # is perpendicular to r.
 _SIGN_VARIANCE = 1 - 2 / math.pi
+_RUN_OFFSET = 2 * 128.25  # what `look_ups_half` adds to a sum, with its rounding
+_LEAST_SCALE = 1e-30  # some processors are slow to multiply subnormal numbers
+_BFLOAT_STEP = 2.0**-7
 _RUN = MOST_LOOK_UPS * LANES  # words of a tile whose look-ups are summed as bytes
 
 
@@ -109,7 +113,7 @@ def set_sign_probe(signs: SignProbe, probe: Probe, rank: int, deviations: float,
     gain, runs = probe.code.dot_gain, ((rank >> 1) + _RUN - 1) // _RUN
     variance = 4.0 * _SIGN_VARIANCE * min(probe.offset_squared, reach_squared) + TABLE_VARIANCE * rank * gain * gain
     signs.gain = 2 * TABLE_STEP * gain
-    signs.term = (TABLE_OFFSET * rank - TABLE_STEP * 256.5 * runs) * gain - deviations * math.sqrt(variance)
+    signs.term = (TABLE_OFFSET * rank - TABLE_STEP * _RUN_OFFSET * runs) * gain - deviations * math.sqrt(variance)
 
 
 @inline
@@ -173,10 +177,12 @@ def _write_entry(sketch: Ints, rank: int, centre: Floats, agreement: float, tile
         signs[word * LANES] = tops | tops >> 7 | tops >> 14 | tops >> 21
     sizes, squares, along, along_signs = _level_sums(sketch, rank, centre)
     floats, both = as_floats(sketch + words), tile + (half + lane)
-    # The whole word is read as the scale. Rounding that up, and the bias down, lets no near entry seem farther.
-    scale, dropped = floats[SCALE] * squares / sizes, float_with_bits(sketch[words + BOUNDS] << 16)
+    # The scale is rounded up and the bias down, so that no near entry seems farther. The whole word is read as the
+    # scale, and the bits of a usual bias make that a quarter of a step larger still.
+    scale_bits = as_bfloat16(max(floats[SCALE] * squares / sizes, _LEAST_SCALE), both) + 1 << 16
+    scale, dropped = float_with_bits(scale_bits | 1 << 14), float_with_bits(sketch[words + BOUNDS] << 16)
     bias = floats[BIAS] - agreement * dropped * dropped + 2.0 * scale * along_signs
-    both[0] = as_bfloat16(scale, both) + 1 << 16 | as_bfloat16(bias, both) & 0xFFFF
+    both[0] = scale_bits | as_bfloat16(bias + _BFLOAT_STEP * min(bias, 0.0), both) & 0xFFFF
     floats[BIAS] += 2.0 * floats[SCALE] * along
 
 

@@ -71,7 +71,7 @@ STEP = 0.335  # standard deviations: the best uniform 16-level quantiser of a Ga
 
 _LEVELS_NORM = 3.1  # `encode` keeps |levels - 7.5| within this times sqrt(rank)
 _LARGEST_DOT = 32700
-_SHADE = 1 - 1e-4  # covers float32 rounding in sums of squares
+SHADE = 1 - 1e-4  # covers float32 rounding in sums of squares
 _TINY = 1e-30
 _ROUNDER_BITS = 0x4B400000
 _NIBBLES = 0x0F0F0F0F
@@ -166,7 +166,7 @@ def set_probe(probe: Probe, code: Code, offset_squared: float, margins: Margins,
     """Prepare to bound a centre's sketches, of which those within sqrt(`reach_squared`) of the query matter."""
     probe.code, probe.offset_squared = code, offset_squared
     probe.error_gain = -margins.sketch * math.sqrt(min(offset_squared, reach_squared))
-    probe.base, probe.dropped_gain = offset_squared * _SHADE, 0.0
+    probe.base, probe.dropped_gain = offset_squared * SHADE, 0.0
 
 
 @inline
@@ -215,7 +215,7 @@ def sketch_slack(sketch: Ints, rank: int, probe: Probe, dropped_slack: float) ->
     trailer = sketch + (rank >> 3)
     slack = as_floats(trailer)[SCALE] * probe.code.rounding_slack
     slack += float_with_bits(trailer[BOUNDS] << 16) * dropped_slack
-    slack += probe.offset_squared * (1 - _SHADE)  # for a query far from all rows, rounding outweighs the rest
+    slack += probe.offset_squared * (1 - SHADE)  # for a query far from all rows, rounding outweighs the rest
     return slack - float_with_bits(trailer[BOUNDS] & HIGH_HALF) * probe.error_gain
 
 
@@ -333,7 +333,7 @@ def encode(
         scale = energy / overlap if energy > _TINY else 0.0
         error = math.sqrt(max(scale * scale * levels_squared - energy, 0.0) + energy * 1e-4)
         trailer, upwards = sketch + words, 1 + 2.0**-7
-        as_floats(trailer)[SCALE], as_floats(trailer)[BIAS] = scale, energy * _SHADE + dropped[2 * source]
+        as_floats(trailer)[SCALE], as_floats(trailer)[BIAS] = scale, energy * SHADE + dropped[2 * source]
         high = as_bfloat16(error * upwards, trailer + ROW)
         trailer[BOUNDS] = high << 16 | as_bfloat16(dropped[2 * source + 1] * upwards, trailer + ROW)
-        residual_lengths[place] = math.sqrt(energy) / _SHADE
+        residual_lengths[place] = math.sqrt(energy) / SHADE

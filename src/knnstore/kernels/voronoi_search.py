@@ -40,7 +40,7 @@ from knnstore.kernels.shortlist import (
 )
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, rows_section, set_tables
-from knnstore.kernels.sketches import be_certain, be_confident, set_code
+from knnstore.kernels.sketches import SHADE, be_certain, be_confident, set_code
 from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, first_limit, offer, offer_range, sort, use_results
 from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sort_visits
 from knnstore.kernels.widening import widening_for
@@ -202,7 +202,7 @@ def _add_spreads(buckets: Buckets, route: Route, start: int, weight: float) -> N
 @routine
 def _score_limit(route: Route, lead_score: float, uncrowded: float, crowding: float, leads: int) -> tuple[float, int]:
     """Solve the probing rule for the greatest score to visit, and about how many buckets are within it."""
-    excess, count = 0.6 * uncrowded, 0
+    excess, count = 0.6 * uncrowded, 0  # a first guess, right for a crowd of about ten
     for _ in range(3):  # the geometric mean of a guess and what it implies comes quickly near the solution
         count = count_within(route, min(lead_score + excess, FAR))
         excess = math.sqrt(excess * uncrowded * (1.0 + count / leads) ** -crowding)
@@ -250,7 +250,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     _add_visits(search, position, limit, 0.0)
     search.centres_scored += route.score_count
     for place in range(first, visits.count):
-        visits.gaps[place] = max(visits.gaps[place] - weight * search.buckets.spreads[visits.pairs[2 * place]], 0.0)
+        penalty = weight * search.buckets.spreads[visits.pairs[2 * place]]
+        visits.gaps[place] = max(visits.gaps[place] - penalty, 0.0) / SHADE
 
 
 @routine

@@ -22,6 +22,8 @@ _LEARNING_ROUNDS = 8
 _SETTLING_ROUNDS = 2  # the last ones, in which no bucket is split
 _CROWDED = 1.7  # times the mean size
 _LEARNING_BREADTH = 512
+_SPREAD_STRIDE = 4  # so few of the points are enough to tell the buckets' spreads
+_MOST_MOVE = 0.05  # squared, as a share of the spread
 
 
 class Assignment(NamedTuple):
@@ -53,9 +55,10 @@ class Codebook:
         )
         return Codebook(points, group_points, np.append(self.group_starts[:-1], other.group_starts + len(self)))
 
-    def snapped(self) -> "Codebook":
-        """With each centre moved to where its sketch puts it, so that routing gives its distance almost exactly."""
-        return replace(self, points=self.group_points[self.groups] + blocks.residuals(self._sketches[0]))
+    @property
+    def sketch_errors(self) -> np.ndarray:
+        """From each centre to where its sketch puts it."""
+        return self.group_points[self.groups] + blocks.residuals(self._sketches[0]) - self.points
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -125,7 +128,19 @@ def learn_codebook(points: np.ndarray, count: int, random: np.random.Generator, 
         centres = _means(points, homes, len(codebook))
         if rounds_left >= _SETTLING_ROUNDS:
             centres = _evened(centres, points, homes, count, random)
-    return _grouped(centres, random).snapped().snapped()  # the second time they barely move
+    return _snapped(_grouped(centres, random), np.ascontiguousarray(points[::_SPREAD_STRIDE]))
+
+
+def _snapped(codebook: Codebook, points: np.ndarray) -> Codebook:
+    """Move centres to where their sketches put them, so that routing gives their distances almost exactly.
+
+    The centre of a bucket that is too small for such a move stays.
+    """
+    homes, gaps, *_ = codebook.assign(points, breadth=_LEARNING_BREADTH)
+    sums, sizes = (np.bincount(homes, weights, len(codebook)) for weights in (gaps, None))
+    moves = codebook.sketch_errors
+    is_slight = np.square(moves).sum(1) * sizes < _MOST_MOVE * sums
+    return replace(codebook, points=codebook.points + moves * is_slight[:, None])
 
 
 def _evened(

@@ -23,6 +23,7 @@ _RUNNERS_UP = 6
 _HELD_OUT = 16
 _MOST_ENERGY = 2.0  # an outlier counts for no more in its bucket's spread; the whole store's is about 1
 _CENTRAL = 12  # a centre's squared length over its bucket's spread, up to which a query's own code is fine enough
+_SHARP = 1e-3  # the same for its sketch's error, up to which the router's distance is
 _ENTRIES_PER_PIECE = 1 << 16
 _BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the square root of the store
 _SAMPLE_PER_CENTRE = 64
@@ -162,12 +163,12 @@ class Voronoi:
         return blocks.pack(encoded, order, sizes[buckets], offsets, self.projection.dropped_agreement)
 
     def blocks(self, encoded: np.ndarray) -> tuple[Iterator[tuple[bytes, bytes]], dict[str, Any]]:
-        """The summary also has each bucket's mean squared residual, and whether its centre is near the origin."""
+        """The summary also has each bucket's mean squared residual, and whether it is central."""
         order, summary = self.grouped(encoded)
         energies = np.fmin(encoded[:, self.words + blocks.trailer_word(BIAS)].view(np.float32), _MOST_ENERGY)
         spreads = np.bincount(encoded[:, _KEY], energies, 2 * len(self.codebook))[::2] / np.maximum(summary["own"], 1)
-        remoteness = np.maximum(np.square(self.codebook.points).sum(1), self.codebook.group_offsets**2)
-        summary |= {"spreads": spreads, "central": remoteness < _CENTRAL * spreads}
+        lengths, errors = (np.square(side).sum(1) for side in (self.codebook.points, self.codebook.sketch_errors))
+        summary |= {"spreads": spreads, "central": (lengths < _CENTRAL * spreads) & (errors < _SHARP * spreads)}
         return self._packed(encoded, order, summary), summary
 
     def _packed(self, entries: np.ndarray, order: np.ndarray, summary: dict[str, Any]) -> Iterator[tuple[bytes, bytes]]:

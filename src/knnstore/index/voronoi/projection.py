@@ -137,7 +137,8 @@ def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) 
     basis = axes[:, :rank] @ _rotation(rank, random)[: axes.shape[1]]
     first, second = (side - side @ basis @ basis.T for side in (first, second))
     cosines = (first * second).sum(1) / (np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1) + 1e-30)
-    return Projection(mean, unit, sphere, *_in_16_bits(basis), float(np.median(cosines)), float(cosines.std()))
+    agreement = max(float(np.median(cosines)), 0.0)
+    return Projection(mean, unit, sphere, *_in_16_bits(basis), agreement, float(cosines.std()))
 
 
 def _centred(values: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:

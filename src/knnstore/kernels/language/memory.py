@@ -6,7 +6,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 import ctypes
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from llvmlite import ir
@@ -113,7 +113,7 @@ class Struct:
         size = len(fields) * _SLOT_BYTES
         offsets = list(range(0, size, _SLOT_BYTES))
         cls._layout = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
-        cls._c_layout = np.ctypeslib.as_ctypes_type(cls._layout)
+        cls._c_layout = np.ctypeslib.as_ctypes_type(cast(Any, cls._layout))
 
     def __init__(self, **values: Any) -> None:
         self.__dict__.update(values)
