@@ -97,6 +97,17 @@ def test_other_dense_metrics(metric, oracle, count):
     check_exact(filled(X, metric=metric), oracle(X), radius_for(oracle(X), 1000))
 
 
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 1.01, 20)], ids=["plain", "weighted"])
+def test_products_of_rows_of_like_length_need_no_search(weights, monkeypatch):
+    monkeypatch.delattr(join.Join, "_searched")
+    X = clustered(2101, 20)
+    X *= np.linspace(3, 3.01, 2101)[:, None] / np.linalg.norm(X, axis=1, keepdims=True)
+    store, scaled = filled(X, metric="dot", feature_weights=weights), X * (1.0 if weights is None else weights)
+    distances = oracles.distances(scaled, scaled, "dot")
+    for radius in radius_for(distances, 500), -10:
+        check_exact(store, distances, radius)
+
+
 @pytest.mark.parametrize("count", [300, 2101])
 def test_bytes(count):
     X = np.random.default_rng(0).integers(-128, 128, (count, 5))

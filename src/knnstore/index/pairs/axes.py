@@ -7,12 +7,12 @@ import numpy as np
 
 from knnstore.index.flat import new_target, padded
 from knnstore.index.threads import in_parallel, spans
-from knnstore.index.voronoi.projection import _centred, _principal_axes, uncentred
+from knnstore.index.voronoi.projection import _centred, _norms, _principal_axes, uncentred
 from knnstore.kernels.cell_routes import centre_listed
 from knnstore.kernels.cell_scan import BLOCK
 from knnstore.kernels.distances import Rows, squared_length
 from knnstore.kernels.language.memory import in_python
-from knnstore.values.metrics import COSINE
+from knnstore.values.metrics import COSINE, DOT, SQEUCLIDEAN
 
 LEAST_RANK = 64
 
@@ -31,6 +31,9 @@ class Axes:
     """As many as pay for themselves in ruling out pairs of the `listed` rows beyond the radius."""
 
     def __init__(self, rows: Rows, listed: np.ndarray, radius: float) -> None:
+        if rows.metric == DOT:  # two rows with a large product are near, unless some row is much longer than they
+            rows = rows.replaced(metric=SQEUCLIDEAN, stretch=0.0)
+            radius = 2 * max(float(_norms(rows, listed).max()) ** 2 * (1 + 1e-9) + radius, 0.0)
         random = np.random.default_rng(0)
         size = min(len(listed), _SAMPLE, _SAMPLE_VALUES // rows.dim)
         mean, self._unit, centred = _centred(uncentred(rows, random.choice(listed, size, replace=False), 0.0))

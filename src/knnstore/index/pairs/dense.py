@@ -1,4 +1,4 @@
-"""Pairs of dense rows under metrics that are lengths, by cells that are made for the purpose.
+"""Pairs of dense rows, by cells that are made for the purpose.
 
 If a pair lies in two cells, its points' depths behind the border add up to no more than its distance. So an exact
 search lets every point visit the later cells whose border is within reach. An approximate one lets it visit all whose
@@ -22,7 +22,7 @@ from knnstore.values.metrics import COSINE, DOT, EUCLIDEAN, HAVERSINE, SQEUCLIDE
 from knnstore.values.progress import advance
 
 _LEAST_ROWS = 2048
-_MOST_PASSING = 0.1
+_MOST_PASSING, _MOST_PASSING_DOT = 0.1, 0.01  # of all pairs, that the axes leave to be measured
 _HELD_BYTES = 512 << 20  # for all points, which are else projected as needed; hosts take half as much again
 _VISITOR_BYTES = 16 << 20
 _TRIAL_ROWS = 1024
@@ -37,15 +37,14 @@ def dense_pairs(
     rows: Rows, listed: np.ndarray, radius: float, recall: float, threads: int | None, forest: np.ndarray | None
 ) -> Iterator[Batch] | None:
     """None where a search around each row is quicker: among few rows, or where lengths say little of distances."""
-    if rows.metric == DOT or len(listed) < max(_LEAST_ROWS, min(4 * rows.dim, 4 * _LEAST_ROWS)):
+    if len(listed) < max(_LEAST_ROWS, min(4 * rows.dim, 4 * _LEAST_ROWS)):
         return None
     advance("Dividing")
     axes = Axes(rows, listed, radius)
-    if (
-        axes.passing > _MOST_PASSING
-        and rows.metric not in (EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE)
-        and forest is None
-    ):
+    if rows.metric == DOT and axes.passing > _MOST_PASSING_DOT:
+        return None
+    is_tight = rows.metric in (EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE)
+    if not is_tight and forest is None and axes.passing > _MOST_PASSING:
         return None
     return _DenseJoin(rows, listed, radius, axes, threads).batches(recall, forest)
 
