@@ -19,7 +19,7 @@ from tools.bench import datasets, measure
 from tools.bench.keywords import built
 
 LEVEL = 0.99
-OUR_TARGETS = (0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.96, 0.97, 0.98, 0.99, 1.0)
+OUR_TARGETS = (0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 1.0)
 EFFORTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 TIMED_ROWS, TRIED_PAIRS = 2000, 1000
 # With each, the widenings of the radius to try: codes give rough distances, which are then measured properly.
@@ -108,7 +108,7 @@ def compare(home: Path, base: np.ndarray, store: knnstore.Store, radius: float, 
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    parser.add_argument("radii", nargs="*", type=float, default=[0.1, 0.2, 0.3])
+    parser.add_argument("radii", nargs="*", type=float, default=[0.1, 0.2])
     parser.add_argument("--set", default="minilm")
     parser.add_argument("--exact", action="store_true", help="compare exact searches")
     parser.add_argument("--rounds", type=int, default=2, help="the best of this many turns counts")
