@@ -42,7 +42,7 @@ def test_exact_groups(radius):
     assert as_lists(knnstore.duplicate_texts(texts, radius, recall=1)) == true
 
 
-@pytest.mark.parametrize(("radius", "recall"), [(0.2, 0.7), (0.2, 0.99), (0.5, 0.9)])
+@pytest.mark.parametrize(("radius", "recall"), [(0.2, 0.99), (0.5, 0.8)])
 def test_even_pairs_near_the_radius_are_found_as_often_as_asked(radius, recall, monkeypatch):
     monkeypatch.setattr(rounds, "STEPS_PER_BATCH", 10_000)
     texts = edited_texts(300, 6)

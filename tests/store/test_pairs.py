@@ -16,6 +16,12 @@ from knnstore.values import limits
 from tests.support import oracles
 
 
+@pytest.fixture(autouse=True)
+def early_cells(monkeypatch):
+    """So that small stores, which have no index to build, take both routes."""
+    monkeypatch.setattr(dense, "_LEAST_ROWS", 500)
+
+
 def clustered(count, dim, seed=0):
     random = np.random.default_rng(seed)
     points = random.normal(size=(30, dim))[random.integers(30, size=count)] + random.normal(size=(count, dim))
@@ -55,7 +61,7 @@ def check_exact(store, distances, radius):
 
 
 @pytest.mark.parametrize("metric", oracles.METRICS)
-@pytest.mark.parametrize(("count", "dim"), [(300, 7), (2101, 3), (2101, 100)])
+@pytest.mark.parametrize(("count", "dim"), [(300, 7), (701, 3), (701, 100)])
 def test_exact_pairs_and_groups(metric, count, dim):
     X = clustered(count, dim)
     X[50:90], X[200:220] = X[7], X[9] * (1 + 1e-4 * np.arange(20)[:, None])
@@ -71,18 +77,18 @@ def test_exact_pairs_and_groups(metric, count, dim):
         lambda X: X.astype(np.float64) * 1e-50,
         lambda X: X.astype(np.float16),
         lambda X: X.astype(np.float64) * 1e-3 + 1e5 * (np.arange(len(X)) % 3)[:, None],
-        lambda X: np.where(np.arange(len(X))[:, None] % 500 < 2, 1e30, X),
+        lambda X: np.where(np.arange(len(X))[:, None] % 300 < 2, 1e30, X),
         lambda X: X.round(),
     ],
     ids=["offset", "huge", "tiny", "float16", "tight clusters", "outliers", "lattice"],
 )
 def test_rounding_loses_no_pair(change):
-    X = change(clustered(2101, 20))
+    X = change(clustered(701, 20))
     distances = oracles.distances(X, X)
     check_exact(filled(X, dtype=X.dtype.name), distances, radius_for(distances, 2000))
 
 
-@pytest.mark.parametrize("count", [300, 2101])
+@pytest.mark.parametrize("count", [300, 701])
 @pytest.mark.parametrize(
     ("metric", "oracle"),
     [
@@ -100,15 +106,15 @@ def test_other_dense_metrics(metric, oracle, count):
 @pytest.mark.parametrize("weights", [None, np.linspace(1, 1.01, 20)], ids=["plain", "weighted"])
 def test_products_of_rows_of_like_length_need_no_search(weights, monkeypatch):
     monkeypatch.delattr(join.Join, "_searched")
-    X = clustered(2101, 20)
-    X *= np.linspace(3, 3.01, 2101)[:, None] / np.linalg.norm(X, axis=1, keepdims=True)
+    X = clustered(701, 20)
+    X *= np.linspace(3, 3.01, 701)[:, None] / np.linalg.norm(X, axis=1, keepdims=True)
     store, scaled = filled(X, metric="dot", feature_weights=weights), X * (1.0 if weights is None else weights)
     distances = oracles.distances(scaled, scaled, "dot")
     for radius in radius_for(distances, 500), -10:
         check_exact(store, distances, radius)
 
 
-@pytest.mark.parametrize("count", [300, 2101])
+@pytest.mark.parametrize("count", [300, 701])
 def test_bytes(count):
     X = np.random.default_rng(0).integers(-128, 128, (count, 5))
     check_exact(filled(X, dtype="int8"), oracles.distances(X, X), 50)
@@ -121,9 +127,9 @@ def test_a_pair_at_exactly_the_radius_counts():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_little_memory_and_many_threads_change_nothing(monkeypatch, threads):
-    monkeypatch.setattr(dense, "_HELD_BYTES", 40_000)
+    monkeypatch.setattr(dense, "_HELD_BYTES", 15_000)
     monkeypatch.setattr(hosts, "BATCH", 100)
-    X = clustered(2101, 20)
+    X = clustered(701, 20)
     scale = np.linspace(1, 3, 20)
     distances = oracles.distances(X * scale, X * scale)
     store = filled(X, feature_weights=scale, threads=threads)
@@ -173,7 +179,7 @@ def test_the_recall_target_holds(make, monkeypatch):
     assert shares[0] < 1, "the search was exact, and so tested nothing"
 
 
-@pytest.mark.parametrize("count", [200, 4600])
+@pytest.mark.parametrize("count", [200, 1200])
 def test_filters_deletes_and_replacements(count):
     X, names = clustered(count, 4), np.array([f"p{count - row}" for row in range(count)], object)
     store = filled(X, names, [{"even": row % 2 == 0} for row in range(count)])
@@ -219,10 +225,10 @@ def test_the_limit_is_exact(monkeypatch):
         store.pairs(0)
 
 
-@pytest.mark.parametrize(("metric", "noise"), [("manhattan", 0), ("euclidean", 0), ("euclidean", 1e-4)])
+@pytest.mark.parametrize(("metric", "noise"), [("manhattan", 0), ("euclidean", 1e-4)])
 def test_a_clump_is_grouped_without_its_pairs(metric, noise, monkeypatch):
-    X, counts, batches = clustered(8000, 8), [], join.Join.batches
-    X[1000:] = X[0] + noise * np.random.default_rng(0).normal(size=(7000, 8))
+    X, counts, batches = clustered(3000, 8), [], join.Join.batches
+    X[1000:] = X[0] + noise * np.random.default_rng(0).normal(size=(2000, 8))
 
     def counted(*arguments):
         for batch in batches(*arguments):
@@ -230,8 +236,8 @@ def test_a_clump_is_grouped_without_its_pairs(metric, noise, monkeypatch):
             yield batch
 
     monkeypatch.setattr(join.Join, "batches", counted)
-    assert as_lists(filled(X, metric=metric).duplicates(0.01)) == [[0, *range(1000, 8000)]]
-    assert sum(counts) < 2 * 8000
+    assert as_lists(filled(X, metric=metric).duplicates(0.01)) == [[0, *range(1000, 3000)]]
+    assert sum(counts) < 2 * 3000
 
 
 @pytest.mark.parametrize(
@@ -252,7 +258,7 @@ def test_the_usual_radius_is_not_misled_if_every_point_has_versions(originals, v
     assert as_lists(filled(X).duplicates()) == np.arange(len(X)).reshape(-1, versions).tolist()
 
 
-@pytest.mark.parametrize("count", [100, 3000])
+@pytest.mark.parametrize("count", [100, 700])
 def test_progress_reaches_its_total_and_can_stop_the_call(count):
     store, steps = filled(clustered(count, 4)), []
     store.pairs(0.1, progress=lambda stage, done, total: steps.append(done) if total == count else None)

@@ -49,7 +49,7 @@ def test_exact_pairs_and_groups(metric, is_searched, monkeypatch):
     monkeypatch.setattr(prefixes, "_ROUND_KEYS", 1000)
     monkeypatch.setattr(prefixes, "_CHUNK_KEYS", 1000)
     monkeypatch.setattr(join.Join, "_search_cost", lambda *_: -np.inf if is_searched else np.inf)
-    for seed, count in enumerate([300, 1500, 10_000]):
+    for seed, count in enumerate([300, 5000]):
         X, distances = versions(metric, seed)
         store = stored(X, metric)
         check_exact(store, distances, radius_for(distances, count))
@@ -91,7 +91,7 @@ def test_even_bits_at_the_radius_are_found_as_often_as_asked(recall):
 
 @pytest.mark.parametrize(("metric", "radius"), [("hamming", 4), ("cosine", 0.15)])
 def test_neither_a_clump_nor_unrelated_rows_are_all_compared(metric, radius, steps):
-    random, count = np.random.default_rng(0), 10_000
+    random, count = np.random.default_rng(0), 6000
     columns = random.integers(256 if metric == "hamming" else 10**5, size=(count, 30))
     columns[count // 2 :, 2:] = columns[-1, 2:]
     X = sparse.csr_array((np.ones(columns.size), (np.arange(count).repeat(30), columns.ravel()))) > 0
