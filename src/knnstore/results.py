@@ -21,7 +21,10 @@ class Neighbors(NamedTuple):
 
 
 class Points(NamedTuple):
-    """`ids` (n,), `vectors` (n, dim) as stored, `targets` (n,) or (n, width) or None, and one dict a point."""
+    """`ids` (n,), `vectors` (n, dim) as stored, `targets` (n,) or (n, width) or None, and one dict a point.
+
+    Bits come back as 0 and 1, sparse vectors as a CSR array, and sets as an object array (n,).
+    """
 
     ids: np.ndarray
     vectors: np.ndarray

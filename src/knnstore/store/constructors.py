@@ -27,10 +27,13 @@ def open(path: str | os.PathLike, mode: Mode = "r", **options: Unpack[OpenOption
 
     These describe the records. They are needed only at creation, and one that conflicts later raises:
 
-    metric: "euclidean" (the default), "sqeuclidean", "cosine", "dot" or "manhattan".
-    dim, dtype: by default those of the first batch. dtype is float16, float32 or float64.
+    metric: "euclidean" (the default), "sqeuclidean", "cosine", "dot", "manhattan", "chebyshev" or "minkowski:P";
+    "hamming" for bits, "jaccard" for sets, or "haversine" for latitudes and longitudes in radians.
+    dim, dtype: by default they follow the first batch. dtype is float16, float32 or float64; on request uint8 or int8.
     standardize: True divides each column by its standard deviation in the first batch; or give them, shape (dim,).
     feature_weights: a multiplier for each column, shape (dim,).
+
+    If the first batch is a SciPy sparse matrix, the store stays sparse, unless a setting needs dense vectors.
 
     These describe the index. They apply at creation, and `Store.rebuild` changes them:
 

@@ -48,7 +48,8 @@ class Store:
 
     Every call sees the latest commit of any process. Threads may share a Store, and it pickles as its path.
 
-    A query `Q` is one vector (dim,) or a matrix (n, dim); results for a vector lack the first axis. Searches take:
+    A query `Q` is one vector (dim,) or a matrix (n, dim); results for a vector lack the first axis. Points and
+    queries may be sparse matrices too; under "hamming" they are bits, and under "jaccard" sets. Searches take:
 
     recall: the mean share of true neighbours to find; 0.99 by default, and 1 is exact.
     rho: instead of `recall`, a guarantee that the i-th distance is at most `rho` times the true i-th.
@@ -93,7 +94,7 @@ class Store:
 
     @property
     def dtype(self) -> np.dtype | None:
-        """None until it is given or a batch shows it."""
+        """None until it is given or a batch shows it, and for sets."""
         settings = self._records().settings
         return settings.dtype if settings.dtype_is_fixed else None
 
