@@ -9,17 +9,16 @@ import math
 from knnstore.kernels.distances import is_eligible, set_target
 from knnstore.kernels.exact_scan import ExactScan, scan_bucket, scan_visits
 from knnstore.kernels.language.compiler import inline, kernel, routine
-from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, multiply_add, store
+from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
+from knnstore.kernels.probing import Rule, penalty_weight, probing_limit
 from knnstore.kernels.projector import BLOCK, Projector, dropped_energy, rotate, take_target
 from knnstore.kernels.router import (
     FAR,
     NONE,
     ROUTING_DEVIATIONS,
-    Route,
     Router,
     begin,
-    count_within,
     gap_to,
     open_among,
     open_group,
@@ -48,32 +47,6 @@ from knnstore.values.metrics import DOT, MANHATTAN
 
 _LEAD_ROWS_PER_K = 4
 _SURE_DEVIATIONS = 3.0  # for a query that was misled
-
-
-class Rule(Struct):
-    """The constants of the probing rule.
-
-    Let K be the squared distance to the k-th best row of a query's leads, and G that to the last lead's centre. A
-    bucket's *score* is the squared distance to its centre, plus `min(pull * K², most_pull)` times the mean squared
-    distance of its points from that centre: the farther the neighbours, the more they favour tight buckets. The bucket
-    with the n-th score is visited if that exceeds the last lead's by less than
-
-        reach * max(sqrt(K * G), K * min(K / G, steepest)) * (leads / n) ** (crowding * min(2 * K / G - 1, 1))
-
-    Neighbours that are close compared with the centres cross borders in proportion to their distance: the first term.
-    Where they are farther than the centres, the centres say ever less about them: the second. A crowd of equally near
-    buckets is thinned out, unless the neighbours are much nearer than any centre: such rows lie where the centres were
-    not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
-    """
-
-    pull: float
-    most_pull: float
-    steepest: float
-    crowding: float
-    centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
-    caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
-    harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
-    chance_error: float  # and by chance for k = 1
 
 
 class Search(Struct):
@@ -193,23 +166,6 @@ def _plan_exact(search: Search, query: Query, position: int) -> None:
 
 
 @inline
-def _add_spreads(buckets: Buckets, route: Route, start: int, weight: float) -> None:
-    for place in range(start, route.score_count, LANES):
-        spreads = load(buckets.spreads + route.first_buckets[place >> 4])
-        store(route.scores + place, multiply_add(spreads, weight, load(route.scores + place)))
-
-
-@routine
-def _score_limit(route: Route, lead_score: float, uncrowded: float, crowding: float, leads: int) -> tuple[float, int]:
-    """Solve the probing rule for the greatest score to visit, and about how many buckets are within it."""
-    excess, count = 0.6 * uncrowded, 0  # a first guess, right for a crowd of about ten
-    for _ in range(3):  # the geometric mean of a guess and what it implies comes quickly near the solution
-        count = count_within(route, min(lead_score + excess, FAR))
-        excess = math.sqrt(excess * uncrowded * (1.0 + count / leads) ** -crowding)
-    return lead_score + excess, count
-
-
-@inline
 def _widen(search: Search, query: Query, block: Block) -> None:
     lists, near = search.lists, rows_section(block.start, search.buckets.centres.rank, block.entries)
     focus(lists, query)
@@ -233,25 +189,16 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
         eligible, leads = eligible + scan_lead(search.sign_scan, search.lead_visit, search.lead_gap), leads + 1
     query.home, query.reach_squared = bucket, max(float(query.limit), 1e-30)
     rule, kth, lead_gap = search.rule, query.reach_squared, search.lead_gap[0]
-    gap, weight, scored = lead_gap + query.dropped_energy + 1e-30, min(rule.pull * kth * kth, rule.most_pull), 0
-    reach = search.lists.request.reach * max(query.misled_by, 1.0)
-    uncrowded = reach * max(math.sqrt(kth * gap), kth * min(kth / gap, rule.steepest))
-    crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
-    lead_score = lead_gap + weight * search.buckets.spreads[bucket]
-    while True:
-        _add_spreads(search.buckets, route, scored, weight)
-        (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
-        if not open_nearest(router, place, int(rule.centres_per_visit * (count + leads))):
-            break
-        score_opened(router)
+    gap, weight, spreads = lead_gap + query.dropped_energy + 1e-30, penalty_weight(rule, kth), search.buckets.spreads
+    reach, lead_score = search.lists.request.reach * max(query.misled_by, 1.0), lead_gap + weight * spreads[bucket]
+    limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
     query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations
     visits, first = search.visits, search.visits.count
     _add_visits(search, position, limit, 0.0)
     search.centres_scored += route.score_count
     for place in range(first, visits.count):
-        penalty = weight * search.buckets.spreads[visits.pairs[2 * place]]
-        visits.gaps[place] = max(visits.gaps[place] - penalty, 0.0) / SHADE
+        visits.gaps[place] = max(visits.gaps[place] - weight * spreads[visits.pairs[2 * place]], 0.0) / SHADE
 
 
 @routine

@@ -17,6 +17,7 @@ from knnstore.kernels.exact_scan import FIRST_ENTRIES, MOST_PROBES, ExactScan
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
 from knnstore.kernels.lookahead import STREAMS, Lookahead, Stream
+from knnstore.kernels.probing import Rule
 from knnstore.kernels.shortlist import Query, Shortlists, query_words
 from knnstore.kernels.sign_scan import BOUNDS_APART, MASKED, PIECE, SignScan
 from knnstore.kernels.signs import SignProbe
@@ -24,7 +25,7 @@ from knnstore.kernels.sketches import PROBES_TOGETHER, Code, Margins
 from knnstore.kernels.survivors import ENOUGH_SURVIVORS, MOST_VISITORS, Survivor, Survivors, Visitor
 from knnstore.kernels.top_k import Nearest, Request
 from knnstore.kernels.visits import Block, Buckets, Visits
-from knnstore.kernels.voronoi_search import Rule, Search, search_buckets
+from knnstore.kernels.voronoi_search import Search, search_buckets
 from knnstore.storage import View
 
 LARGEST_APPROXIMATE_K = 1000
