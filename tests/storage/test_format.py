@@ -116,6 +116,15 @@ def test_a_kept_store_of_format_2_reads(tmp_path, name):
         assert next(store.batches(marks=True)).metadata[1] == {b"filled": ["x"]}
 
 
+@pytest.mark.parametrize("name", fixtures.STORED)
+def test_a_kept_store_of_another_kind_reads(tmp_path, name):
+    case = fixtures.CASES[name]
+    with knnstore.open(extracted(f"{case.kind}-format-2", tmp_path)) as store:
+        assert store.verify().ok and store.kind == case.kind
+        expected = case.taken(case.given(fixtures.kind_matrix(name)))
+        np.testing.assert_array_equal(case.taken(store.get(range(5)).vectors), expected)
+
+
 def test_the_records_can_be_read_by_following_the_format_page(family, tmp_path):
     fixtures.write_store(tmp_path / "s", family)
     marker = (tmp_path / "s" / "knnstore.txt").read_text()

@@ -1,6 +1,7 @@
 """Write the stores that later releases must still read: `python -m tools.release.fixtures`.
 
-Run it once for each new format, and keep the older archives. The points follow formulas that a test can recompute.
+Run it for each new format or kind of vector. It leaves the archives that exist.
+The points follow formulas that a test can recompute.
 """
 
 import tarfile
@@ -14,6 +15,7 @@ import pandas as pd
 import knnstore
 from knnstore.storage.records.state import FORMAT
 from knnstore.values.metadata import with_filled
+from tests.support.kinds import CASES, DIM, STORED
 from tests.support.samples import EVERY_TYPE
 
 FOLDER = Path(__file__).parents[2] / "tests" / "fixtures"
@@ -56,6 +58,16 @@ def write_small_store(path: Path, name: str) -> None:
         store.add(vectors, SMALL_IDS[name], metadata=[EVERY_TYPE, with_filled({}, ["x"])])
 
 
+def write_kind_store(path: Path, name: str) -> None:
+    """And these kinds of vector."""
+    with knnstore.open(path, "x", **CASES[name].settings) as store:
+        store.add(CASES[name].given(kind_matrix(name)))
+
+
+def kind_matrix(name: str) -> np.ndarray:
+    return (np.arange(5 * DIM).reshape(5, DIM) * 37 % 11 < 3) * (1 if name == "bits" else np.arange(1.0, DIM + 1))
+
+
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
@@ -64,10 +76,12 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
-    for name in SMALL_IDS:
-        target = FOLDER / f"{name}-format-{FORMAT}.tar.xz"
+    for name in *SMALL_IDS, *STORED:
+        target = FOLDER / f"{name.split()[0]}-format-{FORMAT}.tar.xz"
+        if target.exists():
+            continue
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(target, "w:xz") as archive:
-            write_small_store(Path(scratch) / "store", name)
+            (write_small_store if name in SMALL_IDS else write_kind_store)(Path(scratch) / "store", name)
             archive.add(Path(scratch) / "store", "store", filter=_anonymous)
         print(f"{target.name}: {target.stat().st_size:,} bytes")
 
