@@ -542,7 +542,7 @@ class Store:
         self,
         path: str | PathLike,
         *,
-        metric: Metric | None = None,
+        metric: Metric | str | None = None,
         dtype: DType | None = None,
         progress: Watcher = None,
     ) -> None:

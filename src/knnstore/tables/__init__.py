@@ -4,11 +4,11 @@ from knnstore.tables.add import Added, add_table
 from knnstore.tables.assignments import parse_assignments
 from knnstore.tables.evaluation import Assessment, Evaluation, assess_table, evaluate_table
 from knnstore.tables.exports import EXPORT_FORMATS, export, point_records
-from knnstore.tables.places import StoredColumns, field_name
 from knnstore.tables.query import Queries, encode_table, open_queries, parse_ids, predict_table
 from knnstore.tables.readers import READ_FORMATS
 from knnstore.tables.schema.columns import Feature, Schema, schema_of
 from knnstore.tables.schema.target import infer_task
+from knnstore.tables.stored_columns import StoredColumns, field_name
 from knnstore.tables.table import Reading
 from knnstore.tables.texts import TextColumn, read_texts, stored_texts
 from knnstore.tables.tuning import tuning_notes

@@ -10,8 +10,8 @@ from typing import Any
 from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import BOOLEANS, CellReader
-from knnstore.tables.places import field_name
 from knnstore.tables.schema.columns import schema_of
+from knnstore.tables.stored_columns import field_name
 from knnstore.tables.where import QUOTED
 from knnstore.values.messages import quoted
 from knnstore.values.table_layout import Place, table_places

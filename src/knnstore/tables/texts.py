@@ -9,10 +9,10 @@ import numpy as np
 from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader, as_list, builtin_value
-from knnstore.tables.places import StoredColumns
 from knnstore.tables.readers import open_table
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.input_file import InputFile
+from knnstore.tables.stored_columns import StoredColumns
 from knnstore.tables.table import Reading
 from knnstore.values.messages import listed, shown
 from knnstore.values.options import Where

@@ -11,7 +11,7 @@ from uuid import UUID
 from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader
-from knnstore.tables.places import field_name
+from knnstore.tables.stored_columns import field_name
 from knnstore.values.conditions import TEXT_TESTS
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==|\^=|~=|=|<|>)\s*(.*)", re.DOTALL)

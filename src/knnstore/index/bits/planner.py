@@ -10,8 +10,8 @@ from knnstore.index.bits.opened import OpenedTiles
 from knnstore.index.bits.upkeep import TileUpkeep
 from knnstore.index.kind_planner import KindEngine, KindPlanner
 from knnstore.index.planner import Method
+from knnstore.index.schedule import CALIBRATE_FROM
 from knnstore.kernels.bit_search import search_bits
-from knnstore.kernels.bit_tiles import TILE_ROWS
 from knnstore.kernels.top_k import COMPLETE
 from knnstore.results import Neighbors
 
@@ -70,7 +70,7 @@ class BitPlanner(KindPlanner):
     def _approximate(self, k: int, recall: float) -> Method | None:
         """Never under a filter, of which the margins know nothing."""
         opened = self._opened
-        if self._selection is not None or opened.blocks is None or self._rows.eligible < 16 * TILE_ROWS:
+        if self._selection is not None or opened.blocks is None or self._rows.eligible < CALIBRATE_FROM:
             return None
         plan = margin_for(opened.blocks.summary, k, recall)
         if plan is None or plan[2] > _MOST_SHARE:
