@@ -1,6 +1,7 @@
 """The recall target holds for any query, with no call to `calibrate`, and not because the search was exact."""
 
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
 import knnstore
+from knnstore.index.flat import flat_engine
 from tests.support.oracles import FAMILIES, BruteForce
 from tests.support.paths import exact_plans
 from tools.bench.hard_data import HARD_SETS, blobs, split
@@ -91,6 +93,18 @@ def test_recall_under_a_filter(store, field, share):
 def test_recall_of_queries_unlike_the_rows(store, kind):
     queries = UNLIKE[kind](np.random.default_rng(2), X, Q).astype(np.float32)
     check_recall(store, queries, BruteForce(queries, X), (1, 10, 100))
+
+
+def test_only_a_query_that_all_rows_tie_for_is_handed_to_a_flat_scan():
+    points, flat = X / np.linalg.norm(X, axis=1, keepdims=True), flat_engine(X.shape[1])
+    queries = np.vstack([np.zeros((1, X.shape[1])), Q / 20, Q]).astype(np.float32)
+    with knnstore.temporary(metric="euclidean") as store:
+        store.add(points)
+        with patch.object(flat, "search", wraps=flat.search) as scans:
+            found = store.search(queries)
+        assert sum(len(call.args[1]) for call in scans.call_args_list) == 1
+        np.testing.assert_array_equal(found.ids[0], store.search(queries[0], recall=1).ids)
+        np.testing.assert_array_equal(found.ids[0], store.search(queries[0]).ids)
 
 
 def test_recall_where_all_rows_are_about_equally_far():

@@ -15,9 +15,12 @@ Kernel = Callable[[Any, Request, np.ndarray, int, np.ndarray, np.ndarray], int]
 class Engine:
     """`kernel(scratch, request, queries, count, found, distances)` fills the last two, and returns an outcome."""
 
-    def __init__(self, kernel: Kernel, pool: ScratchPool[Any], exact: "Engine | None" = None) -> None:
-        """`exact` answers the queries that the kernel leaves short, because it could not keep its target."""
-        self.kernel, self.pool, self._exact = kernel, pool, exact
+    def __init__(self, kernel: Kernel, pool: ScratchPool[Any]) -> None:
+        self.kernel, self.pool = kernel, pool
+
+    def successor(self, request: Request) -> "Engine | None":
+        """What answers, exactly, the queries that the kernel gave up and left short."""
+        return None
 
     def batch_size(self, k: int) -> int:
         """The most queries that one call should take."""
@@ -43,9 +46,9 @@ class Engine:
         if costs is not None:
             costs.append(self.cost(lent[0], request))
         self.pool.give_back(lent)
-        if outcome == SHORT and self._exact is not None:
+        if outcome == SHORT and (successor := self.successor(request)):
             short = np.flatnonzero(found[:, -1] == NO_ROW)
             again = found[short], distances[short]
-            outcome = self._exact.search(request.replaced(exact=True, rho=1.0), queries[short], *again, costs)
+            outcome = successor.search(request.replaced(exact=True, rho=1.0), queries[short], *again, costs)
             found[short], distances[short] = again
         return outcome

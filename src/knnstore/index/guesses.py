@@ -20,8 +20,11 @@ class _Guessing(Engine):
     """A query whose guess was too low comes out short, and goes to `engine` again without one."""
 
     def __init__(self, engine: Engine, cost: float) -> None:
-        super().__init__(partial(_search, engine, cost), ScratchPool(lambda count, k: None), engine)
+        super().__init__(partial(_search, engine, cost), ScratchPool(lambda count, k: None))
         self._engine = engine
+
+    def successor(self, request: Request) -> Engine:
+        return self._engine
 
     def batch_size(self, k: int) -> int:
         return self._engine.batch_size(k)

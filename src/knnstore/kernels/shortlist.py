@@ -53,6 +53,7 @@ from knnstore.values.metrics import MANHATTAN, SQEUCLIDEAN
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
 _MOST_MISLED = 5.0  # about the lowest of a million errors
+_ROWS_PER_MEASURED, _MEASURED_PER_K = 16, 8  # a query that needs more than that will be quicker by a flat scan
 _BYTES_AT_ONCE = 32 << 10
 _LEAST_AHEAD = 3  # rows that are loading while one is measured, however long they are
 _HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
@@ -84,6 +85,7 @@ class Query(Struct):
     length: float  # from the mean, in sketch space
     home: int  # the last lead
     slack: float  # of the row that was listed last
+    measurable: int  # how many more rows an approximate query may measure. Below zero it has given up
     least_limit: Float  # minus infinity, unless the estimates have misled this query,
     misled_by: float  # and then by how many standard deviations
 
@@ -109,6 +111,11 @@ class Shortlists(Struct):
 def query_words(rank: int) -> int:
     """A query's point, the values of its code and its tables lie together, in whole cache lines."""
     return 2 * rank + (rank // 4 + LANES - 1 & -LANES)
+
+
+@inline
+def most_measured(request: Request) -> int:
+    return request.rows.eligible // _ROWS_PER_MEASURED + _MEASURED_PER_K * request.k
 
 
 @inline
@@ -274,5 +281,7 @@ def admit_likely(lists: Shortlists, query: Query, sketch: Ints, rank: int, probe
     if query.listed == lists.capacity:
         _sort_list(query)
         if 2 * query.listed > lists.capacity:
-            query.may_repeat = True
+            query.may_repeat, query.measurable = True, query.measurable - query.listed
             measure(lists, query)
+            if query.measurable < 0:
+                query.limit = -math.inf

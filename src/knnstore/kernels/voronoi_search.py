@@ -33,6 +33,7 @@ from knnstore.kernels.shortlist import (
     focus,
     measure,
     measure_prepared,
+    most_measured,
     prepare_list,
     query_words,
     tighten,
@@ -95,6 +96,7 @@ def _start_list(search: Search, query: Query, position: int) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
     query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
+    query.measurable = most_measured(request)
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
@@ -260,10 +262,12 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
             prepare_list(lists, queries + order[2 * place + 3])
         query = queries + order[2 * place + 1]
         measure_prepared(lists, query)
-        if may_retry:
+        if may_retry and query.measurable >= 0:
             check_limit(lists, query, most_error)
         _offer_long_rows(search, query)
         use_results(lists.nearest, query.found, query.distances, lists.request.k, 0)
+        if query.measurable < 0:
+            clear(lists.nearest, math.inf)
         if not sort(lists.request.rows, lists.nearest):
             outcome = SHORT
     return outcome
@@ -319,7 +323,10 @@ def _keep_misled(queries: Query, count: int) -> int:
 def search_buckets(
     search: Search, request: Request, vectors: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
-    """A query that its sketches misled is searched for again, with its measured distance for a limit."""
+    """A query that its sketches misled is searched for again, with its measured distance for a limit.
+
+    One for which they rule out too little is left SHORT.
+    """
     lists, visits = search.lists, search.visits
     lists.request = request
     visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
@@ -332,5 +339,5 @@ def search_buckets(
     outcome = _search(search, count, request.deviations, not (request.exact or request.is_trial))
     count = _keep_misled(visits.queries, count)
     if count and outcome < 0:
-        outcome = _search(search, count, max(request.deviations, _SURE_DEVIATIONS), False)
+        outcome = min(outcome, _search(search, count, max(request.deviations, _SURE_DEVIATIONS), False))
     return outcome

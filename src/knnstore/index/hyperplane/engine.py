@@ -57,7 +57,10 @@ class HyperplaneEngine(ApproximateEngine):
         recent = Located(*map(np.concatenate, zip(*parts, strict=True)))
         self._recent = self._shelf(recent, boundary, indexed, signatures.by_row(signed.recent, boundary, indexed))
         pool = ScratchPool(partial(_new_probing, family, signatures, self._stored, self._recent))
-        super().__init__(partial(_probe, family), pool, sketches)
+        super().__init__(partial(_probe, family), pool)
+
+    def successor(self, request: Request) -> VoronoiEngine:
+        return self._sketches
 
     def _shelf(self, located: Located, first_row: int, end_row: int, signatures: int | np.ndarray) -> Shelf:
         codes = located.codes.view(np.int64)  # kernels compare them signed

@@ -7,8 +7,9 @@ import numpy as np
 
 from knnstore.errors import DamagedError
 from knnstore.index import costs
+from knnstore.index.engine import Engine
 from knnstore.index.family import ApproximateEngine, Contents, Effort, locate
-from knnstore.index.flat import padded
+from knnstore.index.flat import flat_engine, padded
 from knnstore.index.header import Header
 from knnstore.index.scratch import ScratchPool, largest_alike
 from knnstore.index.voronoi import blocks
@@ -76,6 +77,9 @@ class VoronoiEngine(ApproximateEngine):
             group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
         super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, header)))
+
+    def successor(self, request: Request) -> Engine | None:
+        return None if request.exact else flat_engine(request.rows.dim)
 
     def batch_size(self, k: int) -> int:
         return _SCRATCH_BYTES // (9 * self.rank + 9 * _list_capacity(largest_alike(k)) + 256)

@@ -108,6 +108,8 @@ class Struct:
     def __init_subclass__(cls) -> None:
         fields = {name: numba_type(annotation) for name, annotation in cls.__annotations__.items()}
         _FIELDS[cls.__qualname__] = fields
+        for name in fields:
+            setattr(cls, name, 0)
         cls.numba_type = _StructType(cls.__qualname__)
         formats = [{types.float32: "f4", types.float64: "f8"}.get(kind, "i8") for kind in fields.values()]
         size = len(fields) * _SLOT_BYTES
