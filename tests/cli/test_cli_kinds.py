@@ -112,9 +112,24 @@ def test_bars_between_members_are_not_taken_for_the_separator_of_cells(run):
     assert points().vectors.tolist() == [{"none"}, {"War", "Drama"}, {"Drama", "Crime"}, {"War", "Crime"}]
 
 
-def test_a_store_remembers_how_members_were_separated(run):
-    run(f"add s {written('a.csv', {'who': ['a', 'b'], 'tags': ['green tea|milk', 'tea']})} --metric jaccard")
-    assert nearest(run, written("b.csv", {"who": ["c"], "tags": ["green tea"]})) == [0.5]
+@pytest.mark.parametrize(
+    ("name", "cells", "sets"),
+    [
+        ("a.jsonl", [[0, 1, 1], [5, 6]], [{0, 1}, {5, 6}]),
+        ("a.jsonl", [[0, 1, 1], [1, 0, 0]], [{1, 2}, {0}]),
+        ("a.jsonl", [[True, False], [False, True]], [{0}, {1}]),
+        ("a.csv", [[False, True, True], [True, False, False]], [{1, 2}, {0}]),
+    ],
+)
+def test_a_whole_column_holds_either_marks_or_members(run, name, cells, sets):
+    run(f"add s {written(name, {'who': ['a', 'b'], 'tags': cells})} --metric jaccard")
+    assert points().vectors.tolist() == sets
+
+
+@pytest.mark.parametrize("first", ["green tea|milk", "milk"])
+def test_a_store_remembers_how_members_were_separated(run, first):
+    run(f"add s {written('a.csv', {'who': ['a', 'b'], 'tags': [first, 'tea']})} --metric jaccard --features tags")
+    assert nearest(run, written("b.csv", {"who": ["c"], "tags": ["black tea|tea"]})) == [0.5]
 
 
 @pytest.mark.parametrize("metric", ["hamming", "jaccard"])

@@ -18,7 +18,9 @@ from knnstore.values.ragged import Ragged, bounds_of
 from knnstore.values.sparse_matrices import as_csr, is_sparse
 
 HEX = re.compile(r"(0x)?([0-9a-f]+)", re.IGNORECASE)
-_MEMBER_SEPARATORS = "|;,"
+_MEMBER_SEPARATORS = "|;, "
+_FLAGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
+_UNREADABLE = ValueError, TypeError, KeyError, SyntaxError, RecursionError
 # As Python, NumPy and JSON write a collection. NumPy leaves out the commas.
 _COLLECTION = re.compile(r"(?:frozenset\()?([\[{].*[\]}])\)?|(\(.*\))|set\(\)", re.DOTALL)
 _OBJECT = re.compile(r"""\s*\{\s*["'][^"']*["']\s*:""")
@@ -86,7 +88,7 @@ def member_separator(table: Table, position: int) -> str | None:
     # A list that was cut short must not make its commas the separator of the whole column.
     if not texts or (2 * sum(map(is_collection, cells)) >= len(cells) and not any(map(_has_bars, texts))):
         return None
-    return next((mark for mark in _MEMBER_SEPARATORS if any(mark in text for text in texts)), " ")
+    return next((mark for mark in _MEMBER_SEPARATORS if any(mark in text.strip() for text in texts)), "|")
 
 
 def _has_bars(text: str) -> bool:
@@ -118,15 +120,29 @@ def _sparse_block(table: Table, chunk: Chunk, position: int, width: int) -> Any:
 def _set_block(table: Table, chunk: Chunk, position: int, separator: str | None) -> np.ndarray:
     """An object array with a set for each row."""
     sets, separator = np.empty(len(chunk), object), separator or member_separator(table, position)
+    are_marks = _are_marks(telling_cells(table, position), separator)
     for row, cell in enumerate(as_list(chunk.columns[position])):
         try:
             members = _members(cell, separator)
-            is_marks = len(members) > 2 and all(member in (0, 1) for member in members)
-            sets[row] = set(np.flatnonzero(members).tolist() if is_marks else members)
-        except (ValueError, TypeError, SyntaxError, RecursionError):
-            place = table.place(chunk, row, position)
-            raise InputError(f"{place}: expected a whole list of strings or integers, got {quoted(cell)}") from None
+            sets[row] = set(np.flatnonzero(_flags(members)).tolist() if are_marks else members)
+        except _UNREADABLE:
+            expected = "a list of 0 and 1 like the first" if are_marks else "a whole list of strings or integers"
+            raise InputError(f"{table.place(chunk, row, position)}: expected {expected}, got {quoted(cell)}") from None
     return sets
+
+
+def _flags(members: list[Any]) -> list[int]:
+    return [_FLAGS[str(member).lower()] for member in members]
+
+
+def _are_marks(cells: list[Any], separator: str | None) -> bool:
+    """Whether they are equally long lists of 0 and 1 that mark columns. A set has at most two such members."""
+    try:
+        rows = [_members(cell, separator) for cell in cells]
+        widths = {len(_flags(members)) for members in rows}
+    except _UNREADABLE:
+        return False
+    return len(widths) == 1 and (max(widths) > 2 or any(isinstance(member, bool) for member in rows[0]))
 
 
 def _members(cell: Any, separator: str | None) -> list[Any]:
