@@ -112,6 +112,16 @@ def test_long_rows_are_found_and_leave_the_sphere_alone(engines):
         check_guarantees(store, Q[:9], X, np.arange(len(X)) != 5)
 
 
+def test_recall_holds_once_the_long_rows_are_deleted():
+    points = np.random.default_rng(0).normal(size=(LARGE + 200, 32)).astype(np.float32)
+    X, Q = points[:LARGE], points[LARGE:]
+    X[:20] *= 100
+    with knnstore.temporary(metric="dot") as store:
+        store.add(X)
+        store.delete(range(20))
+        assert np.mean(store.search(Q, 1, recall=0.9).ids[:, 0] == 20 + (Q @ X[20:].T).argmax(1)) >= 0.9
+
+
 def test_many_long_rows_widen_the_sphere():
     X, Q = split(SHAPES["blobs"], BUCKETED + MOST_LONG_ROWS + 1, 9)
     X[BUCKETED:] *= 50

@@ -251,7 +251,7 @@ def _write_calibration(
         with draft.read() as view:
             opened = Opened(view, header, parts)
             assert opened.sketches is not None and opened.approximate is not None
-            kinds = trial_kinds(view, records, parts["voronoi"], header.drifted_from, max(QUERIES_FOR_K.values()))
+            kinds = trial_kinds(view, records, parts["voronoi"], header, max(QUERIES_FOR_K.values()))
             calibration = calibrate(opened.approximate, opened.sketches, kinds, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))

@@ -7,6 +7,7 @@ import numpy as np
 
 from knnstore.index import codec
 from knnstore.index.flat import kernel_rows
+from knnstore.index.header import Header
 from knnstore.index.voronoi.model import Voronoi, is_held_out
 from knnstore.kernels.distances import Rows
 from knnstore.storage import Records, View
@@ -24,9 +25,12 @@ class Kind(NamedTuple):
     is_made_up: bool
 
 
-def trial_kinds(view: View, records: Records, voronoi: Voronoi, drifted_from: int, count: int) -> Iterator[Kind]:
+def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, count: int) -> Iterator[Kind]:
     """Up to `count` queries of each kind. The store's own rows come first."""
-    random, mask = np.random.default_rng(records.settings.seed), records.live_mask()
+    random, live, drifted_from = np.random.default_rng(records.settings.seed), records.live_mask(), header.drifted_from
+    # Long rows are found with no effort, and would hide how much it takes once a filter or a delete removes them.
+    live[header.long_rows] = False
+    mask = live.copy()
     # Rows that trained a centre lie nearer to it than any query will.
     spare = random.permutation(np.flatnonzero(mask & is_held_out(records.serials)))
     own, recent = spare[:count], spare[spare >= drifted_from][: count if drifted_from else 0]
@@ -46,14 +50,16 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, drifted_from: in
         yield Kind(records.vectors[real], others, False)
     for made in means_of(2), means_of(_ROWS_IN_A_MEAN), random.normal(vectors, spread):
         yield Kind(_searchable(made, records), others, True)
-    yield _from_holes(view, records, voronoi, count, random)
+    yield _from_holes(view, records, voronoi, live.copy(), count, random)
     if (given := view.calibration_queries()) is not None:
-        yield Kind(random.permutation(given), kernel_rows(records), False)
+        yield Kind(random.permutation(given), _rows(records, live), False)
 
 
-def _from_holes(view: View, records: Records, voronoi: Voronoi, count: int, random: np.random.Generator) -> Kind:
+def _from_holes(
+    view: View, records: Records, voronoi: Voronoi, mask: np.ndarray, count: int, random: np.random.Generator
+) -> Kind:
     """Rows whose surroundings are gone, as under a filter or after a delete. Holes range from 2 buckets to many."""
-    centres, mask, inside = voronoi.codebook.points, records.live_mask(), []
+    centres, inside = voronoi.codebook.points, []
     for size in np.geomspace(2, max(_LARGEST_HOLE * len(centres), 2), _HOLES).astype(int):
         nearest = np.square(centres - random.choice(centres)).sum(1).argsort()[:size]
         blocks = (view.index_get(voronoi.name, codec.bucket_key(0, bucket)) for bucket in nearest.tolist())
