@@ -161,6 +161,22 @@ def test_clustered_bits_meet_the_target_for_any_query():
         assert min(recalls(store, 0.9)) >= 0.9 and min(recalls(store, 0.99)) >= 0.99
 
 
+def test_queries_that_no_trial_is_like_are_searched_exactly():
+    rng = np.random.default_rng(0)
+    rows = clustered_bits(17_000, rng)[0]
+
+    def is_exact(queries):
+        return np.array_equal(*(store.search(queries, recall=recall).ids for recall in (0.1, 1)))
+
+    with knnstore.temporary(metric="hamming") as store:
+        store.add(rows)
+        assert not is_exact(rng.random((200, 256)) < 0.5)
+        assert is_exact(rng.random((200, 256)) < 0.05) and is_exact(rng.random((200, 256)) < 0.95)
+        region = store.search(rows[0], 1500).ids
+        store.delete(region)
+        assert is_exact(rows[region[:100]])
+
+
 def test_bits_are_calibrated_on_the_users_queries(tmp_path):
     rng = np.random.default_rng(0)
     rows = clustered_bits(17_000, rng)[0]

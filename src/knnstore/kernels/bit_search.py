@@ -71,7 +71,9 @@ class BitRequest(Struct):
     radius: float
     tiles: Tiles
     margin: float  # clusters are read whose score is within this of the least; infinite for an exact search
-    passed_over: Floats  # infinite for the clusters that do not count towards that least, and otherwise 0
+    passed_over: Floats  # infinite for the clusters that are no measure of what is near, and otherwise 0
+    least_ones: int  # the margin holds only for a query with so many ones, whose nearest cluster is not passed over
+    most_ones: int
     listed: Longs  # only these rows are read, if there are any
     listed_count: int
 
@@ -271,12 +273,14 @@ def _route(team: Team, request: BitRequest, member: int) -> None:
     tiles, centres, query, unrouted = request.tiles, request.tiles.centres, (team.scans + member).query, 0
     if centres.count:
         score_centres(query, tiles.codes, centres, team.scores)
-        lows = float_lanes(math.inf)
+        lows = counted = float_lanes(math.inf)
         for first in range(0, centres.count, LANES):
-            lows = minimum(lows, load(team.scores + first) + load(request.passed_over + first))
+            scores = load(team.scores + first)
+            lows, counted = minimum(lows, scores), minimum(counted, scores + load(request.passed_over + first))
         nearest = 1.0 * least(lows)
         _enlist_clusters(team, tiles, member, 0, -math.inf, nearest)
-        if request.margin < math.inf:
+        is_usual = least(counted) == nearest and request.least_ones <= query.ones <= request.most_ones
+        if is_usual and request.margin < math.inf:
             near, unrouted = nearest + _NEAR_SHARE * request.margin, tiles.clustered
             _enlist_clusters(team, tiles, member, 1, nearest, near)
             _enlist_clusters(team, tiles, member, 2, near, nearest + request.margin)

@@ -37,6 +37,7 @@ class Codes(Struct):
 
 class BitQuery(Struct):
     code: Longs
+    ones: int
     offsets: Ints  # of the planes to add, in whole groups
     plane_count: int
     flip: int  # -1 if those are the planes of its ones, whose sums fall as the distance grows
@@ -106,7 +107,7 @@ def set_query(query: BitQuery, codes: Codes, code: Longs) -> None:
             chosen &= chosen - 1
     while count % GROUP:
         offsets[count], count = (codes.planes - 1) * LANES, count + 1
-    query.code, query.plane_count, query.flip = code, count, flip
+    query.code, query.ones, query.plane_count, query.flip = code, ones, count, flip
     query.base = ones + bits + 1 - (1 << codes.levels) if flip else ones - bits
 
 

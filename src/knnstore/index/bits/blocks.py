@@ -11,6 +11,7 @@ from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.index.bits.clusters import kernel_centres
 from knnstore.index.bits.tiles import addresses_of, make_tiles, slot_rows, tile_bytes
+from knnstore.kernels.bit_router import STEPS
 from knnstore.kernels.bit_tiles import TILE_ROWS, Codes
 from knnstore.storage import View
 from knnstore.values.progress import advance
@@ -20,6 +21,7 @@ SUMMARY_KEY = b"tiles"
 
 _PADDING = 48  # LMDB starts a large value 16 bytes into a page, so that this puts the tiles on a cache line
 _BLOCK_BYTES = 8 << 20
+_UNEVEN_LOSS = 0.05  # of a cluster's rows, beyond the share that all have lost
 
 
 def encoded_blocks(codes: Codes, listed: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
@@ -51,6 +53,18 @@ class Blocks:
     def rows(self) -> np.ndarray:
         """By slot."""
         return np.concatenate([np.zeros(0, np.int32), *map(slot_rows, self._tiles)])[: self.sizes.sum()]
+
+    def survivors(self, alive: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The live rows of each cluster, and whether deletes have *thinned* it more than the others."""
+        live = self.sizes
+        if alive is not None:
+            live = live - np.bincount(self.homes[np.flatnonzero(~alive[: self.covered])], minlength=len(live) + 1)[:-1]
+        return live, live < (live.sum() / max(self.sizes.sum(), 1) - _UNEVEN_LOSS) * self.sizes
+
+    @cached_property
+    def mean_ones(self) -> float:
+        """Of a row, as the centres tell it."""
+        return float(np.average(self.centres.sum(1), weights=self.sizes)) / STEPS
 
     @cached_property
     def homes(self) -> np.ndarray:

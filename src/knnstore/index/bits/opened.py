@@ -52,14 +52,11 @@ class OpenedTiles:
         return cls(records, Blocks(view, codes_of(records.vectors), read_entry(view, SUMMARY_KEY)) if indexed else None)
 
     def passed_over(self, k: int) -> np.ndarray:
-        """A cluster is no measure of what is near if it has fewer than k live rows, or has lost most of its own."""
-        penalties, blocks, alive = np.zeros(self.tiles.centres.count, np.float32), self.blocks, self.records.alive
-        if blocks is not None and len(penalties):
-            live = blocks.sizes
-            if alive is not None:
-                dead_homes = blocks.homes[np.flatnonzero(~alive[: blocks.covered])]
-                live = live - np.bincount(dead_homes, minlength=len(live) + 1)[:-1]
-            penalties[np.flatnonzero((live < k) | (2 * live < blocks.sizes))] = np.inf
+        """A cluster is no measure of what is near if it has fewer than k live rows, or has been thinned."""
+        penalties = np.zeros(self.tiles.centres.count, np.float32)
+        if self.blocks is not None and len(penalties):
+            live, is_thinned = self.blocks.survivors(self.records.alive)
+            penalties[np.flatnonzero((live < k) | is_thinned)] = np.inf
         return penalties
 
     def request(self, rows: Rows, k: int, radius: float = math.inf) -> BitRequest:

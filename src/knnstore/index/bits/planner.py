@@ -19,6 +19,7 @@ from knnstore.results import Neighbors
 _QUERY, _NEIGHBOR = 500, 100
 _TILE, _TILE_WORD = 20, 30
 _ROW, _ROW_WORD = 2, 1
+_LEAST_SHARE = 0.4  # of a usual row's ones, and of its zeros. No trial query is like one with fewer
 _MOST_SHARE = 0.8  # of the tiles; for a little more, the search is exact
 _BYTE, _ROW_NUMBER = np.dtype(np.uint8), np.dtype(np.int64)
 
@@ -75,5 +76,11 @@ class BitPlanner(KindPlanner):
         plan = margin_for(opened.blocks.summary, k, recall)
         if plan is None or plan[2] > _MOST_SHARE:
             return None
-        request = opened.request(self._rows, k).replaced(margin=plan[1], passed_over=opened.passed_over(plan[0]))
+        ones, bits = opened.blocks.mean_ones, self._settings.dim or 0
+        request = opened.request(self._rows, k).replaced(
+            margin=plan[1],
+            passed_over=opened.passed_over(plan[0]),
+            least_ones=int(_LEAST_SHARE * ones),
+            most_ones=bits - int(_LEAST_SHARE * (bits - ones)),
+        )
         return Method(KindEngine(opened.search), request, self._tiles_cost(k, plan[2]))

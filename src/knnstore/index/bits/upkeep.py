@@ -13,7 +13,7 @@ from knnstore.index.bits.opened import OpenedTiles
 from knnstore.index.bits.tiles import codes_of
 from knnstore.index.header import read_entry
 from knnstore.index.schedule import CALIBRATE_FROM
-from knnstore.kernels.bit_tiles import WORD_BITS
+from knnstore.kernels.bit_tiles import TILE_ROWS, WORD_BITS
 from knnstore.storage import Generation, IndexDraft, Records, View
 from knnstore.values.progress import advance
 
@@ -39,6 +39,9 @@ class TileUpkeep:
         with generation.read() as view:
             blocks = _checked_blocks(view)
             centres, known = blocks.centres, blocks.homes[live[live < blocks.covered]]
+            thinned = blocks.sizes[blocks.survivors(records.alive)[1]]
+        if (2 * thinned >= TILE_ROWS).any():  # their centres no longer stand for their rows
+            return self.build(draft, records, threads)
         homes = np.append(known, assign(codes, centres, live[len(known) :], threads))
         return _write(draft, records, centres, homes, threads)
 
