@@ -2,8 +2,8 @@
 
     python -m tools.bench.exact FOLDER [PART ...]
 
-A part is a set's name or file, `gaussian`, `trees`, `places`, `manhattan` or `large-k`. In each, knnstore's distances
-are first checked against a peer's.
+A part is a set's name or file, `gaussian`, `trees`, `places`, `manhattan` or `large-k`; knnstore's distances are
+first checked against a peer's. `long-row` compares two stores, of which one has a row 10,000 times too long.
 """
 
 import functools
@@ -19,7 +19,7 @@ from sklearn.neighbors import BallTree, NearestNeighbors
 import knnstore
 from tools.bench import datasets, measure, sources
 
-PARTS = ("gaussian", "trees", "places", "manhattan", "large-k")
+PARTS = ("gaussian", "trees", "places", "manhattan", "large-k", "long-row")
 K, LARGE_K = 10, 10_000
 BATCH = 500
 # A turn of single queries takes about this long, whatever the system's speed.
@@ -108,9 +108,8 @@ def contests(part: str, folder: Path, points: int | None) -> Iterator[Contest]:
         tree = {"BallTree": functools.partial(BallTree(base[:points], metric="haversine").query, k=K)}
         yield Contest(f"{len(base[:points]):,} towns, haversine", base[:points], queries, "haversine", tree)
     elif part == "manhattan":
-        for name in ("fmnist", "glove"):
-            data = datasets.load(folder, name, rows=points)
-            yield Contest(f"{data.name}, manhattan", data.base, data.queries[:32], part, scikit_learn(data.base, part))
+        data = datasets.load(folder, "fmnist", rows=points)
+        yield Contest(f"{data.name}, manhattan", data.base, data.queries[:32], part, scikit_learn(data.base, part))
     elif part == "large-k":
         for name in ("fmnist", "glove"):
             data = datasets.load(folder, name, rows=points)
@@ -121,20 +120,48 @@ def contests(part: str, folder: Path, points: int | None) -> Iterator[Contest]:
         yield Contest(data.name, data.base, data.queries[:BATCH], data.metric, brute_force(data.base))
 
 
+def long_row_results(
+    plain: knnstore.Store, spoiled: knnstore.Store, queries: np.ndarray, rounds: int
+) -> Iterator[list]:
+    for recall in 1, 0.99:
+        stores = {"plain": plain, "spoiled": spoiled}
+        searches = {name: functools.partial(store.search, k=K, recall=recall) for name, store in stores.items()}
+        for way, speed in speeds(searches, queries, rounds):
+            label, lead = f"dot, one long row, recall={recall}", speed["spoiled"] / speed["plain"]
+            yield [label, way, speed["spoiled"], f"without that row {speed['plain']:,.0f}", f"{lead:.2f}x"]
+
+
+def part_results(part: str, folder: Path, points: int | None, rounds: int) -> Iterator[list]:
+    if part == "long-row":
+        data = datasets.load(folder, "glove", rows=points or 50_000)
+        with (
+            new_store("dot", data.base) as plain,
+            new_store("dot", np.vstack([data.base, 1e4 * data.base[0]])) as other,
+        ):
+            yield from long_row_results(plain, other, data.queries[:BATCH], rounds)
+        return
+    for contest in contests(part, folder, points):
+        with new_store(contest.metric, contest.base) as store:
+            yield from results(store, contest, rounds)
+
+
+def new_store(metric: str, base: np.ndarray) -> knnstore.Store:
+    store = knnstore.temporary(metric=metric, threads=1)
+    store.add(base)
+    return store
+
+
 def main() -> None:
     parser = measure.command_line(__doc__)
     parser.add_argument("parts", nargs="*", default=[*datasets.TUNING_SETS, *PARTS])
     parser.add_argument("--points", type=int, help="use this many points in every part")
     parser.add_argument("--rounds", type=int, default=2, help="the best of this many turns counts")
     arguments = parser.parse_args()
-    header = ["Data", "Queries", "`recall=1`, a second", "Peers, a second", "Against the faster"]
+    header = ["Data", "Queries", "knnstore, a second", "Peers, a second", "Against the faster"]
     print(measure.markdown_table(header, []))
     for part in arguments.parts:
-        for contest in contests(part, arguments.folder, arguments.points):
-            with knnstore.temporary(metric=contest.metric, threads=1) as store:
-                store.add(contest.base)
-                for row in results(store, contest, arguments.rounds):
-                    print(measure.markdown_row(row), flush=True)
+        for row in part_results(part, arguments.folder, arguments.points, arguments.rounds):
+            print(measure.markdown_row(row), flush=True)
 
 
 if __name__ == "__main__":

@@ -90,7 +90,9 @@ def cases(store: knnstore.Store, base: np.ndarray, queries: np.ndarray, texts: d
     yield "added again, in the log", [Part(np.vstack(within)[::2], ~gone), Part(some[::2], ~gone)]
 
 
-def set_results(name: str, folder: Path, rows: int | None, query_count: int, family: str) -> Iterator[tuple]:
+def set_results(
+    name: str, folder: Path, rows: int | None, query_count: int, family: str, chosen: str | None
+) -> Iterator[tuple]:
     texts, labels = {}, None
     if name == "blobs":
         points, classes = make_blobs(50_000 + query_count, 64, centers=100, cluster_std=3, random_state=0)
@@ -103,7 +105,7 @@ def set_results(name: str, folder: Path, rows: int | None, query_count: int, fam
         texts = {kind: sources.minilm_queries(folder, kind) for kind in ("questions", "words")}
     if name == "versions":
         base = versions(np.random.default_rng(0), base[:6000], 16)
-    with knnstore.temporary(metric=metric, hash=family) as store:
+    with knnstore.temporary(metric=chosen or metric, hash=family) as store:
         for case, parts in cases(store, base, queries, texts, labels):
             yield case, *recalls(store, base, parts)
 
@@ -122,12 +124,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, help="default: the whole set, and 100,000 rows of hard data")
     parser.add_argument("--queries", type=int, default=2000, help="ordinary ones; other kinds get a quarter as many")
     parser.add_argument("--hash", default="voronoi", choices=["voronoi", "hyperplane"])
+    parser.add_argument("--metric", choices=["manhattan", "dot"], help="in place of a set's own")
     arguments = parser.parse_args()
     for name in arguments.sets:
         if name == "hard":
             results = hard_results(arguments.rows or 100_000, arguments.queries, arguments.hash)
         else:
-            results = set_results(name, arguments.folder, arguments.rows, arguments.queries, arguments.hash)
+            results = set_results(
+                name, arguments.folder, arguments.rows, arguments.queries, arguments.hash, arguments.metric
+            )
         print(measure.markdown_table([name, *(f"k = {k}" for k in KS), "worst shortfall"], []))
         for case, found, exact in results:
             cells = np.char.add(np.char.mod("%.3f", found), np.where(exact, "*", ""))
