@@ -50,6 +50,10 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
         yield Kind(records.vectors[real], others, False)
     for made in means_of(2), means_of(_ROWS_IN_A_MEAN), random.normal(vectors, spread):
         yield Kind(_searchable(made, records), others, True)
+    if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
+        lows = vectors.min(0)
+        shuffled = lows + random.permuted((vectors - lows) * scale, axis=1) / np.where(scale > 0, scale, np.inf)
+        yield Kind(_searchable(shuffled, records), others, True)
     yield _from_holes(view, records, voronoi, live.copy(), count, random)
     if (given := view.calibration_queries()) is not None:
         yield Kind(random.permutation(given), _rows(records, live), False)
