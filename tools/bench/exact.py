@@ -133,7 +133,7 @@ def long_row_results(
 
 def part_results(part: str, folder: Path, points: int | None, rounds: int) -> Iterator[list]:
     if part == "long-row":
-        data = datasets.load(folder, "glove", rows=points or 50_000)
+        data = datasets.load(folder, "glove", rows=points or 150_000)
         with (
             new_store("dot", data.base) as plain,
             new_store("dot", np.vstack([data.base, 1e4 * data.base[0]])) as other,

@@ -81,6 +81,8 @@ def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
         factor = space.sphere / math.sqrt(target.norm_squared) if target.norm_squared > 0.0 else 0.0
     elif rows.metric == DOT:
         lift = math.sqrt(max(space.sphere * space.sphere - target.norm_squared, 0.0))
+        if 0.0 < space.sphere * space.sphere < target.norm_squared:  # a long row must not drag a centre along
+            factor = space.sphere / math.sqrt(target.norm_squared)
     squares = double_lanes(0)
     for start in range(0, rows.dim, LANES):
         values = scaled(rows, load(target.values + start), start) * factor - load(space.mean + start)
