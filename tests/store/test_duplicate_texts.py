@@ -101,3 +101,9 @@ def test_many_near_copies_take_few_comparisons(monkeypatch):
 def test_bad_arguments_are_refused(texts, options, cause):
     with pytest.raises(knnstore.InputError, match=cause):
         knnstore.duplicate_texts(texts, **options)
+
+
+@pytest.mark.parametrize("texts", [{"a": "green tea", "b": "green tea"}, {"green tea"}], ids=["dict", "set"])
+def test_texts_without_positions_are_refused(texts):
+    with pytest.raises(knnstore.errors.InputError, match="a list or a column"):
+        knnstore.duplicate_texts(texts)

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics.pairwise import haversine_distances, pairwise_distances
 
 import knnstore
@@ -281,3 +281,11 @@ def test_bad_arguments_are_refused_by_name(options):
             call(**options)
     with pytest.raises(knnstore.InputError, match="radius must be given"):
         filled([[1, 2]], metric="dot").duplicates()
+
+
+def test_scaled_rows_far_from_the_origin_lose_no_pair():
+    X = 4e6 + 1e-6 * np.random.default_rng(0).normal(size=(2100, 3))
+    with knnstore.temporary(feature_weights=[0.3, 1, 7]) as store:
+        store.add(X)
+        near = pdist((X - 4e6) * store.scale) <= 5e-7
+        assert len(store.pairs(5e-7, recall=1).left) == near.sum()

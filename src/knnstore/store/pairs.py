@@ -1,6 +1,6 @@
 """Pairs and groups of near points on one view, and groups of near texts. Each call checks its arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def _checked_recall(recall: Any) -> float:
 
 
 def _checked_texts(texts: Any) -> list[str]:
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) or hasattr(texts, "columns"):
+    if isinstance(texts, str | bytes | Mapping | Set) or not isinstance(texts, Iterable) or hasattr(texts, "columns"):
         raise InputError(f"texts must be a list or a column of strings, not {shown(texts)}")
     texts = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
     for position, text in enumerate(texts):

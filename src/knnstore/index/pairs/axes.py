@@ -7,12 +7,12 @@ import numpy as np
 
 from knnstore.index.flat import new_target, padded
 from knnstore.index.threads import in_parallel, spans
-from knnstore.index.voronoi.projection import _centred, _norms, _principal_axes, uncentred
+from knnstore.index.voronoi.projection import centred_sample, principal_axes, row_norms, uncentred
 from knnstore.kernels.cell_routes import centre_listed
 from knnstore.kernels.cell_scan import BLOCK
 from knnstore.kernels.distances import Rows, squared_length
 from knnstore.kernels.language.memory import in_python
-from knnstore.values.metrics import COSINE, DOT, SQEUCLIDEAN
+from knnstore.values.metrics import DOT, SQEUCLIDEAN
 
 LEAST_RANK = 64
 
@@ -33,15 +33,15 @@ class Axes:
     def __init__(self, rows: Rows, listed: np.ndarray, radius: float) -> None:
         if rows.metric == DOT:  # two rows with a large product are near, unless some row is much longer than they
             rows = rows.replaced(metric=SQEUCLIDEAN, stretch=0.0)
-            radius = 2 * max(float(_norms(rows, listed).max()) ** 2 * (1 + 1e-9) + radius, 0.0)
+            radius = 2 * max(float(row_norms(rows, listed).max()) ** 2 * (1 + 1e-9) + radius, 0.0)
         random = np.random.default_rng(0)
         size = min(len(listed), _SAMPLE, _SAMPLE_VALUES // rows.dim)
-        mean, self._unit, centred = _centred(uncentred(rows, random.choice(listed, size, replace=False), 0.0))
+        mean, self._unit, centred = centred_sample(uncentred(rows, random.choice(listed, size, replace=False), 0.0))
         self._rows, self._mean = rows, np.pad(mean, (0, padded(len(mean)) - len(mean)))
-        squared = 2 * radius + 1e-12 if rows.metric == COSINE else _squared_length(rows, min(radius, 1e140))
-        self.reach = min(math.sqrt(squared) * self._unit, 1e15)
+        rounding = 1e-15 * float(np.linalg.norm(mean)) * rows.scaled  # scaling rounds a row before it is centred
+        self.reach = min((math.sqrt(_squared_length(rows, min(radius, 1e140))) + rounding) * self._unit, 1e15)
         unseen, fitted = np.split(centred, [min(_TRIAL, len(centred) // 2)])
-        basis = _principal_axes(fitted)
+        basis = principal_axes(fitted)
         self.rank, self.passing = self._cheapest_rank(unseen @ basis, len(listed))
         self._basis = np.pad(basis[:, : self.rank], ((0, len(self._mean) - len(mean)), (0, 0)))
         self._stretch = float(np.linalg.norm(self._basis.astype(np.float64), 2)) + (self.rank + 8) * _EPSILON

@@ -92,7 +92,7 @@ class Projection:
 
     def long_rows(self, rows: Rows, listed: np.ndarray) -> list[int]:
         """Those that cannot be projected faithfully: under `dot`, a row must fit inside the sphere."""
-        return listed[_norms(rows, listed) > self.sphere].tolist() if rows.metric == DOT else []
+        return listed[row_norms(rows, listed) > self.sphere].tolist() if rows.metric == DOT else []
 
 
 def uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
@@ -105,7 +105,7 @@ def uncentred(rows: Rows, listed: np.ndarray, sphere: float) -> np.ndarray:
     return values[:, :inputs]
 
 
-def _norms(rows: Rows, listed: np.ndarray) -> np.ndarray:
+def row_norms(rows: Rows, listed: np.ndarray) -> np.ndarray:
     chunks = (uncentred(rows, listed[span], 0.0) for span in spans(len(listed), _CHUNK_VALUES // rows.dim + 1))
     return np.concatenate([np.zeros(0), *map(_lengths, chunks)])
 
@@ -121,16 +121,16 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
 
 
 def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) -> Projection:
-    sphere = _sphere_for(_norms(rows, live)) if rows.metric == DOT else 0.0
+    sphere = _sphere_for(row_norms(rows, live)) if rows.metric == DOT else 0.0
     size = min(len(live), _SAMPLE, _SAMPLE_VALUES // rows.dim)
-    mean, unit, centred = _centred(uncentred(rows, random.choice(live, size, replace=False), sphere))
+    mean, unit, centred = centred_sample(uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
         rank = -(-inputs // RANK_STEP) * RANK_STEP
         return Projection(mean, unit, sphere, *_in_16_bits(_rotation(rank, random)[:inputs]))
     # Axes look better than they are on the points that they were fitted to.
     fitted, unseen = np.split(centred, [2 * len(centred) // 3])
-    axes, (first, second) = _principal_axes(fitted), _neighbour_pairs(unseen)
+    axes, (first, second) = principal_axes(fitted), _neighbour_pairs(unseen)
     rank = _rank_needed(np.square((first - second) @ axes).mean(0, dtype=np.float64), inputs)
     if axes.shape[1] < inputs:
         rank = min(rank, max(axes.shape[1] // RANK_STEP, 1) * RANK_STEP)
@@ -141,7 +141,7 @@ def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) 
     return Projection(mean, unit, sphere, *_in_16_bits(basis), agreement, float(cosines.std()))
 
 
-def _centred(values: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+def centred_sample(values: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """The mean, a factor that brings typical distances from it near 1, and the values after both.
 
     Wild outliers are left out: they would pull the mean away and claim the leading axes.
@@ -167,12 +167,12 @@ def _rotation(size: int, random: np.random.Generator) -> np.ndarray:
     return np.linalg.qr(random.standard_normal((size, size)))[0].astype(np.float32)
 
 
-def _principal_axes(centred: np.ndarray) -> np.ndarray:
+def principal_axes(centred: np.ndarray) -> np.ndarray:
     """Orthonormal columns, largest variance first."""
     if centred.shape[1] <= _MOST_KEPT:
         return np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, ::-1].astype(np.float32)
     span = np.linalg.qr(centred[:: -(-len(centred) // _MOST_KEPT)].T.astype(np.float64))[0].astype(np.float32)
-    return span @ _principal_axes(centred @ span)
+    return span @ principal_axes(centred @ span)
 
 
 def _neighbour_pairs(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
