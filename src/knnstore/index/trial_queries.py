@@ -53,7 +53,8 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
         lows = vectors.min(0)
         shuffled = lows + random.permuted((vectors - lows) * scale, axis=1) / np.where(scale > 0, scale, np.inf)
-        yield Kind(_searchable(shuffled, records), others, True)
+        for made in shuffled, vectors * random.uniform(0, 0.5, (len(vectors), 1)):
+            yield Kind(_searchable(made, records), others, True)
     yield _from_holes(view, records, voronoi, live.copy(), count, random)
     if (given := view.calibration_queries()) is not None:
         yield Kind(random.permutation(given), _rows(records, live), False)
