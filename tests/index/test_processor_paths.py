@@ -101,10 +101,14 @@ def reference(tmp_path_factory):
 # On Arm the reference has used dot products, if the processor has them.
 @pytest.mark.parametrize("path", ["avx512", "avx2", "portable"] if IS_X86 else ["neon"])
 def test_each_path_gives_the_same_neighbours(reference, tmp_path, path):
+    from knnstore.kernels.language import processors
+
     folder, expected = reference
     emulated = path == "avx512" and not HAS_VNNI
     if path.startswith("avx") and not HOST.get("avx2"):
         pytest.skip("this processor has no AVX2")
+    if IS_X86 and path == processors.PATH:
+        pytest.skip("the reference took this path")
     settings = {"avx512": AVX2 if emulated else AVX512, "avx2": AVX2, "portable": PORTABLE, "neon": NEON}[path]
     run(f"search_in_this_process({path!r}, {str(folder)!r}, {emulated})", settings, tmp_path)
     points, queries = (part.astype(np.float64) for part in data())
