@@ -36,7 +36,7 @@ WRONG = """
 knnstore.open("s", "w")
 knnstore.open("s", metric="cosin")
 knnstore.open("s", metrc="cosine")
-knnstore.temporary(dtype="int8")
+knnstore.temporary(dtype="int16")
 knnstore.create("t", hash="lsh")
 store.search(q, include=["metdata"])
 store.search(q, include="target")

@@ -542,7 +542,7 @@ class Store:
         self,
         path: str | PathLike,
         *,
-        metric: Metric | str | None = None,
+        metric: Metric | None = None,
         dtype: DType | None = None,
         progress: Watcher = None,
     ) -> None:

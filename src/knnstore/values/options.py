@@ -22,7 +22,7 @@ Watcher = Progress | bool | None
 
 
 class BaseSettings(TypedDict, total=False):
-    metric: Metric | str | None  # or "minkowski:" and a power
+    metric: Metric | None
     dim: int | None
     dtype: DType | None
     feature_weights: ArrayLike | None
