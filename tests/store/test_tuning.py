@@ -11,7 +11,6 @@ import knnstore
 from knnstore.predict.columns import Column
 from knnstore.predict.distances import Others
 from knnstore.predict.trend import TrendFitter
-from knnstore.store import tuning
 
 X, Y = make_friedman1(2500, 8, noise=1, random_state=0)
 KNOWN, ASKED = slice(500), slice(500, None)
@@ -135,7 +134,7 @@ def test_points_added_later_count_at_once():
 
 
 def test_a_store_larger_than_the_sample_is_measured_at_its_own_density(monkeypatch):
-    monkeypatch.setattr(tuning, "_MOST_SAMPLED", 200)
+    monkeypatch.setattr("knnstore.store.samples._MOST_SAMPLED", 200)
     smooth = np.sin(12 * X[:, 0] * X[:, 1])
     with filled(X[:2000, :2], smooth[:2000]) as store:
         measured = store.tune().scores["mae"]
