@@ -112,7 +112,7 @@ def test_recall_where_all_rows_are_about_equally_far():
     points, directions = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (X, Q[:150]))
     with knnstore.temporary() as store:
         store.add(points)
-        for length in 0.1, 0.01, 0.0001:
+        for length in 0.1, 0.03, 0.0001:
             queries = (length * directions).astype(np.float32)
             check_recall(store, queries, BruteForce(queries, points), (1, 10, 100))
         mixed = np.concatenate([directions[:20] * length for length in (1, 0.04, 0.01)])[np.arange(60) * 7 % 60]
