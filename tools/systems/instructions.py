@@ -24,6 +24,13 @@ def add_look_ups(at: Ints) -> None:
     store(at, products.add_look_ups(load(at), load(at + 16), load(at + 32), load(at + 48), load(at + 64)))
 
 
+def look_ups_half(at: Ints) -> None:
+    store(at, products.look_ups_half(load(at)))
+
+
+COUNTED = dot2, dot4, add_look_ups, look_ups_half
+
+
 def instructions(function) -> int:
     dispatcher = dispatcher_for(function, nogil=True)
     dispatcher.compile(argument_types(function))
@@ -36,4 +43,4 @@ if __name__ == "__main__":
     for path in dict.fromkeys(["portable", next(iter(processors.BASELINES)), processors.PATH]):
         processors.PATH = path
         reload(products)
-        print(path, {function.__name__: instructions(function) for function in (dot2, dot4, add_look_ups)})
+        print(path, {function.__name__: instructions(function) for function in COUNTED})
