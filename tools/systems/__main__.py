@@ -6,17 +6,28 @@ Give ARGUMENTS for Python to run something else, as in `--only windows -- -m too
 import os
 import subprocess
 from pathlib import Path
+from select import select
 
 import click
 
 from tools.systems import pythons
 
 # Under QEMU everything takes many times longer, and only the kernels differ.
-ARM_TESTS = "test_products.py", "test_processor_paths.py", "test_exact_search.py"
+ARM_TESTS = "products", "processor_paths", "exact_methods", "exact_search", "other_kinds"
 SYSTEMS = {
     "windows": (pythons.windows, "Z:{0}/src;Z:{0}", ["-m", "pytest"]),
-    "arm": (pythons.arm, "{0}/src:{0}", ["-m", "pytest", *(f"tests/index/{name}" for name in ARM_TESTS)]),
+    "arm": (pythons.arm, "{0}/src:{0}", ["-m", "pytest", *(f"tests/index/test_{name}.py" for name in ARM_TESTS)]),
 }
+
+
+def relay(python: subprocess.Popen) -> None:
+    """Pass on the output until Python ends. Wine's server keeps the pipe open for as long as any other run lasts."""
+    while True:
+        has_ended = python.poll() is not None
+        if select([python.stdout], [], [], 0.5)[0] and (output := python.stdout.read1()):
+            click.echo(output, nl=False)
+        elif has_ended:
+            return
 
 
 @click.command(help=__doc__)
@@ -37,8 +48,7 @@ def main(only: str | None, folder: Path, arguments: tuple[str, ...]) -> None:
         # Python under Wine cannot start with some kinds of standard streams, but always can with pipes.
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, cwd=pythons.ROOT, env=settings, **streams) as python:
-            while output := python.stdout.read1():
-                click.echo(output, nl=False)
+            relay(python)
         if python.returncode:
             failed.append(name)
     if failed:
