@@ -114,7 +114,7 @@ def test_recall_where_all_rows_are_about_equally_far():
         store.add(points)
         for length in 0.1, 0.03, 0.0001:
             queries = (length * directions).astype(np.float32)
-            check_recall(store, queries, BruteForce(queries, points), (1, 10, 100))
+            check_recall(store, queries, BruteForce(queries, points), (1, 10, 100), may_be_exact=length < 0.1)
         mixed = np.concatenate([directions[:20] * length for length in (1, 0.04, 0.01)])[np.arange(60) * 7 % 60]
         np.testing.assert_array_equal([store.search(query).ids for query in mixed], store.search(mixed).ids)
 

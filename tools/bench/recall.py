@@ -1,7 +1,7 @@
 """Measured recall against the target, with no call to `calibrate`: python -m tools.bench.recall FOLDER [SET ...]
 
 A SET is one of `datasets`, or "blobs" or "hard" for synthetic data, or "versions" for near-duplicates of minilm's rows.
-A cell gives the recall at targets 0.9, 0.95 and 0.99, with a * where the store chose to search exactly.
+A cell gives the recall at targets 0.9, 0.95 and 0.99, with a * where over a tenth was searched exactly.
 Any point as near as the true k-th counts as found. The truth is the store's exact search, checked on a sample
 against scikit-learn.
 """
@@ -42,6 +42,7 @@ def true_distances(store: knnstore.Store, rows: np.ndarray, queries: np.ndarray,
     for query, near, claimed in zip(checked, nearest, true, strict=False):
         expected = np.sort(distances([query], rows[near], store.metric)[0])
         assert (claimed <= expected + 1e-9 * np.abs(expected) + 1e-12).all(), "the exact search missed a neighbour"
+        np.testing.assert_allclose(claimed, expected, rtol=1e-3, atol=1e-6)  # scikit-learn's choice can be off
     return true
 
 

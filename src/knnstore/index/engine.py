@@ -46,9 +46,21 @@ class Engine:
         if costs is not None:
             costs.append(self.cost(lent[0], request))
         self.pool.give_back(lent)
-        if outcome == SHORT and (successor := self.successor(request)):
-            short = np.flatnonzero(found[:, -1] == NO_ROW)
-            again = found[short], distances[short]
-            outcome = successor.search(request.replaced(exact=True, rho=1.0), queries[short], *again, costs)
-            found[short], distances[short] = again
+        return self.hand_over(request, queries, found, distances, costs) if outcome == SHORT else outcome
+
+    def hand_over(
+        self,
+        request: Request,
+        queries: np.ndarray,
+        found: np.ndarray,
+        distances: np.ndarray,
+        costs: list[float] | None = None,
+    ) -> int:
+        """Have the successor, if there is one, search for the queries whose results are short."""
+        if (successor := self.successor(request)) is None:
+            return SHORT
+        short = np.flatnonzero(found[:, -1] == NO_ROW)
+        again = found[short], distances[short]
+        outcome = successor.search(request.replaced(exact=True, rho=1.0), queries[short], *again, costs)
+        found[short], distances[short] = again
         return outcome

@@ -140,7 +140,9 @@ class Planner(BasePlanner):
                 found, distances = empty(k, _ROW_NUMBER), empty(k)
                 outcome = kernel(lent[0], request, q, 1, found, distances)
                 spare.append(lent)
-                if outcome == COMPLETE:
+                if outcome == COMPLETE or (
+                    outcome == SHORT and engine.hand_over(request, q[None], found[None], distances[None]) == COMPLETE
+                ):
                     ids = ids_of(found) if int_ids is None else int_ids[found]
                     return found, new(Neighbors, (ids, distances, None, None, None))
             return None

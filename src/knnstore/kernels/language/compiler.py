@@ -85,6 +85,8 @@ def kernel(function: Function) -> Function:
     def load() -> Callable[..., Any]:
         nonlocal dispatcher, run
         with global_compiler_lock, event.install_listener("numba:compile", _Notice()):
+            if run is not load_and_run:  # another thread was first
+                return run
             try:
                 dispatcher.enable_caching()
                 run = dispatcher.compile(argument_types(function))

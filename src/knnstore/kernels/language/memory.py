@@ -6,7 +6,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 import ctypes
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from llvmlite import ir
@@ -115,7 +115,7 @@ class Struct:
         size = len(fields) * _SLOT_BYTES
         offsets = list(range(0, size, _SLOT_BYTES))
         cls._layout = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
-        cls._c_layout = np.ctypeslib.as_ctypes_type(cast(Any, cls._layout))
+        cls._c_layout = _c_struct(dict(zip(fields, formats, strict=True)))
 
     def __init__(self, **values: Any) -> None:
         self.__dict__.update(values)
@@ -161,6 +161,15 @@ class StructArray(NamedTuple):
     @property
     def address(self) -> int:
         return self.slots.ctypes.data
+
+
+def _c_struct(formats: dict[str, str]) -> Any:
+    members: list[Any] = []
+    for name, kind in formats.items():
+        members.append((name, np.ctypeslib.as_ctypes_type(kind)))
+        if kind == "f4":
+            members.append((f"{name} padding", ctypes.c_float))
+    return type("Slots", (ctypes.Structure,), {"_fields_": members})
 
 
 def _slot_value(value: Any) -> Any:
