@@ -24,10 +24,11 @@ def test_recall_of_queries_far_outside_the_rows(family):
     with_sentinel = np.where(np.arange(X.shape[1]) == 0, np.float32(-99_999_999), Q)
     with knnstore.temporary(hash=family) as store, exact_plans() as exact:
         store.add(X)
-        for queries in 3 * Q, 1000 * Q, 1e7 * Q, with_sentinel:
+        # From the last two, float32 cannot tell the rows apart, and a scan takes over.
+        for queries, may_scan in (3 * Q, False), (1000 * Q, False), (1e7 * Q, True), (with_sentinel, True):
             kth = store.search(queries, recall=1).distances[:, -1:]
             exact.clear()
-            assert (store.search(queries).distances <= kth).mean() >= 0.98 and exact == []
+            assert (store.search(queries).distances <= kth).mean() >= 0.98 and (may_scan or exact == [])
 
 
 def test_hyperplanes_answer_usual_queries_themselves(monkeypatch):
