@@ -1,5 +1,6 @@
 """The LangChain adapter: LangChain's own standard suite, then what it leaves untested."""
 
+import time
 import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -207,6 +208,7 @@ def test_the_indexing_api_replaces_changed_documents(tmp_path):
     with KnnVectorStore(tmp_path / "store", EMBEDDING) as store:
         for texts in (["old", "kept"], ["kept", "new"]):
             index([Document(text) for text in texts], records, store, cleanup="full", key_encoder="sha256")
+            time.sleep(0.05)  # the record manager goes by the clock, which is coarse on Windows
         assert {document.page_content for document in store.similarity_search("query", 10)} == {"kept", "new"}
 
 

@@ -206,6 +206,7 @@ def test_a_damaged_index_is_found_and_mended(tmp_path, metric, damage):
         store.add(given(metric, rows))
         with store._folder.read() as view:
             blocks = [block for table in ("tiles", "keys") for _, block in view.index_items(table)]
+        del view  # it keeps the file mapped, and Windows would refuse the write
     (file,) = Path(tmp_path, "s").glob("gen-*/index-*/data.mdb")
     content = b"" if damage == "file" else file.read_bytes()
     for block in blocks:

@@ -15,7 +15,8 @@ from tools.systems import pythons
 # Under QEMU everything takes many times longer, and only the kernels differ.
 ARM_TESTS = "products", "processor_paths", "exact_methods", "exact_search", "other_kinds"
 SYSTEMS = {
-    "windows": (pythons.windows, "Z:{0}/src;Z:{0}", ["-m", "pytest"]),
+    # joblib's worker processes hang under Wine, with or without knnstore.
+    "windows": (pythons.windows, "Z:{0}/src;Z:{0}", ["-m", "pytest", "-k", "not parallel_grid_search"]),
     "arm": (pythons.arm, "{0}/src:{0}", ["-m", "pytest", *(f"tests/index/test_{name}.py" for name in ARM_TESTS)]),
 }
 
