@@ -30,7 +30,7 @@ def approximate_request(rows: Rows, k: int, effort: Effort, is_trial: bool = Fal
 
 
 def exact_request(rows: Rows, k: int, rho: float = 1.0, radius: float = math.inf) -> Request:
-    return Request(rows=rows, k=k, radius=radius, exact=True, rho=rho, listed_count=0)
+    return Request(rows=rows, k=k, radius=radius, exact=True, rho=rho)
 
 
 class Part(Protocol):

@@ -63,9 +63,9 @@ class BitPlanner(KindPlanner):
     def _exact(self, k: int, rho: float, radius: float) -> Method:
         request, cost = self._opened.request(self._rows, k, radius), self._tiles_cost(k, 1)
         if self._selection is not None:
-            listed, words = self._selection.rows, self._opened.tiles.codes.words
-            if (listed_cost := _QUERY + _NEIGHBOR * k + len(listed) * (_ROW + _ROW_WORD * words)) < cost:
-                request, cost = request.replaced(listed=listed, listed_count=len(listed)), listed_cost
+            count, words = self._selection.count, self._opened.tiles.codes.words
+            if (listed_cost := _QUERY + _NEIGHBOR * k + count * (_ROW + _ROW_WORD * words)) < cost:
+                request, cost = request.replaced(listed=self._selection.rows, listed_count=count), listed_cost
         return Method(KindEngine(self._opened.search), request, cost)
 
     def _approximate(self, k: int, recall: float) -> Method | None:
