@@ -14,9 +14,7 @@ import numpy as np
 from tools.bench import sources
 from tools.bench.measure import command_line, exact_truth, unit_rows
 
-TUNING_SETS = ("fmnist", "minilm", "glove", "sift")
-HELD_OUT_SETS = ("bert", "patches")
-SETS = TUNING_SETS + HELD_OUT_SETS
+SETS = ("fmnist", "minilm", "glove", "sift", "bert", "patches", "roberta", "mpnet")
 
 
 @dataclass(frozen=True)

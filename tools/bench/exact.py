@@ -153,7 +153,7 @@ def new_store(metric: str, base: np.ndarray) -> knnstore.Store:
 
 def main() -> None:
     parser = measure.command_line(__doc__)
-    parser.add_argument("parts", nargs="*", default=[*datasets.TUNING_SETS, *PARTS])
+    parser.add_argument("parts", nargs="*", default=["fmnist", "glove", *PARTS])
     parser.add_argument("--points", type=int, help="use this many points in every part")
     parser.add_argument("--rounds", type=int, default=2, help="the best of this many turns counts")
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Where the benchmark vectors come from: Debian, npm and PyPI packages, and two public models.
+"""Where the benchmark vectors come from: Debian, npm and PyPI packages, and public models.
 
 Each recipe takes the folder that keeps the downloads and returns (base, queries).
 """
@@ -159,13 +159,33 @@ def sift(folder: Path) -> Split:
     return hold_out_queries(_distinct(descriptors), 1_000_000)
 
 
-def bert(folder: Path) -> Split:
-    """The token embeddings of Google's multilingual BERT, 117,547 x 768."""
+def _token_table(model: str, tensor: str) -> np.ndarray:
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
 
-    with safe_open(hf_hub_download("google-bert/bert-base-multilingual-cased", "model.safetensors"), "np") as weights:
-        return hold_out_queries(unit_rows(weights.get_tensor("bert.embeddings.word_embeddings.weight")))
+    with safe_open(hf_hub_download(model, "model.safetensors"), "np") as weights:
+        return weights.get_tensor(tensor)
+
+
+def bert(folder: Path) -> Split:
+    """The token embeddings of Google's multilingual BERT, 117,547 x 768."""
+    table = _token_table("google-bert/bert-base-multilingual-cased", "bert.embeddings.word_embeddings.weight")
+    return hold_out_queries(unit_rows(table))
+
+
+def roberta(folder: Path) -> Split:
+    """The token embeddings of Facebook's RoBERTa, whose lengths vary, 48,265 x 768."""
+    return hold_out_queries(_token_table("FacebookAI/roberta-base", "roberta.embeddings.word_embeddings.weight"))
+
+
+def mpnet(folder: Path) -> Split:
+    """Short definitions from WordNet embedded by all-mpnet-base-v2, 20,000 x 768. The queries are real questions."""
+    from sentence_transformers import SentenceTransformer
+
+    short = [text for text in definitions(folder) if 3 <= len(text.split()) <= 7]
+    texts = np.random.default_rng(0).choice(short, 20_000, replace=False).tolist()
+    encode = SentenceTransformer("sentence-transformers/all-mpnet-base-v2", device="cpu").encode
+    return unit_rows(encode(texts, batch_size=64)), unit_rows(encode(query_texts(folder, "questions")))
 
 
 def towns() -> Split:
