@@ -8,7 +8,16 @@ import pytest
 
 import knnstore
 from knnstore.errors import InputError
-from knnstore.tables import Reading, add_table, encode_table, evaluate_table, infer_task, predict_table, schema_of
+from knnstore.tables import (
+    Reading,
+    add_table,
+    encode_table,
+    evaluate_table,
+    infer_task,
+    predict_table,
+    read_texts,
+    schema_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 CHANCE = np.random.default_rng(0)
@@ -242,3 +251,62 @@ def test_the_readers_notes_become_warnings_at_the_call(add, table, tmp_path):
         with pytest.warns(UserWarning, match="Skipped 1 title row") as caught:
             call(store, tmp_path / "new.csv")
         assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("main", "side", "decimal"),
+    [
+        ("x\n1.5\n2.5\n", "1,5\n2,25\n", None),
+        ("x;z\n1,5;1\n2,5;2\n", "1.5\n2.25\n", None),
+        ("x\n1\n2\n", "1,500\n2,250\n", ","),
+    ],
+)
+def test_a_file_of_targets_has_its_own_decimal_mark(tmp_path, add, main, side, decimal):
+    (tmp_path / "X.csv").write_text(main)
+    (tmp_path / "y.txt").write_text(side)
+    store, _ = add(tmp_path / "X.csv", targets_from=tmp_path / "y.txt", reading=Reading(decimal=decimal))
+    assert store.get().targets.tolist() == [1.5, 2.25]
+
+
+def test_a_file_of_ids_changes_no_other_column(tmp_path, add):
+    (tmp_path / "ids.txt").write_text("1,500\n2,250\n")
+    frame = pd.DataFrame({"x": [1.5, 2.5], "code": ["17", " 8"], "label": ["1", "2"]})
+    points = add(frame, metadata="code", target="label", ids_from=tmp_path / "ids.txt")[0].get()
+    assert points.ids.tolist() == ["1,500", "2,250"] and points.targets.tolist() == ["1", "2"]
+    assert points.metadata == [{"code": "17"}, {"code": " 8"}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "order", "first"),
+    [
+        (["03.04.2024", "03.05.2024"], None, "2024-04-03"),
+        (["03.04.2024", "03.14.2024"], None, "2024-03-04"),
+        (["03.04.2024", "03.05.2024"], "mdy", "2024-03-04"),
+        (["03/04/2024", "03/05/2024"], "dmy", "2024-04-03"),
+    ],
+)
+def test_a_column_of_dates_has_one_order(table, add, cells, order, first):
+    store, _ = add(table(day=cells), targets_from=[1.5, 2.5], reading=Reading(dates=order))
+    assert vectors(store)[0][0] == np.datetime64(first).astype(int)
+
+
+def test_what_was_decided_of_an_arrays_columns_is_said(add):
+    store, notes = add(np.c_[np.arange(15), CHANCE.normal(size=(15, 3))], target=np.int64(4))
+    assert store.dim == 2 and "row numbers (--features overrides): '1'" in notes
+
+
+def test_svmlight_labels_are_not_lost_if_the_first_line_has_none(tmp_path, add):
+    (tmp_path / "late.svm").write_text("1:2\n" * 200 + "1 1:3\n")
+    with pytest.raises(InputError, match="line 201 has a target"):
+        add(tmp_path / "late.svm")
+    (tmp_path / "early.svm").write_text("1:2\n1 1:3\n0 qid:7 2:1\n")
+    points = add(tmp_path / "early.svm", skip_unlabelled=True)[0].get()
+    assert points.targets.tolist() == [1, 0] and points.metadata == [{}, {"qid": 7}]
+
+
+def test_options_from_python_are_taken_as_elsewhere(table, add, capsys):
+    with pytest.raises(InputError, match="skip must be an integer of at least 0"):
+        add(table(x=[1.5]), reading=Reading(skip=-1))
+    add(table(x=[1.5]), progress=True)
+    assert "Adding" in capsys.readouterr().err
+    assert read_texts(pd.DataFrame({"text": ["a", "b"]}), None).texts == ["a", "b"]

@@ -27,7 +27,8 @@ from knnstore.values.arguments import checked_integer
 from knnstore.values.limits import MAX_SPARSE_DIM
 from knnstore.values.messages import RowError, listed
 from knnstore.values.metrics import DEFAULT_METRIC, checked_metric, is_metric
-from knnstore.values.options import BaseSettings, HandleOptions, Progress
+from knnstore.values.options import BaseSettings, HandleOptions, Progress, Watcher
+from knnstore.values.progress import listener
 from knnstore.values.table_layout import TABLE_ATTRIBUTE, TUNING_ATTRIBUTE
 
 
@@ -71,7 +72,7 @@ def add_table(
     upsert: bool = False,
     skip_unlabelled: bool = False,
     reading: Reading | None = None,
-    progress: Progress = lambda stage, rows, total: None,
+    progress: Watcher = None,
     **settings: Unpack[_OpenOptions],
 ) -> Added:
     """Add every row of a file or a DataFrame to the store at `path`, which is made if need be; or add none.
@@ -94,7 +95,8 @@ def add_table(
         table = cleanup.enter_context(
             chosen_table(source, reading, schema, choices, metric and checked_metric(metric), dim)
         )
-        job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, progress)
+        listen = cleanup.enter_context(listener(progress)) or (lambda stage, rows, total: None)
+        job = _Job(table, source, choices, standardize, skip_unlabelled, upsert, listen)
         if store is None:
             return job.create(Path(path), dict(settings))
         return job.write(store, job.plan_for(store))

@@ -78,25 +78,26 @@ class DateColumn:
     """Learns, chunk by chunk, whether a column holds dates or times, in which order, and which of their parts vary."""
 
     def __init__(self) -> None:
-        self._readings = {order: _Reading() for order in get_args(DateOrder)}
+        self._findings = {order: _Findings() for order in get_args(DateOrder)}
         self._depends_on_order = False
 
     def include(self, cells: Cells, reader: CellReader, order: DateOrder | None) -> None:
         """`order` is the user's, if any."""
-        self._readings = {each: reading for each, reading in self._readings.items() if order in (None, each)}
+        self._findings = {each: findings for each, findings in self._findings.items() if order in (None, each)}
         # Most columns of text show at once that they hold no dates.
         for part in cells[:_FIRST_CELLS], cells[_FIRST_CELLS:]:
-            if len(part) and any(reading.faults <= reading.count for reading in self._readings.values()):
-                has_order = any(isinstance(cell, str) and _YEAR_LAST.search(cell) for cell in part)
-                found = [moments(part, reader, each) for each in list(self._readings)[: 1 + has_order]]
-                self._depends_on_order |= not np.array_equal(found[0], found[-1], equal_nan=True)
-                for reading, its in zip(self._readings.values(), (found[0], found[-1]), strict=False):
-                    reading.include(part, its)
+            if len(part) and any(findings.faults <= findings.count for findings in self._findings.values()):
+                marks = {match[2] for cell in part if isinstance(cell, str) and (match := _YEAR_LAST.search(cell))}
+                found = [moments(part, reader, each) for each in list(self._findings)[: 1 + bool(marks)]]
+                # Dots leave no doubt: unless a date shows otherwise, the day comes first.
+                self._depends_on_order |= marks != {"."} and not np.array_equal(found[0], found[-1], equal_nan=True)
+                for findings, its in zip(self._findings.values(), (found[0], found[-1]), strict=False):
+                    findings.include(part, its)
 
     @property
-    def _best(self) -> list[tuple[DateOrder, "_Reading"]]:
-        fewest = min(reading.faults for reading in self._readings.values())
-        return [pair for pair in self._readings.items() if pair[1].faults == fewest < pair[1].count]
+    def _best(self) -> list[tuple[DateOrder, "_Findings"]]:
+        fewest = min(findings.faults for findings in self._findings.values())
+        return [pair for pair in self._findings.items() if pair[1].faults == fewest < pair[1].count]
 
     @property
     def doubt(self) -> str | None:
@@ -122,7 +123,9 @@ class DateColumn:
         return self._best[0][1].trends
 
 
-class _Reading:
+class _Findings:
+    """What a column holds, if it is read in one order."""
+
     def __init__(self) -> None:
         self.count = self.faults = 0
         self.first_fault: Any = None
@@ -182,13 +185,13 @@ def _of_text(text: str, order: DateOrder | None) -> Moment:
 
 def _date(text: str, order: DateOrder | None) -> datetime.date:
     if match := _YEAR_LAST.fullmatch(text):
-        # 1.2.34 is a version. Otherwise those who write dots put the day first.
-        if match[2] == "." and len(match[4]) == 2 and len(text) < 8:
+        first, second, has_dots = int(match[1]), int(match[3]), match[2] == "."
+        if has_dots and len(match[4]) == 2 and len(text) < 8:  # 1.2.34 is a version
             raise ValueError(text)
-        first, second = int(match[1]), int(match[3])
-        if order is None and match[2] != "." and first != second and max(first, second) <= 12:
+        if order is None and not has_dots and first != second and max(first, second) <= 12:
             raise ValueError(text)
-        is_day_first = order == "dmy" or (order is None and second <= 12) or (match[2] == "." and second <= 12)
+        # Those who write dots mostly put the day first.
+        is_day_first = order == "dmy" or (order is None and (has_dots or second <= 12))
         return datetime.date(_year(match[4]), *((second, first) if is_day_first else (first, second)))
     for spelling in (_YEAR_FIRST, *_OTHER_SPELLINGS):
         if match := spelling.fullmatch(text):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +15,8 @@ from knnstore.values.messages import listed
 
 # A numeric array (2-D for a column of vectors), or any sequence of Python values.
 Cells = Any
+# A row's line or number, its cells by name, and about how many bytes it takes in memory.
+Record = tuple[int, dict[str, Any], int]
 # What a lone dash among numbers stands for.
 Dash = Literal["zero", "missing"]
 # Which comes first in a date such as 03/04/2024.
@@ -148,10 +150,28 @@ class Table(ABC):
             hint = f"its columns are {listed(self.names)}"
         raise InputError(f"{self.label} has no column {item!r}; {hint}")
 
+    def origin(self, position: int) -> "Table":
+        """The table that a column comes from, whose `is_text` and `decimal` say how to read its cells."""
+        return self
+
     def place(self, chunk: Chunk, row: int, position: int | None = None) -> str:
         """Where a row or a cell is, for a message."""
         column = "" if position is None else f", column {self.names[position]!r}"
         return f"{self.label}, {self.unit} {chunk.places[row]}{column}"
+
+
+def record_chunks(records: Iterable[Record], names: Sequence[str], positions: Sequence[int]) -> Iterator[Chunk]:
+    """The chunks of a table whose rows are dicts."""
+    records = iter(records)
+    while True:
+        batch, room = {}, CHUNK_BYTES
+        for place, fields, size in records:
+            batch[place] = fields
+            if (room := room - size) < 0:
+                break
+        if not batch:
+            return
+        yield Chunk({at: [fields.get(names[at]) for fields in batch.values()] for at in positions}, [*batch])
 
 
 def has_exported_columns(table: Table) -> bool:

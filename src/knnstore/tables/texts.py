@@ -1,5 +1,6 @@
 """One column of texts, from a file or from a store's metadata."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from knnstore import Store
 from knnstore.errors import InputError
 from knnstore.tables.cells import CellReader, as_list, builtin_value
-from knnstore.tables.readers import open_table
+from knnstore.tables.readers import Source, open_table
 from knnstore.tables.readers.formats import name_suffix
 from knnstore.tables.readers.input_file import InputFile
 from knnstore.tables.stored_columns import StoredColumns
@@ -29,11 +30,18 @@ class TextColumn(NamedTuple):
     notes: list[str]
 
 
-def read_texts(source: str, name: str | None, keep: Sequence[str] = (), reading: Reading | None = None) -> TextColumn:
+def read_texts(
+    source: Source, name: str | None, keep: Sequence[str] = (), reading: Reading | None = None
+) -> TextColumn:
     """Without a name, the texts are a .txt file's lines, or a table's only column. By default they are kept."""
     reading = reading or Reading()
     is_plain = not (name or keep) and reading == Reading(encoding=reading.encoding)
-    if is_plain and Path(source).is_file() and name_suffix(str(source)) == "txt":
+    if (
+        is_plain
+        and isinstance(source, str | os.PathLike)
+        and Path(source).is_file()
+        and name_suffix(str(source)) == "txt"
+    ):
         lines = [line.rstrip("\r\n") for line in InputFile(Path(source), str(source)).lines(reading.encoding)]
         return TextColumn([*lines], {"text": lines}, None, [])
     with open_table(source, reading, expected=[name] if name else ()) as table:

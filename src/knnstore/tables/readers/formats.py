@@ -30,6 +30,7 @@ from knnstore.tables.readers.sparse import SparseTable, SvmlightTable, looks_lik
 from knnstore.tables.readers.words import BinaryWordTable, WordTable, is_binary_word2vec, looks_like_words
 from knnstore.tables.readers.workbooks import workbook_table
 from knnstore.tables.table import NoRowsError, Reading, Table
+from knnstore.values.arguments import checked_integer
 from knnstore.values.sparse_matrices import is_sparse
 
 # A path, "-" for standard input, a DataFrame, a NumPy array or a sparse matrix.
@@ -66,6 +67,9 @@ def open_table(
         raise InputError(f"the decimal mark must be '.' or ',', not {reading.decimal!r}")
     if reading.dash not in (None, "zero", "missing"):
         raise InputError(f"a dash can mean 'zero' or 'missing', not {reading.dash!r}")
+    for name in "skip", "skip_units", "skip_footer":
+        if (count := getattr(reading, name)) is not None:
+            checked_integer(count, name, least=0)
     with ExitStack() as cleanup:
         table: Table
         if isinstance(source, np.ndarray):
@@ -81,14 +85,17 @@ def open_table(
         yield table
 
 
-def open_side_table(source: Source) -> AbstractContextManager[Table]:
-    """Targets or IDs: a list, a Series, an array, or a text file with one value on each line and no header."""
+def open_side_table(source: Source, decimal: str | None = ".") -> AbstractContextManager[Table]:
+    """Targets or IDs: a list, a Series, an array, or a text file with one value on each line and no header.
+
+    Only targets have a decimal mark to find, for which `decimal` is None.
+    """
     if not isinstance(source, str | os.PathLike | np.ndarray) and not hasattr(source, "columns"):
         values = source.to_pylist() if hasattr(source, "to_pylist") else list(source)
         # As objects, since NumPy would turn large integers into floats, and numbers beside text into text.
         is_matrix = values and np.ndim(values[0])
         source = np.array(values) if is_matrix else np.array([builtin_value(value, True) for value in values], object)
-    return open_table(source, Reading(separator="\t", header=False, skip=0, skip_footer=0))
+    return open_table(source, Reading(separator="\t", decimal=decimal, header=False, skip=0, skip_footer=0))
 
 
 def _regular_file(source: str | os.PathLike[str], cleanup: ExitStack) -> InputFile:

@@ -83,7 +83,9 @@ class GridTable(Table):
         """The table with its first row as data, unless the user said what that is."""
         if self._reading.header is not None:
             return self
-        return GridTable(self.label, self._rows, self._separator, replace(self._reading, header=False), ())
+        table = GridTable(self.label, self._rows, self._separator, replace(self._reading, header=False), ())
+        table.unit, table.missing, table.dash = self.unit, self.missing, self.dash
+        return table
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         for batch in _row_groups(self._data_rows()):

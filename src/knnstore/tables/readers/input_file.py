@@ -56,8 +56,8 @@ class InputFile:
             raise InputError(f"unknown encoding {encoding!r}") from error
         except UnicodeError as error:
             raise InputError(
-                f"{self.label} is not {encoding or 'UTF-8'} text; name its encoding, such as --encoding cp1252 "
-                "(Excel's CSV), or its --format if it is not text"
+                f"{self.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or name its encoding, such as "
+                "--encoding cp1252 (Excel's CSV), or its --format if it is not text"
             ) from error
 
     def first_lines(self, reading: Reading) -> list[str]:

@@ -17,11 +17,17 @@ class JoinedTable(Table):
         super().__init__(main.label, [*main.names, name])
         self._main, self._side = main, side
         self.notes, self.unit, self.has_header, self.row_count = main.notes, main.unit, main.has_header, main.row_count
-        self.is_text, self.decimal, self.missing = main.is_text or side.is_text, main.decimal, main.missing
-        self.metric, self.dash, self.keeps_types = main.metric, main.dash, main.keeps_types
-        self.is_matrix = main.is_matrix
+        self.is_text, self.decimal, self.dates, self.is_matrix = main.is_text, main.decimal, main.dates, main.is_matrix
+        self.metric, self.missing, self.dash, self.keeps_types = main.metric, main.missing, main.dash, main.keeps_types
+        if side.decimal == "," and main.decimal != ",":
+            self.notes.append(f"Read the numbers in {side.label} with a decimal comma.")
+        side.is_text, side.decimal = side.is_text or main.is_text, (side.is_text and side.decimal) or main.decimal
+        side.missing, side.dash = main.missing, main.dash
         self.id_column = name if name == "id" else main.id_column
         self.target_column = name if name == "target" else main.target_column
+
+    def origin(self, position: int) -> Table:
+        return self._side if position == len(self.names) - 1 else self._main.origin(position)
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         last = len(self.names) - 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from knnstore.errors import InputError
 from knnstore.tables.readers.input_file import InputFile
-from knnstore.tables.table import CHUNK_BYTES, MAX_COLUMNS, VECTOR, Chunk, Reading, Table
+from knnstore.tables.table import MAX_COLUMNS, VECTOR, Chunk, Reading, Table, record_chunks
 
 # An array has to be parsed whole.
 MAX_ARRAY_CHARACTERS = 1 << 28
@@ -66,14 +66,5 @@ class JsonTable(Table):
             yield number, item if isinstance(item, dict) else {VECTOR: item}, size
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
-        records = self._records()
-        while True:
-            batch, room = {}, CHUNK_BYTES
-            for number, record, size in records:
-                batch[number] = record
-                room -= 4 * size + 8 * len(positions) + 2000
-                if room < 0:
-                    break
-            if not batch:
-                return
-            yield Chunk({at: [record.get(self.names[at]) for record in batch.values()] for at in positions}, [*batch])
+        sized = ((number, fields, 4 * size + 8 * len(positions) + 2000) for number, fields, size in self._records())
+        return record_chunks(sized, self.names, positions)

@@ -38,8 +38,9 @@ class ArrayTable(Table):
     def split(self) -> None:
         """Give each coordinate a column of its own, so that it can be picked by number."""
         if len(self.shape) == 2:
+            notes = self.notes
             super().__init__(self.label, number_names(self.shape[1]))
-            self._is_split = True
+            self.notes, self._is_split = notes, True
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         step = CHUNK_BYTES // (self._array.dtype.itemsize * int(np.prod(self.shape[1:])) + 64) + 1

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.tables.readers.input_file import InputFile, optional_module
-from knnstore.tables.table import CHUNK_BYTES, VECTOR, Chunk, NoRowsError, Reading, Table
+from knnstore.tables.table import CHUNK_BYTES, VECTOR, Chunk, NoRowsError, Reading, Record, Table, record_chunks
 from knnstore.values.messages import quoted
 from knnstore.values.sparse_matrices import SparseRows
 
@@ -17,6 +17,7 @@ _LINE = re.compile(r"\s*(?P<label>[^\s:]+(?!\S))?\s*(?:qid:(?P<qid>\d+))?(?P<pai
 _CLOCK_TIMES = re.compile(r"(?:\s*[012]?\d:[0-5]\d)*")
 # What a row takes in Python, besides its entries.
 _ROW_BYTES = 500
+_LINES_TO_JUDGE_BY = 200
 
 
 class SparseTable(Table):
@@ -58,22 +59,20 @@ class SvmlightTable(Table):
 
     def __init__(self, file: InputFile, reading: Reading) -> None:
         self._file, self._reading, self.label = file, reading, file.label
-        if (first := next(self._records(), None)) is None:
+        first = [fields for _, fields in islice(self._records(), _LINES_TO_JUDGE_BY)]
+        if not first:
             raise NoRowsError(f"{file.label} has no rows of data")
-        super().__init__(file.label, [name for name, cell in first[1].items() if cell is not None])
+        super().__init__(file.label, [name for name in first[0] if any(row[name] is not None for row in first)])
         self.target_column = "target" if "target" in self.names else None
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
-        records = self._records()
-        while True:
-            batch, room = {}, CHUNK_BYTES
-            for number, record in records:
-                batch[number] = record
-                if (room := room - 24 * len(record[VECTOR]["values"]) - _ROW_BYTES) < 0:
-                    break
-            if not batch:
-                return
-            yield Chunk({at: [record[self.names[at]] for record in batch.values()] for at in positions}, [*batch])
+        return record_chunks(starmap(self._sized, self._records()), self.names, positions)
+
+    def _sized(self, number: int, fields: dict[str, Any]) -> Record:
+        for name, cell in fields.items():
+            if cell is not None and name not in self.names:
+                raise InputError(f"{self.label}, line {number} has a {name}, unlike the lines before it")
+        return number, fields, 24 * len(fields[VECTOR]["values"]) + _ROW_BYTES
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, line in enumerate(self._file.lines(self._reading.encoding), 1):

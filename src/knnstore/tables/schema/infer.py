@@ -63,7 +63,7 @@ class Choices:
 
 
 def as_columns(columns: ColumnKeys) -> list[ColumnKey]:
-    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+    return [] if columns is None else [columns] if isinstance(columns, str | int | np.integer) else list(columns)
 
 
 def one_column(table: Table, wanted: Sequence[ColumnKey], option: str) -> int | None:
@@ -149,9 +149,8 @@ class Learner:
             return None
         if not table.id_column:
             cells = as_list(table.head.columns[position])
-            if not all(type(cell) in (int, str, Decimal, UUID) and cell != "" for cell in cells) or len(
-                set(cells)
-            ) < len(cells):
+            could_be_ids = all(type(cell) in (int, str, Decimal, UUID) and cell != "" for cell in cells)
+            if not could_be_ids or len(set(cells)) < len(cells):
                 return None
         table.notes.append(f"Took the IDs from {table.names[position]!r}.")
         return position
@@ -252,7 +251,8 @@ class Learner:
         first = as_list(self._table.head.columns[self._target][:1])[0]
         # Text that spells fractions, as JSON may quote them, is no label.
         are_fractions = not (profile.texts or profile.is_whole) and self._choices.task != "classify"
-        is_stored_as_text = isinstance(first, str) and not self._table.is_text and self._choices.task != "regress"
+        has_types = not self._table.origin(self._target).is_text
+        is_stored_as_text = isinstance(first, str) and has_types and self._choices.task != "regress"
         is_stored_as_text &= not (are_fractions and profile.categories is None)
         is_code = profile.is_zero_padded and profile.is_whole and self._choices.task != "regress"
         is_mixed_labels = profile.texts and self._choices.task == "classify"

@@ -71,9 +71,11 @@ def chosen_table(
                 )
             if choices.names():
                 table.split()
-        for side, name in ((choices.targets_from, "target"), (choices.ids_from, "id")):
-            if side is not None:
-                table = JoinedTable(table, cleanup.enter_context(open_side_table(side)), name)
+        if choices.targets_from is not None:
+            targets = open_side_table(choices.targets_from, reading.decimal if reading else None)
+            table = JoinedTable(table, cleanup.enter_context(targets), "target")
+        if choices.ids_from is not None:
+            table = JoinedTable(table, cleanup.enter_context(open_side_table(choices.ids_from)), "id")
         table.metric, table.dim = metric or table.metric, schema.dim if schema else dim
         yield table
 

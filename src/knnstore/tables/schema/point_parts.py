@@ -43,7 +43,7 @@ def id_kind(table: Table, position: int) -> str:
         if is_numeric_array(chunk.columns[position]) and chunk.columns[position].dtype.kind == "i":
             break
         cells = as_list(chunk.columns[position])
-        if not all(_is_int_id(cell, table.is_text) for cell in cells):
+        if not all(_is_int_id(cell, table.origin(position).is_text) for cell in cells):
             kinds.discard("int")
         if not all(isinstance(cell, UUID) for cell in cells):
             kinds.discard("uuid")
@@ -57,10 +57,11 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     if kind == "int" and is_numeric_array(cells) and cells.dtype.kind in "iu":
         return cells
     ids: list[Any] = []
+    is_text = table.origin(position).is_text
     for row, cell in enumerate(as_list(cells)):
-        if table.is_text and isinstance(cell, str):
+        if is_text and isinstance(cell, str):
             cell = cell.strip()
-        if cell is None or cell != cell or (table.is_text and cell == ""):
+        if cell is None or cell != cell or (is_text and cell == ""):
             raise InputError(f"{table.place(chunk, row, position)}: the ID is empty")
         if kind == "int" and not _is_int_id(cell, is_text=True):
             raise InputError(f"{table.place(chunk, row, position)}: the store has integer IDs, unlike {quoted(cell)}")
@@ -75,13 +76,14 @@ def read_ids(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
 
 def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
     """The targets of rows that all have one."""
-    reader, cells = CellReader.of(table), chunk.columns[position]
+    origin, cells = table.origin(position), chunk.columns[position]
+    reader = CellReader.of(origin)
     if kind == "vector":
         first = vector_of(cells[0])
         return vector_block(table, chunk, position, 1 if first is None else len(first))
     if kind == "str":
         labels = [str(builtin_value(cell, table.keeps_types and isinstance(cell, Decimal))) for cell in as_list(cells)]
-        return [unicodedata.normalize("NFC", label.strip()) for label in labels] if table.is_text else labels
+        return [unicodedata.normalize("NFC", label.strip()) for label in labels] if origin.is_text else labels
     if kind == "bool":
         values = np.array([BOOLEANS.get(category, np.inf) for category in reader.categories(cells)])
     else:
@@ -92,7 +94,7 @@ def _read_targets(table: Table, chunk: Chunk, position: int, kind: str) -> Any:
         raise InputError(f"{table.place(chunk, row, position)}: the target {quoted(cells[row])} is not {expected}")
     if kind != "int" or values.dtype.kind != "f" or (values != np.floor(values)).any():
         return values
-    if np.abs(values).max() < 2**53:
+    if np.abs(values).max() < EXACT_IN_FLOAT:
         return values.astype(np.int64)
     # Too long for a float to hold exactly.
     exact = as_list(cells)
@@ -106,11 +108,8 @@ def read_metadata(table: Table, chunk: Chunk, columns: list[tuple[str, str, int]
     for field, kind, position in columns:
         for row, cell in zip(rows, as_list(chunk.columns[position]), strict=True):
             if table.is_text and isinstance(cell, str):
-                value = (
-                    (reader.typed(cell.strip(), table.keeps_types) if kind == "typed" else cell.strip())
-                    if cell.strip()
-                    else None
-                )
+                text = cell.strip()
+                value = reader.typed(text, table.keeps_types) if text and kind == "typed" else text or None
             else:
                 value = builtin_value(cell, table.keeps_types)
             if field == "metadata" and isinstance(value, str) and value.startswith("{"):
@@ -127,7 +126,7 @@ def labelled(
     table: Table, positions: list[int], target: int | None, kind: str | None, may_skip: bool
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its targets, if there are any. Rows without one are refused, unless they may be skipped."""
-    reader, skipped = CellReader.of(table), 0
+    reader, skipped = CellReader.of(table if target is None else table.origin(target)), 0
     for chunk in table.chunks(positions):
         if target is None or kind is None:
             yield chunk, None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from knnstore.tables.cells import (
 )
 from knnstore.tables.dates import DateColumn
 from knnstore.tables.table import Cells, Chunk, Table, name_words
+from knnstore.values.limits import EXACT_IN_FLOAT
 from knnstore.values.moments import Moments
 
 MAX_CATEGORIES = 1000
@@ -63,7 +65,7 @@ class Profile:
             row = int(texts.argmax())
             self.first_text = table.place(chunk, row, position), cells[row]
         self._include_numbers(values[np.isfinite(values)])
-        if self.is_whole and self.highest > 2**53 and (rows := np.flatnonzero(values > 2**53)).size:
+        if self.is_whole and self.highest > EXACT_IN_FLOAT and (rows := np.flatnonzero(values > EXACT_IN_FLOAT)).size:
             self.has_long_integers |= str(cells[rows[0]]).strip().isdecimal()
         self._include_dates(table, cells, table.names[position])
         if self._spellings is not None and (self._is_categorical or not is_numeric_array(cells)):
@@ -153,8 +155,8 @@ def _is_code(name: str) -> bool:
 def profile_columns(
     table: Table, positions: Sequence[int], categorical: Collection[int], on_rows: Callable[[int], None]
 ) -> dict[int, Profile]:
-    reader = CellReader.of(table)
-    profiles = {position: Profile(reader, position in categorical) for position in positions}
+    reader = cache(CellReader.of)
+    profiles = {position: Profile(reader(table.origin(position)), position in categorical) for position in positions}
     for chunk in table.chunks(positions) if positions else ():
         for position, profile in profiles.items():
             profile.include(table, chunk, position)
