@@ -143,6 +143,11 @@ def test_evaluate_shows_a_baseline_and_each_class(run):
     assert "R squared" in run("evaluate homes.knn").out
 
 
+def test_evaluate_tries_only_the_ks_that_a_filter_leaves_points_for(run):
+    scores = run("evaluate homes.knn --where 'id<=H0006' --json").json()["scores"]
+    assert [score["k"] for score in scores] == [1, 3, 5]
+
+
 def test_info_and_the_report_lead_to_what_matters_for_prediction(run):
     assert re.search(r"share of the distance\narea_m2", run("info homes.knn").out)
     headings = re.findall("<h2>(.*)</h2>", run("report homes.knn").out)

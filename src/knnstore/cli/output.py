@@ -111,9 +111,12 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer.writerows(map(csv_cell, row) for row in chain([header], first, rows))
 
 
-def print_lines(values: Iterable[Any]) -> None:
+def print_ids(ids: Iterable[Any], as_json: bool) -> None:
     """One on each line, in quotes if a reader of such lists would else take it apart or trim it."""
-    for text in map(str, values):
+    if as_json:
+        print_json_array(ids)
+        return
+    for text in map(str, ids):
         print(text if _PLAIN_LINE.fullmatch(text) else '"' + text.replace('"', '""') + '"')
 
 

@@ -67,7 +67,7 @@ def duplicates(
         with output.progress_bar() as progress:
             found = _stored_groups(store, text, matches, progress=progress, **settings)
         if repeats:
-            _print_ids((name for group in found.groups for name in group[1:].tolist()), as_json)
+            output.print_ids((name for group in found.groups for name in group[1:].tolist()), as_json)
         else:
             _print_members(found, "id", shown.names or ["metadata"], _stored_rows(found, store, shown), as_json)
         _sum_up(found, store.count(**matches), "point")
@@ -91,7 +91,7 @@ def _stored_rows(found: knnstore.Duplicates, store: knnstore.Store, shown: table
     for start in range(0, len(ids), _POINTS_AT_ONCE):
         points = shown.joined(store.get(ids[start : start + _POINTS_AT_ONCE]))
         for name, row in zip(points.ids.tolist(), points.metadata, strict=True):
-            yield [_plain(name), *(map(row.get, shown.names) if shown.names else [row])]
+            yield [name, *(map(row.get, shown.names) if shown.names else [row])]
 
 
 def _print_members(
@@ -110,15 +110,7 @@ def _print_members(
 def _print_repeats(found: knnstore.Duplicates, ids: list[Any] | None, as_json: bool) -> None:
     """A file without IDs has the numbers of its rows."""
     rows = (row for group in found.groups for row in group[1:].tolist())
-    _print_ids((row + 1 if ids is None else ids[row] for row in rows), as_json)
-
-
-def _print_ids(ids: Iterable[Any], as_json: bool) -> None:
-    (output.print_json_array if as_json else output.print_lines)(map(_plain, ids))
-
-
-def _plain(name: Any) -> int | str:
-    return name if isinstance(name, int) else str(name)
+    output.print_ids((row + 1 if ids is None else ids[row] for row in rows), as_json)
 
 
 def _sum_up(found: knnstore.Duplicates, total: int, unit: str) -> None:

@@ -40,11 +40,7 @@ def ids(path: str, where: tuple[str, ...], as_json: bool, **page: Any) -> None:
     """
     with knnstore.open(path) as store:
         found = store.ids(**tables.parse_where(store, where), **page).tolist()
-    names = (name if isinstance(name, int) else str(name) for name in found)
-    if as_json:
-        output.print_json_array(names)
-    else:
-        output.print_lines(names)
+    output.print_ids(found, as_json)
 
 
 @click.command()

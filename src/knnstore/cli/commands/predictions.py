@@ -178,9 +178,11 @@ def evaluate(
     """
     with knnstore.open(path) as store:
         task = options.chosen_task(store, task)
-        settings |= tables.parse_where(store, where) | {"tuned": not (ks or weights or average)}
+        matches = tables.parse_where(store, where)
+        settings |= matches | {"tuned": not (ks or weights or average)}
         settings |= {"task": task, "weights": weights or "uniform", "average": average or "mean"}
-        ks = ks or [k for k in _USUAL_KS if k < max(len(store), 2)]
+        points = store.count(**matches)
+        ks = ks or [k for k in _USUAL_KS if k < max(points, 2)]
         (best, scores, rows, notes), at_best, tuned = tables.assess_table(store, file, ks, **settings)
         tuning = store.tuning
     output.note(*notes)
