@@ -10,9 +10,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array, vstack
 
 import knnstore
 from knnstore import index
+from knnstore.storage import compaction
 from knnstore.storage.lmdb import engine, snapshot
 from tools.stress import sharing
 from tools.stress.processes import CAN_FORK, start, wait
@@ -208,3 +210,25 @@ def test_a_reader_that_commits_overtake_as_it_begins_starts_again(store, monkeyp
     len(store)
     monkeypatch.setattr(snapshot, "try_lock", write_first)
     assert store.count() == 196
+
+
+@pytest.mark.parametrize(
+    ("metric", "point"),
+    [("euclidean", np.ones((1, 2))), ("cosine", csr_array(np.ones((1, 2)))), ("jaccard", [{1}]), ("hamming", [[0, 1]])],
+    ids=["dense", "sparse", "sets", "bits"],
+)
+def test_ties_keep_their_order_after_a_compaction_that_raced_with_writes(monkeypatch, metric, point):
+    copy = compaction.copy_live_rows
+
+    def write_meanwhile(*arguments):
+        # The new files get one more row and one more serial number, so those counts agree as if no row had moved.
+        store.update(0, metadata={"moved": True})
+        store.delete(store.add(point))
+        return copy(*arguments)
+
+    with knnstore.temporary(metric=metric) as store:
+        store.add(vstack([point] * 40) if metric == "cosine" else list(point) * 40)
+        monkeypatch.setattr(compaction, "copy_live_rows", write_meanwhile)
+        store.compact()
+        assert store.search(point, k=3).ids.tolist() == [[0, 1, 2]]
+        assert store.ids(limit=3).tolist() == [0, 1, 2]
