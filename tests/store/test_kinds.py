@@ -32,6 +32,7 @@ def test_searches_find_what_scipy_finds(case):
     (store, X), Q = filled(case, text="body"), case.matrix(12, seed=1)
     queries, true = case.given(Q), case.distances(Q, X)
     assert store.kind == case.kind
+    assert store.info()["index"]["hash"] == ("voronoi" if case.kind == "dense" else None)
     found = store.search(queries, 9, recall=1, include="vectors")
     check_nearest(found, true, 9)
     assert np.array_equal(case.taken(found.vectors[3]), X[found.ids[3]])

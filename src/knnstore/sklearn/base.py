@@ -18,7 +18,7 @@ from knnstore import Metric, Store
 from knnstore.errors import Error, InputError, StateError, StoreNotFoundError
 from knnstore.sklearn import parameters
 from knnstore.sklearn.coding import Coding
-from knnstore.sklearn.stores import FolderBacking, Lesson, TemporaryBacking
+from knnstore.sklearn.stores import FolderBacking, TemporaryBacking, TrainingSet
 from knnstore.values.column_names import in_order
 from knnstore.values.sequences import in_numpy
 from knnstore.values.table_layout import coordinate_names
@@ -66,7 +66,7 @@ class StoreLearner(BaseEstimator):
             self._check_metric()
             X, y = self._checked_data(X, y, reset=self._coding.features is None and not len(self.store_))
             self._coding = replace(self._coding, features=X.shape[1])
-            self._backing.extend(self._lesson(X, y))
+            self._backing.extend(self._training_set(X, y))
         return self
 
     @property
@@ -109,11 +109,11 @@ class StoreLearner(BaseEstimator):
         metric, threads, folder = self._metric(), parameters.store_threads(self.n_jobs), self._folder()
         X, y = self._checked_data(X, y, reset=True)
         self._coding = Coding.for_data(metric, X)
-        lesson = self._lesson(X, y)
+        training = self._training_set(X, y)
         if folder is None:
-            self._backing = TemporaryBacking(lesson, threads)
+            self._backing = TemporaryBacking(training, threads)
         else:
-            self._backing = FolderBacking.fit(folder, lesson, threads, getattr(self, "_backing", None))
+            self._backing = FolderBacking.fit(folder, training, threads, getattr(self, "_backing", None))
 
     def _attach(self, adopt_metric: bool) -> None:
         folder = self._folder()
@@ -133,10 +133,10 @@ class StoreLearner(BaseEstimator):
             self.feature_names_in_ = np.array(self._backing.feature_names, dtype=object)
         self._adopt_targets()
 
-    def _lesson(self, X: Any, y: np.ndarray | None) -> Lesson:
+    def _training_set(self, X: Any, y: np.ndarray | None) -> TrainingSet:
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
         with as_input_error():
-            return Lesson(self._coding.vectors(X), y, names, self._coding)
+            return TrainingSet(self._coding.vectors(X), y, names, self._coding)
 
     def _queries(self, X: Any) -> Any:
         # scikit-learn's validation takes longer than a search, and has nothing to do for a plain matrix that fits.

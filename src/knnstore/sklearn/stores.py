@@ -22,7 +22,7 @@ _METRIC, _FEATURE_COUNT = "sklearn.metric", "sklearn.feature_count"
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """The checked arguments of one `fit` or `partial_fit`."""
 
     vectors: Any
@@ -36,13 +36,13 @@ class TemporaryBacking:
 
     path = None
 
-    def __init__(self, lesson: Lesson, threads: int | None) -> None:
+    def __init__(self, training: TrainingSet, threads: int | None) -> None:
         self.threads = threads
-        self.store = knnstore.temporary(metric=lesson.coding.stored_metric, threads=threads)
-        self.extend(lesson)
+        self.store = knnstore.temporary(metric=training.coding.stored_metric, threads=threads)
+        self.extend(training)
 
-    def extend(self, lesson: Lesson) -> None:
-        self.store.add(lesson.vectors, targets=lesson.targets)
+    def extend(self, training: TrainingSet) -> None:
+        self.store.add(training.vectors, targets=training.targets)
 
     def tune(self, task: Task) -> None:
         self.store.tune(task)
@@ -80,12 +80,12 @@ class FolderBacking:
         return self._store
 
     @classmethod
-    def fit(cls, path: Path, lesson: Lesson, threads: int | None, previous: object) -> "FolderBacking":
+    def fit(cls, path: Path, training: TrainingSet, threads: int | None, previous: object) -> "FolderBacking":
         """Make a store at `path`. One that is there is replaced only if `previous`, the last fit, made it."""
         replace = isinstance(previous, cls) and previous.path == path and previous._is_replaceable()
         try:
-            with knnstore.create(path, replace=replace, metric=lesson.coding.stored_metric, threads=threads) as store:
-                _fill(store, lesson)
+            with knnstore.create(path, replace=replace, metric=training.coding.stored_metric, threads=threads) as store:
+                _fill(store, training)
         except StoreExistsError:
             raise StoreExistsError(
                 f"{path} already exists, and fit replaces only a store that the same estimator made. "
@@ -102,9 +102,9 @@ class FolderBacking:
     def feature_names(self) -> list[str] | None:
         return self.store.attributes.get(_FEATURE_NAMES)
 
-    def extend(self, lesson: Lesson) -> None:
+    def extend(self, training: TrainingSet) -> None:
         with self._writable() as store:
-            store.add(lesson.vectors, targets=lesson.targets)
+            store.add(training.vectors, targets=training.targets)
 
     def tune(self, task: Task) -> None:
         with self._writable() as store:
@@ -131,14 +131,14 @@ class FolderBacking:
         _require_same_fit(self._store, self._fit_id)
 
 
-def _fill(store: knnstore.Store, lesson: Lesson) -> None:
+def _fill(store: knnstore.Store, training: TrainingSet) -> None:
     with store.transaction() as transaction:
-        transaction.add(lesson.vectors, targets=lesson.targets)
+        transaction.add(training.vectors, targets=training.targets)
         transaction.set_attribute(_FIT_ID, uuid.uuid4().hex)
-        transaction.set_attribute(_FEATURE_NAMES, lesson.feature_names)
-        if lesson.coding.stored_metric == "jaccard":
-            transaction.set_attribute(_METRIC, lesson.coding.metric)
-            transaction.set_attribute(_FEATURE_COUNT, lesson.coding.features)
+        transaction.set_attribute(_FEATURE_NAMES, training.feature_names)
+        if training.coding.stored_metric == "jaccard":
+            transaction.set_attribute(_METRIC, training.coding.metric)
+            transaction.set_attribute(_FEATURE_COUNT, training.coding.features)
 
 
 def _require_same_fit(store: knnstore.Store, fit_id: str | None) -> None:

@@ -52,10 +52,8 @@ class Classifier(ClassifierMixin, _Supervised):
         labels, classes = np.asarray(in_numpy(y)), in_numpy(classes)
         has_outputs = labels.ndim == 2 and labels.shape[1] > 1
         reserved = [np.unique(output) for output in (classes if has_outputs else [classes])]
-        if labels.ndim:
-            _united(
-                reserved, [column[:1] for column in label_outputs(labels)]
-            )  # Refuses a misfit before anything is added.
+        if labels.ndim:  # a misfit is refused before anything is added
+            _united(reserved, [column[:1] for column in label_outputs(labels)])
         super().partial_fit(X, y)
         self._set_classes(_united(self._classes(), reserved))
         return self

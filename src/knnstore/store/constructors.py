@@ -24,6 +24,7 @@ def open(path: str | os.PathLike, mode: Mode = "r", **options: Unpack[OpenOption
     """Open the store in the folder `path`.
 
     mode: "r" reads, "r+" also writes, "a" creates the store if it is missing, "x" only creates. None destroys.
+    "r" and "r+" raise StoreNotFoundError if there is no store, and "x" StoreExistsError if there is one.
 
     These describe the records. They are needed only at creation, and one that conflicts later raises:
 

@@ -62,7 +62,7 @@ def _converted(settings: Settings, metric: Any, dtype: Any) -> Settings:
         given = [name for name in settings.given or () if name != "metric"] + (asked.given or [])
         settings = replace(settings, metric=asked.metric, given=given or None)
     new = kind_class(settings.metric, old.name == "sparse")
-    if old.name == "sets" != new.name:
+    if old.name == "sets" and new.name != "sets":
         raise InputError(f"sets have no columns, so they cannot be measured by {settings.metric}")
     if dtype is not None or new.name != old.name:
         settings = replace(settings, dtype=asked.dtype, dtype_is_fixed=dtype is not None or new.name != "sets")

@@ -9,6 +9,8 @@ from knnstore.storage.index_file import index_path
 from knnstore.store import tuning
 from knnstore.store.settings import DEFAULT_LANGUAGE
 
+_NO_HASH_FAMILY = {"hash": None, "tables": None, "bits": None}
+
 
 def describe(path: str, view: View) -> dict[str, Any]:
     records, state, settings = view.records, view.records.state, view.records.settings
@@ -42,5 +44,5 @@ def describe(path: str, view: View) -> dict[str, Any]:
             "index": index_bytes,
             "total": total_bytes,
         },
-        "index": index.describe(view),
+        "index": index.describe(view) | ({} if settings.kind.name == "dense" else _NO_HASH_FAMILY),
     }

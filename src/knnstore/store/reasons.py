@@ -45,9 +45,8 @@ def _explanations(predictor: Predictor, queries: np.ndarray, piece: Piece) -> It
         if columns is None:
             near_by = _shared_keys(points, query, rows, np.abs(weights), usual)
         else:
-            gains = _mean_gaps(points, query, usual, np.ones(len(usual))) - _mean_gaps(
-                points, query, rows, np.abs(weights)
-            )
+            usual_gaps = _mean_gaps(points, query, usual, np.ones(len(usual)))
+            gains = usual_gaps - _mean_gaps(points, query, rows, np.abs(weights))
             near_by = named_shares(np.maximum(by_column(gains, columns), 0), columns)
         targets = records.named(records.target_numbers(rows))
         yield Explanation(

@@ -184,10 +184,8 @@ def restandardized(records: Records, standardize: Any, attributes: dict[str, Any
         settings = replace(settings, standardize=True, scale=_scale(weights, deviations))
     else:
         settings = replace(settings, standardize=False, scale=weights)
-    given = [name for name in settings.given or () if name != "standardize"] + ["standardize"] * (
-        not settings.standardize
-    )
-    settings = replace(settings, given=given or None)
+    given = [name for name in settings.given or () if name != "standardize"]
+    settings = replace(settings, given=(given or None) if settings.standardize else [*given, "standardize"])
     for rows in chunks:
         checked_rows(records.vectors_in_order[rows], settings.dtype, settings.metric, settings.scale, rows[0])
     return settings

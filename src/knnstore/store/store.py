@@ -60,6 +60,9 @@ class Store:
 
     Long calls take `progress`: True for a bar, or a function of the stage, the steps just done and their total.
 
+    Bad input raises InputError, and nothing is written. An ID that must be there and is not raises MissingIdError. A
+    store that is closed, read-only, or lacks what the call needs raises StateError, and a faulty disk StorageError.
+
     The methods' examples use this store:
 
     >>> store = knnstore.temporary()
@@ -140,9 +143,13 @@ class Store:
 
     @contextmanager
     def transaction(self, *, progress: Watcher = None) -> Iterator[Transaction]:
-        """Make several writes one commit: `with store.transaction() as t: t.delete(...); t.add(...)`.
+        """Make several writes one commit, or none if the block raises.
 
         Rows go to disk as they come, so memory stays small. Other writers wait until the block ends.
+
+        >>> with store.transaction() as t:
+        ...     t.delete(0), t.add([[1, 1]], targets=[15])
+        (1, array([3]))
         """
         with listener(progress) as listen:
             with transaction(self._folder, self._requested, listen) as opened:
@@ -186,7 +193,13 @@ class Store:
             return opened.update(ids, where=where, targets=targets, metadata=metadata, merge=merge)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
-        """Delete points by ID or by filter, and return how many there were. `compact` erases them at once."""
+        """Delete points by ID or by filter, and return how many there were. `compact` erases them at once.
+
+        Unknown IDs are ignored. A filter that is empty, or that matches only by a likely slip, raises InputError.
+
+        >>> store.delete([0, 7])
+        1
+        """
         with self.transaction() as opened:
             return opened.delete(ids, where=where)
 
@@ -213,7 +226,11 @@ class Store:
             return listing.count(view, where)
 
     def ids(self, where: Where = None, *, limit: int | None = None, offset: int = 0) -> np.ndarray:
-        """The IDs that match the filter, in order of insertion: at most `limit`, after the first `offset`."""
+        """The IDs that match the filter, in order of insertion: at most `limit`, after the first `offset`.
+
+        >>> store.ids(limit=2, offset=1)
+        array([1, 2])
+        """
         with self._folder.read() as view:
             return view.records.ids(listing.page(view, where, limit, offset))
 
@@ -296,7 +313,11 @@ class Store:
         progress: Watcher = None,
         **options: Unpack[GroupedOptions],
     ) -> Neighbors:
-        """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k)."""
+        """`search` around stored points, each left out of its own result. Shape (k,) for a lone ID, else (n, k).
+
+        >>> store.neighbors_of(0, k=1).distances
+        array([5.])
+        """
         names = checked_include(include)
         with reporting(progress), self._folder.read() as view:
             rows, distances = nearest_others(self._searcher, view, lookup.find_points(view, ids), k, options)
@@ -371,7 +392,10 @@ class Store:
             return Predictor(points, "regress", k, weights, average).predictions(Q)
 
     def intervals(self, Q: Any, coverage: float = 0.9, **options: Unpack[SearchOptions]) -> tuple[Any, Any]:
-        """Low and high ends around `regress(Q)`, between which about `coverage` of the true targets lie."""
+        """Low and high ends, each of the shape of `regress(Q)`, between which about `coverage` of the true targets lie.
+
+        It takes at least 10 points to measure errors on, and raises StateError with fewer.
+        """
         with self._points(options) as points:
             return Predictor(points, "regress", None, None).intervals(Q, coverage)
 
@@ -395,7 +419,10 @@ class Store:
             return reasons.explain(Predictor(points, task, k, weights, average), Q)
 
     def outlier_scores(self, Q: Any, **options: Unpack[SearchOptions]) -> Any:
-        """How far each query is from its 10 nearest points, as a multiple of what is usual for a stored point."""
+        """How far each query is from its 10 nearest points, as a multiple of what is usual for a stored point.
+
+        One number, or shape (n,).
+        """
         with self._points(options) as points:
             return reasons.outlier_scores(points, Q)
 
@@ -534,7 +561,7 @@ class Store:
         self._release_index()
 
     def backup(self, path: str | PathLike, *, progress: Watcher = None) -> None:
-        """Copy the present points to a new store at `path`, while writers go on."""
+        """Copy the present points to a new store at `path`, while writers go on. StoreExistsError if it is taken."""
         with reporting(progress):
             maintenance.backup(self._folder, self._threads, checked_path(path))
 

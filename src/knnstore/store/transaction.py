@@ -65,10 +65,12 @@ class Transaction:
         self._refusal: str | None = None
 
     def add(self, X: Any, ids: Any = None, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        """As `Store.add`."""
         with self._step():
             return self._put(X, ids, targets, metadata, replace=False)
 
     def upsert(self, X: Any, ids: Any, *, targets: Any = None, metadata: Any = None) -> np.ndarray:
+        """As `Store.upsert`."""
         if ids is None:
             raise InputError("upsert needs ids; add gives automatic ones")
         with self._step():
@@ -77,6 +79,7 @@ class Transaction:
     def update(
         self, ids: Any = None, *, where: Where = None, targets: Any = None, metadata: Any = None, merge: bool = False
     ) -> int:
+        """As `Store.update`."""
         if (ids is None) == (where is None):
             raise InputError("update takes either ids or where")
         if targets is None and metadata is None:
@@ -101,6 +104,7 @@ class Transaction:
             return len(rows)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
+        """As `Store.delete`."""
         if (ids is None) == (where is None):
             raise InputError("delete takes either ids or where")
         with self._step():

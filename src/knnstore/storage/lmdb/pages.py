@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knnstore.values.ragged import spans
+
 PAGE_HEADER_BYTES = 16
 NODE_HEADER_BYTES = 8
 BRANCH_PAGE, LEAF_PAGE = 1, 2
@@ -103,12 +105,6 @@ def locate_values(file: np.ndarray, page_bytes: int, table: bytes) -> tuple[byte
         return None
 
 
-def spans(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
-    """`counts[i]` positions from each `starts[i]`, joined."""
-    before = np.cumsum(counts) - counts
-    return np.repeat(starts - step * before, counts) + step * np.arange(counts.sum())
-
-
 def _nodes(file: np.ndarray, page_numbers: np.ndarray, page_bytes: int, kind: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each node of these pages starts, and its header."""
     starts = page_numbers * page_bytes
@@ -121,7 +117,7 @@ def _nodes(file: np.ndarray, page_numbers: np.ndarray, page_bytes: int, kind: in
         or (counts > page_bytes // NODE_HEADER_BYTES).any()
     ):
         raise IndexError
-    within = _integers(file, spans(starts + PAGE_HEADER_BYTES, counts, 2), 2)
+    within = _integers(file, 2 * spans((starts + PAGE_HEADER_BYTES) // 2, counts), 2)
     nodes = np.repeat(starts, counts) + within
     headers = _integers(file, nodes, NODE_HEADER_BYTES)
     if (within + NODE_HEADER_BYTES + (headers >> 48 & 0xFFFF)).max() > page_bytes:

@@ -9,12 +9,12 @@ from bisect import bisect_right
 import numpy as np
 
 from knnstore.errors import DamagedError
-from knnstore.storage.lmdb.pages import spans
 from knnstore.storage.lmdb.snapshot import Change, Snapshot
 from knnstore.storage.records.records import Records
 from knnstore.storage.records.rows import id_keys
 from knnstore.storage.records.state import ID_PREFIX
 from knnstore.values.ids import Ids, id_kind
+from knnstore.values.ragged import spans
 
 ENTRY = np.dtype([("key", "<i8"), ("row", "<u4")])
 BLOCK_ENTRIES = 338  # one page
