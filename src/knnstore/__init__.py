@@ -23,7 +23,7 @@ from knnstore.store.constructors import create, open, temporary
 from knnstore.store.pairs import duplicate_texts
 from knnstore.store.store import Store
 from knnstore.store.transaction import Transaction
-from knnstore.values.metrics import Metric
+from knnstore.values.metrics import Metric, minkowski
 from knnstore.values.options import OpenOptions, SearchOptions
 
 __version__ = "0.1.0"
@@ -59,6 +59,7 @@ __all__ = [
     "Tuning",
     "create",
     "duplicate_texts",
+    "minkowski",
     "open",
     "temporary",
     "warm",

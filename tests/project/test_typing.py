@@ -2,6 +2,7 @@
 
 import doctest
 import re
+from inspect import isfunction
 from pathlib import Path
 from typing import get_args
 
@@ -21,6 +22,7 @@ q, Q = np.zeros(2), np.zeros((3, 2))
 metric: knnstore.Metric = "cosine"
 options: knnstore.SearchOptions = {"recall": 0.9, "where": {"size": 1}}
 store = knnstore.open(Path("s"), "a", metric=metric, dtype=np.float16, standardize=[1.0, 2.0], threads=2)
+knnstore.temporary(metric="minkowski:3").convert("u", metric=knnstore.minkowski(2.5))
 knnstore.temporary(dtype="float32", hash="hyperplane", bits=8, standardize=True)
 with knnstore.create("t", dtype=Q.dtype) as made, made.transaction() as transaction:
     transaction.add(Q, targets=[1, 2, 3])
@@ -35,6 +37,7 @@ store.candidates(q, "intersection")
 WRONG = """
 knnstore.open("s", "w")
 knnstore.open("s", metric="cosin")
+knnstore.open("s", metric="minkowsky:3")
 knnstore.open("s", metrc="cosine")
 knnstore.temporary(dtype="int16")
 knnstore.create("t", hash="lsh")
@@ -75,7 +78,7 @@ def test_the_examples_in_docstrings_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner()
     setup, *methods = finder.find(knnstore.Store)
-    functions = [finder.find(function)[0] for function in (knnstore.open, knnstore.create)]
+    functions = [finder.find(call)[0] for name in knnstore.__all__ if isfunction(call := getattr(knnstore, name))]
     for test in [*methods, *functions]:
         if test.examples:
             test.examples, test.globs = setup.examples + test.examples, {"knnstore": knnstore}

@@ -7,10 +7,12 @@ from typing import Any, Literal, cast, get_args
 from knnstore.errors import InputError
 
 # Kernels know a metric by its position here. Minkowski's, whose names hold a power, come after the last.
-Metric = Literal[
+_NamedMetric = Literal[
     "euclidean", "sqeuclidean", "cosine", "dot", "manhattan", "hamming", "jaccard", "haversine", "chebyshev"
 ]
-METRICS = get_args(Metric)
+# A type cannot spell every power, so `minkowski` gives the name of any other.
+Metric = Literal[_NamedMetric, "minkowski:0.5", "minkowski:1.5", "minkowski:3", "minkowski:4", "minkowski:5"]
+METRICS = get_args(_NamedMetric)
 EUCLIDEAN, SQEUCLIDEAN, COSINE, DOT, MANHATTAN, HAMMING, JACCARD, HAVERSINE, CHEBYSHEV = range(len(METRICS))
 MINKOWSKI = len(METRICS)
 DEFAULT_METRIC: Metric = "euclidean"
@@ -27,7 +29,11 @@ _LEAST_POWER = 0.1  # below it, the root of a sum may not fit in float64
 
 
 def minkowski(power: float) -> Metric:
-    """The one name of the metric with that power, such as "manhattan" or "minkowski:3"."""
+    """The name of the metric with that power, which a type checker takes for a `Metric`.
+
+    >>> knnstore.minkowski(2.5), knnstore.minkowski(1)
+    ('minkowski:2.5', 'manhattan')
+    """
     if not power >= _LEAST_POWER:
         raise InputError(f"the power of a Minkowski distance must be at least {_LEAST_POWER}, not {power}")
     named = (metric for metric, known in _POWERS.items() if known == power)
