@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 import knnstore
 from knnstore import index
@@ -213,22 +213,23 @@ def test_a_reader_that_commits_overtake_as_it_begins_starts_again(store, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("metric", "point"),
-    [("euclidean", np.ones((1, 2))), ("cosine", csr_array(np.ones((1, 2)))), ("jaccard", [{1}]), ("hamming", [[0, 1]])],
+    ("metric", "form"),
+    [("euclidean", np.asarray), ("cosine", csr_array), ("jaccard", np.asarray), ("hamming", np.asarray)],
     ids=["dense", "sparse", "sets", "bits"],
 )
-def test_ties_keep_their_order_after_a_compaction_that_raced_with_writes(monkeypatch, metric, point):
+def test_ties_keep_their_order_after_a_compaction_that_raced_with_writes(monkeypatch, metric, form):
     copy = compaction.copy_live_rows
 
     def write_meanwhile(*arguments):
         # The new files get one more row and one more serial number, so those counts agree as if no row had moved.
         store.update(0, metadata={"moved": True})
-        store.delete(store.add(point))
+        store.delete(store.add(form([[1, 0]])))
         return copy(*arguments)
 
     with knnstore.temporary(metric=metric) as store:
-        store.add(vstack([point] * 40) if metric == "cosine" else list(point) * 40)
+        store.add(form([[1, 0]] * 40))
         monkeypatch.setattr(compaction, "copy_live_rows", write_meanwhile)
         store.compact()
-        assert store.search(point, k=3).ids.tolist() == [[0, 1, 2]]
+        # Rows that share no column with the query are on none of its posting lists, and are read in turn.
+        assert store.search(form([[1, 0], [0, 1]]), k=3).ids.tolist() == [[0, 1, 2]] * 2
         assert store.ids(limit=3).tolist() == [0, 1, 2]
