@@ -310,3 +310,14 @@ def test_options_from_python_are_taken_as_elsewhere(table, add, capsys):
     add(table(x=[1.5]), progress=True)
     assert "Adding" in capsys.readouterr().err
     assert read_texts(pd.DataFrame({"text": ["a", "b"]}), None).texts == ["a", "b"]
+
+
+def test_a_faulty_target_is_looked_for_in_its_own_file(tmp_path, add):
+    (tmp_path / "y.txt").write_text("1.5\n2.5\nNA\n")
+    with pytest.raises(InputError, match=r"y\.txt, for row 3 of the array: the target is missing"):
+        add(np.eye(3), targets_from=tmp_path / "y.txt", ids_from=["a", "b", "c"])
+
+
+def test_whole_numbers_in_quotes_are_labels_with_a_note(add):
+    store, notes = add(pd.DataFrame({"x": [1.5, 2.5], "price": ["292300", "464600"]}), target="price")
+    assert store.info()["targets"] == "str" and "--task regress" in notes

@@ -29,6 +29,11 @@ class JoinedTable(Table):
     def origin(self, position: int) -> Table:
         return self._side if position == len(self.names) - 1 else self._main.origin(position)
 
+    def place(self, chunk: Chunk, row: int, position: int | None = None) -> str:
+        if position != len(self.names) - 1:
+            return self._main.place(chunk, row, position)
+        return f"{self._side.label}, for {self.unit} {chunk.places[row]} of {self.label}"
+
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         last = len(self.names) - 1
         values = chain.from_iterable(as_list(chunk.columns[0]) for chunk in self._side.chunks([0]))

@@ -259,6 +259,8 @@ class Learner:
         if self._choices.task == "regress" and profile.first_text:
             place, cell = profile.first_text
             raise InputError(f"{place}: --task regress needs numbers, not {quoted(cell)}")
+        if is_stored_as_text and not (profile.texts or is_code or self._choices.task):
+            self._table.notes.append("Took the targets for labels, since they are text (--task regress overrides).")
         if is_stored_as_text or is_code or is_mixed_labels or self._target in self._categorical:
             return "str"
         if not is_numeric(profile, "pass --task classify"):
