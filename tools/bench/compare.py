@@ -11,6 +11,8 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 import knnstore
 from tools.bench import datasets, measure
 from tools.bench.datasets import DataSet
@@ -19,7 +21,7 @@ from tools.bench.peers.cache import Entry
 from tools.bench.peers.cases import CASES, GOALS, Case, of_kind
 from tools.bench.peers.tuning import Setting, answer, best_setting, try_setting
 
-ROWS = (*CASES, "cores", "curve")
+ROWS = (*CASES, "tail", "cores", "curve")
 AS_ASKED = " as asked"
 CURVE_GOALS = (0.8, 0.9, 0.95, 0.975, 0.99, 0.996)
 
@@ -82,6 +84,13 @@ def run_curves(entries: dict[str, Entry], data: DataSet, rounds: int) -> dict:
     return curves
 
 
+def run_tail(entry: Entry, data: DataSet, rounds: int) -> dict:
+    """The µs of knnstore's lone queries at the default recall. Each counts with its best turn."""
+    works = [functools.partial(entry.system.store.search, query) for query in data.queries]
+    times = np.min([[*map(measure.seconds, works)] for _ in range(rounds)], axis=0)
+    return dict(zip(("median", "99th percentile"), np.percentile(1e6 * times, [50, 99]).tolist(), strict=True))
+
+
 def run_cores(entry: Entry, data: DataSet, rounds: int) -> dict:
     """knnstore's queries a second on one core and on two, at the default recall."""
     serial, queries = entry.system.store, data.queries
@@ -123,7 +132,7 @@ def ready_entries(arguments, data: DataSet) -> dict[str, Entry]:
     chosen = {name for choice in arguments.systems for name in of_kind(choice) or [choice]}
     needed = {name for row in arguments.rows for case in CASES.get(row, []) for name in case.systems}
     needed |= set(CASES["batch"][0].systems) if "curve" in arguments.rows else set()
-    needed |= {"knnstore"} if "cores" in arguments.rows else set()
+    needed |= {"knnstore"} if {"tail", "cores"} & set(arguments.rows) else set()
     entries = {}
     for name in (name for name in SYSTEMS if name in chosen & needed):
         entry = Entry(arguments.folder, data, SYSTEMS[name])
@@ -153,6 +162,10 @@ def main() -> None:
             figures = results["cases"][case.title] = run_case(case, entries, asked, arguments.rounds)
         speeds = (f"{name} {f['per_second']:,.0f} ({f['recall']:.3f})" for name, f in figures.items() if f)
         print(f"{data.name}, {case.title}:", ", ".join(speeds), flush=True)
+    if "tail" in arguments.rows and "knnstore" in entries:
+        with measure.cores(1):
+            results["tail"] = run_tail(entries["knnstore"], data, arguments.rounds)
+        print("; ".join(f"{name}: {time:,.0f} µs" for name, time in results["tail"].items()))
     if "cores" in arguments.rows and "knnstore" in entries:
         results["cores"] = run_cores(entries["knnstore"], data, arguments.rounds)
         print("; ".join(f"{way}: {speed:,.0f}" for way, speed in results["cores"].items()))

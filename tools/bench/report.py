@@ -80,6 +80,10 @@ def tables(sets: dict[str, dict]) -> Iterator[str]:
             if any(case.title in run["cases"] for run in runs):
                 yield case_table(case, RIVALS[row], sets)
 
+    if names := next((run["tail"] for run in runs if "tail" in run), None):
+        rows = {name: [run.get("tail", {}).get(name) for run in runs] for name in names}
+        yield by_set("Microseconds of a lone query at the default recall", sets, rows)
+
     if ways := next((run["cores"] for run in runs if "cores" in run), None):
         rows = {}
         for way in (way for way in ways if way.startswith("two")):

@@ -178,6 +178,22 @@ def roberta(folder: Path) -> Split:
     return hold_out_queries(_token_table("FacebookAI/roberta-base", "roberta.embeddings.word_embeddings.weight"))
 
 
+def gpt2(folder: Path) -> Split:
+    """The token embeddings of OpenAI's GPT-2, 48,257 x 768."""
+    return hold_out_queries(unit_rows(_token_table("openai-community/gpt2", "wte.weight")))
+
+
+def lsa(folder: Path) -> Split:
+    """Paragraphs of Linux's documentation, as TF-IDF reduced to 256 dimensions."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    weights = TfidfVectorizer(min_df=3, sublinear_tf=True).fit_transform(linux_manual(folder)[0]).astype(np.float32)
+    rows = unit_rows(TruncatedSVD(256, n_iter=2, random_state=0).fit_transform(weights[weights.getnnz(1) >= 4]))
+    # Paragraphs with the same words would make nearest neighbours tie.
+    return hold_out_queries(rows[np.unique(rows.round(3), axis=0, return_index=True)[1]])
+
+
 def mpnet(folder: Path) -> Split:
     """Short definitions from WordNet embedded by all-mpnet-base-v2, 20,000 x 768. The queries are real questions."""
     from sentence_transformers import SentenceTransformer
