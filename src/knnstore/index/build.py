@@ -78,7 +78,7 @@ def build_index(
         approximate = names == ["voronoi"] and records.live >= CALIBRATE_FROM
         parts["voronoi"] = Voronoi.learn(rows, live, records.settings.seed, approximate, threads)
     if "signatures" in names:
-        parts["signatures"] = Signatures.learn(rows, live, parts["voronoi"].projection)
+        parts["signatures"] = Signatures.learn(rows, live, parts["voronoi"].projection, parts["hyperplane"])
     if "boxes" in names:
         parts["boxes"] = Boxes.learn(rows)
     planes, sketched = parts.get("hyperplane"), parts.get("voronoi")

@@ -9,7 +9,7 @@ from knnstore.index import codec
 from knnstore.storage import View
 from knnstore.values.arguments import checked_integer
 
-VERSION = 4
+VERSION = 5
 HASHES = ("voronoi", "hyperplane")
 MOST_TABLES = 1024
 MOST_BITS = 64

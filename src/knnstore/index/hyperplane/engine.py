@@ -1,6 +1,7 @@
 """Searches a hyperplane family's blocks where they lie in LMDB's map."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,28 +10,36 @@ from knnstore.index import costs
 from knnstore.index.family import ApproximateEngine, Contents, Effort, Located, locate
 from knnstore.index.flat import padded
 from knnstore.index.hyperplane.model import ROW, Hyperplanes
-from knnstore.index.hyperplane.signatures import Signatures
+from knnstore.index.hyperplane.signatures import Signatures, by_row
 from knnstore.index.scratch import ScratchPool
 from knnstore.index.voronoi.engine import VoronoiEngine
-from knnstore.kernels.hyperplane_search import (
-    PROBE_COST,
-    SIGNATURE_BITS,
+from knnstore.kernels.hyperplane_probes import PLANES_AT_ONCE, Flip, Probes
+from knnstore.kernels.hyperplane_ranking import (
+    HEAD_SCORES,
+    PIECE,
+    SCORES,
     SIGNATURE_WORDS,
-    Flip,
-    Members,
-    Probing,
-    Shelf,
-    search_tables,
+    SPARE_SLOTS,
+    Ranking,
+    Signed,
+    Tally,
 )
-from knnstore.kernels.language.memory import aligned
+from knnstore.kernels.hyperplane_search import PROBE_COST, Members, Probing, Shelf, home_slot, search_tables
+from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
+from knnstore.kernels.projector import TOGETHER, Projector
 from knnstore.kernels.top_k import Nearest, Request
 from knnstore.storage import View
 
 _ROWS_PER_MEASURED = 16  # measuring a greater share of the rows takes longer than an exact search
+_HEADS_PER_SIGNATURE = 3  # in cost
+_BATCH = 256
+_LEAD_ROWS, _MOST_LEADS = 2048, 8  # of a first round
+
+_home_slots: Any = in_python(home_slot)  # type: ignore[arg-type]
 
 
 class HyperplaneEngine(ApproximateEngine):
-    least_effort = Effort(0.9, 2.25)
+    least_effort = Effort(0.9, 1.0)
     indulgence = 4.0  # whoever chose hyperplanes wants them used
 
     def __init__(
@@ -43,84 +52,105 @@ class HyperplaneEngine(ApproximateEngine):
         indexed: int,
         sketches: VoronoiEngine,
     ) -> None:
-        self.family, self._signatures, self._sketches = family, signatures, sketches
+        self._sketches = sketches
         stored, boundary = locate(view, family.name), signed.summary["end_row"]
         totals = np.bincount(stored.tables, stored.lengths, minlength=family.tables)
         if len(totals) != family.tables or (totals != contents.summary["rows"] * ROW.itemsize).any():
             raise DamagedError("the index's hyperplane tables do not hold the rows that it lists")
-        self._stored = self._shelf(stored, 0, boundary, signatures.address(view, boundary))
+        self._stored = _shelf(stored, signatures.stored(view, boundary))
         self._recent_rows, parts = [], []
         for table, (codes, starts, rows) in enumerate(family.grouped(contents.recent)):
             self._recent_rows.append(rows)
             offsets = starts * ROW.itemsize
             parts.append((np.full(len(codes), table), codes, rows.ctypes.data + offsets[:-1], np.diff(offsets)))
         recent = Located(*map(np.concatenate, zip(*parts, strict=True)))
-        self._recent = self._shelf(recent, boundary, indexed, signatures.by_row(signed.recent, boundary, indexed))
-        pool = ScratchPool(partial(_new_probing, family, signatures, self._stored, self._recent))
-        super().__init__(partial(_probe, family), pool)
+        self._recent = _shelf(recent, by_row(signed.recent, boundary, indexed))
+        sizes = stored.lengths / ROW.itemsize
+        own_size = (sizes @ sizes + 1) / (sizes.sum() + 1)  # of the bucket that a row is in, on average
+        leads = int(np.clip(_LEAD_ROWS / own_size, 1, _MOST_LEADS))
+        pool = ScratchPool(partial(_new_probing, family, signatures, self._stored, self._recent, leads))
+        super().__init__(search_tables, pool)
 
     def successor(self, request: Request) -> VoronoiEngine:
         return self._sketches
 
-    def _shelf(self, located: Located, first_row: int, end_row: int, signatures: int | np.ndarray) -> Shelf:
-        codes = located.codes.view(np.int64)  # kernels compare them signed
-        order = np.lexsort((codes, located.tables))
-        return Shelf(
-            table_starts=np.searchsorted(located.tables[order], np.arange(self.family.tables + 1)),
-            codes=codes[order],
-            addresses=located.addresses[order],
-            sizes=located.lengths[order] // ROW.itemsize,
-            first_row=first_row,
-            end_row=end_row,
-            signatures=signatures,
-        )
-
     def batch_size(self, k: int) -> int:
-        return min(self.family.chunk_rows, 256, self._sketches.batch_size(k))
+        return min(_BATCH, self._sketches.batch_size(k))
 
     def cost(self, scratch: Probing, request: Request) -> float:
-        ranking = costs.signature_ranking(scratch.current("ranked"))
-        return ranking + costs.reranking(scratch.current("measured"), request.rows.dim)
+        ranked = scratch.current("ranked") / _HEADS_PER_SIGNATURE + scratch.ranking.current("scored")
+        return costs.signature_ranking(ranked) + costs.reranking(scratch.current("measured"), request.rows.dim)
 
 
-def _probe(
-    family: Hyperplanes,
-    probing: Probing,
-    request: Request,
-    queries: np.ndarray,
-    count: int,
-    found: np.ndarray,
-    distances: np.ndarray,
-) -> int:
-    probing.margins[:count] = family.margins(queries.reshape(count, -1))
-    return search_tables(probing, request, queries, count, found, distances)
+def _shelf(located: Located, signed: Signed) -> Shelf:
+    codes, count = located.codes.view(np.int64), len(located.codes)  # kernels take them signed
+    home_count = 3 * count // 2 + 1
+    homes = _home_slots(located.tables, codes, home_count)
+    order, places = np.argsort(homes), np.arange(count)
+    slots = np.maximum.accumulate(homes[order] - places) + places  # each at home, or else after the one before
+    buckets = Members.array(max(home_count, int(slots.max(initial=0)) + 1) + 1)
+    columns = {
+        "table": located.tables,
+        "code": codes,
+        "rows": located.addresses,
+        "size": located.lengths // ROW.itemsize,
+    }
+    for name, column in columns.items():
+        buckets.slots[name][slots] = column[order]
+    return Shelf(buckets=buckets, homes=home_count, signed=signed)
+
+
+def _new_probes(family: Hyperplanes, signatures: Signatures, projector: Projector, most: int) -> Probes:
+    tables, planes, space = family.tables, len(signatures.offsets), signatures.planes.space
+    sums = aligned((TOGETHER, PLANES_AT_ONCE), np.int32)
+    return Probes(
+        tables=tables,
+        bits=family.bits,
+        hasher=projector.replaced(space=space.replaced(rank=PLANES_AT_ONCE), sums=sums),
+        planes=space.basis,
+        offsets=aligned_copy(signatures.offsets),
+        margins=aligned(planes, np.float32),
+        own_codes=np.empty(tables, np.int64),
+        bit_order=np.zeros(planes, np.int32),
+        bit_costs=aligned(planes + padded(family.bits), np.float32),
+        flips=Flip.array(tables + most + 2),
+        made=Flip.array(most),
+        odds=aligned(planes, np.float32),
+        own_chances=np.empty(tables),
+        escapes=np.empty(tables),
+    )
 
 
 def _new_probing(
-    family: Hyperplanes, signatures: Signatures, stored: Shelf, recent: Shelf, count: int, k: int
+    family: Hyperplanes, signatures: Signatures, stored: Shelf, recent: Shelf, leads: int, count: int, k: int
 ) -> Probing:
-    tables, bits, most_rows = family.tables, family.bits, recent.end_row  # a query that needs more is answered exactly
-    probes, most_measured = most_rows // PROBE_COST + 2, most_rows // _ROWS_PER_MEASURED + 4 * padded(k + 1)
+    rows, projector = recent.signed.first_row + recent.signed.count, signatures.projection.new_projector(1)
+    most_probes, most_measured = rows // PROBE_COST + 1, rows // _ROWS_PER_MEASURED + 4 * padded(k + 1)
+    ranking = Ranking(
+        thresholds=aligned_copy(signatures.thresholds),
+        signature=aligned(SIGNATURE_WORDS, np.int64),
+        sure=aligned(SIGNATURE_WORDS, np.int64),
+        stamps=np.zeros(rows, np.uint8),
+        stamp_count=rows,
+        head_scores=aligned(PIECE, np.int32),
+        waiting=np.empty(PIECE, np.int32),
+        listed=np.empty(rows, np.int64),
+        best_heads=Tally(counts=np.empty(HEAD_SCORES, np.int32), size=HEAD_SCORES),
+        best=Tally(counts=np.empty(SCORES, np.int32), size=SCORES),
+    )
     return Probing(
-        tables=tables,
-        bits=bits,
         stored=stored,
         recent=recent,
-        projector=signatures.projection.new_projector(1),
-        thresholds=signatures.thresholds,
+        projector=projector,
+        other=signatures.projection.new_projector(1),
         point=aligned(signatures.projection.rank, np.float32),
-        signature=aligned(SIGNATURE_WORDS, np.int64),
+        probes=_new_probes(family, signatures, projector, most_probes),
+        ranking=ranking,
         nearest=Nearest(),
-        margins=np.empty((count, tables * bits)),
-        most_rows=most_rows,
+        leads=leads,
+        most_rows=rows,
         most_measured=most_measured,
-        own_chances=np.empty(tables),
-        escapes=np.empty(tables),
-        bit_order=np.empty((tables, bits), np.int32),
-        bit_costs=np.empty((tables, bits)),
-        flips=Flip.array(tables + probes + 2),
-        blocks=Members.array(2 * probes),
-        is_listed=np.zeros(recent.end_row, np.uint8),
-        listed=np.empty(2 * most_measured, np.int64),
-        tally=np.empty(SIGNATURE_BITS + 2, np.int64),
+        blocks=np.empty(most_probes, np.int64),
+        slots=np.empty(rows + SPARE_SLOTS, np.int32),
+        taken=np.empty(most_measured, np.int64),
     )

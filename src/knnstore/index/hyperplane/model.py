@@ -67,7 +67,7 @@ class Hyperplanes:
 
     def margins(self, vectors: np.ndarray) -> np.ndarray:
         """Shape (n, tables * bits): w.x + b for every plane."""
-        with np.errstate(all="ignore"):  # kernels refuse a query with such values
+        with np.errstate(all="ignore"):  # a damaged row may hold anything
             margins = vectors.astype(np.float64, copy=False) @ self._normals
             margins += self.offsets.ravel()
         return margins
