@@ -80,29 +80,25 @@ def kernel(function: Function) -> Function:
     Calls skip Numba's dispatch, so arrays must already be contiguous and of the annotated element type.
     """
     dispatcher = dispatcher_for(function, nogil=True)
-    run: Callable[..., Any]
 
     def load() -> Callable[..., Any]:
-        nonlocal dispatcher, run
+        nonlocal dispatcher
         with global_compiler_lock, event.install_listener("numba:compile", _Notice()):
-            if run is not load_and_run:  # another thread was first
-                return run
+            if call.func is not load_and_run:  # another thread was first
+                return call
             try:
                 dispatcher.enable_caching()
                 run = dispatcher.compile(argument_types(function))
             except _CACHE_ERRORS:
                 dispatcher = dispatcher_for(function, nogil=True)
                 run = dispatcher.compile(argument_types(function))
-        return run
+            call.__setstate__((run, (), None, vars(call)))
+        return call
 
     def load_and_run(*args: Any) -> Any:
         return load()(*args)
 
-    run = load_and_run
+    # A partial passes a call on without a Python frame, and can be pointed elsewhere.
+    call: Any = functools.wraps(function)(functools.partial(load_and_run))
     LOADERS.append(load)
-
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        return run(*args)
-
     return cast(Function, call)

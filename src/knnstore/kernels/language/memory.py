@@ -6,7 +6,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 import ctypes
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from llvmlite import ir
@@ -41,12 +41,16 @@ Doubles = Annotated[Any, Pointer(types.float64)]
 Float = Annotated[float, types.float32]
 
 
+def _first_field(instance: Any, builder: Any) -> Any:
+    """The pointer that follows a Python object's header."""
+    field = builder.gep(builder.bitcast(instance, _BYTE_POINTER), [cgutils.intp_t(object.__basicsize__)])
+    return builder.load(builder.bitcast(field, _BYTE_POINTER.as_pointer()))
+
+
 @unbox(Pointer)
 def _pointer_into_array(pointer: Pointer, array: Any, c: Any) -> NativeValue:
-    """Only NumPy arrays are passed, whose first field after the object's header is the address of their data."""
-    field = c.builder.gep(c.builder.bitcast(array, _BYTE_POINTER), [cgutils.intp_t(object.__basicsize__)])
-    start = c.builder.load(c.builder.bitcast(field, _BYTE_POINTER.as_pointer()))
-    return NativeValue(c.builder.bitcast(start, c.context.get_value_type(pointer)))
+    """Only NumPy arrays are passed, whose first field is the address of their data."""
+    return NativeValue(c.builder.bitcast(_first_field(array, c.builder), c.context.get_value_type(pointer)))
 
 
 class _BytesObject(Pointer):
@@ -94,7 +98,14 @@ _FIELDS: dict[str, dict[str, Any]] = {}
 register_model(_StructType)(models.OpaqueModel)
 
 
-class Struct:
+class _Addressed:
+    """Kernels read the address from the object's first field, which is quicker than by its name."""
+
+    __slots__ = ("address",)
+    address: int
+
+
+class Struct(_Addressed):
     """Named values shared between Python and kernels. Subclasses declare fields as annotations.
 
     Every field takes one 8-byte slot, zero unless given. A struct keeps the arrays it points to alive.
@@ -154,13 +165,9 @@ class Struct:
         return StructArray(slots, None)
 
 
-class StructArray(NamedTuple):
-    slots: np.ndarray
-    buffers: object
-
-    @property
-    def address(self) -> int:
-        return self.slots.ctypes.data
+class StructArray(_Addressed):
+    def __init__(self, slots: np.ndarray, buffers: object) -> None:
+        self.slots, self.buffers, self.address = slots, buffers, slots.ctypes.data
 
 
 def _c_struct(formats: dict[str, str]) -> Any:
@@ -180,10 +187,7 @@ def _slot_value(value: Any) -> Any:
 
 @unbox(_StructType)
 def _struct_address(struct: _StructType, instance: Any, c: Any) -> NativeValue:
-    address = c.pyapi.object_getattr_string(instance, "address")
-    pointer = c.pyapi.long_as_voidptr(address)
-    c.pyapi.decref(address)
-    return NativeValue(pointer)
+    return NativeValue(c.pyapi.long_as_voidptr(_first_field(instance, c.builder)))
 
 
 @infer_getattr
