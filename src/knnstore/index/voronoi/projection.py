@@ -30,6 +30,8 @@ _SAMPLE_VALUES = 1 << 25
 _ALWAYS_KEPT = 128  # dimensions
 _MOST_KEPT = 2048  # beyond this, 16-bit dot products leave the query too few levels
 _DROPPED_NOISE = 0.03  # the share of the variance of neighbours' distances that dropped axes may carry
+_DROPPED_ENERGY, _MOST_GROWTH = 0.075, 1.75
+_NEARLY_ALL = 0.9  # of the axes; dropping the rest would save less than its error costs
 _NEIGHBOUR_PAIRS = 512
 _SPHERE_HEADROOM = 1.2
 _LONG = 1.5  # times the length that only a few rows exceed
@@ -126,8 +128,7 @@ def learn_projection(rows: Rows, live: np.ndarray, random: np.random.Generator) 
     mean, unit, centred = centred_sample(uncentred(rows, random.choice(live, size, replace=False), sphere))
     inputs = len(mean)
     if inputs <= _ALWAYS_KEPT:
-        rank = -(-inputs // RANK_STEP) * RANK_STEP
-        return Projection(mean, unit, sphere, *_in_16_bits(_rotation(rank, random)[:inputs]))
+        return Projection(mean, unit, sphere, *_in_16_bits(_rotation(_in_steps(inputs), random)[:inputs]))
     # Axes look better than they are on the points that they were fitted to.
     fitted, unseen = np.split(centred, [2 * len(centred) // 3])
     axes, (first, second) = principal_axes(fitted), _neighbour_pairs(unseen)
@@ -185,10 +186,20 @@ def _neighbour_pairs(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rank_needed(energies: np.ndarray, inputs: int) -> int:
-    """From the energy of neighbours' differences along each axis. An axis adds its square to a distance's variance."""
-    kept = np.cumsum(energies**2)
-    rank = max(int(np.searchsorted(kept, (1 - _DROPPED_NOISE) * kept[-1])), _ALWAYS_KEPT)
-    rank = -(-rank // RANK_STEP) * RANK_STEP
-    if rank > 0.85 * inputs:
-        rank = -(-inputs // RANK_STEP) * RANK_STEP
-    return min(rank, _MOST_KEPT)
+    """From the energy of neighbours' differences along each axis.
+
+    An axis adds the square of that to the variance of a distance. For a query unlike the rows, such as a question among
+    passages, it adds the energy itself: those need more axes, and get them unless that would cost the others too much.
+    """
+    needed, wanted = _axes_keeping(energies**2, 1 - _DROPPED_NOISE), _axes_keeping(energies, 1 - _DROPPED_ENERGY)
+    rank = max(wanted, needed) if wanted <= _MOST_GROWTH * needed else needed
+    return min(_in_steps(inputs) if rank > _NEARLY_ALL * inputs else rank, _MOST_KEPT)
+
+
+def _axes_keeping(shares: np.ndarray, wanted: float) -> int:
+    kept = np.cumsum(shares)
+    return _in_steps(max(int(np.searchsorted(kept, wanted * kept[-1])), _ALWAYS_KEPT))
+
+
+def _in_steps(count: int) -> int:
+    return -(-count // RANK_STEP) * RANK_STEP
