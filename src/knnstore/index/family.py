@@ -85,8 +85,8 @@ class Located(NamedTuple):
     lengths: np.ndarray
 
 
-def locate(view: View, name: str) -> Located:
-    keys, addresses, lengths = view.index_locate(name)
+def locate(view: View, name: str, scattered: bool = False) -> Located:
+    keys, addresses, lengths = view.index_locate(name, scattered)
     if len(keys) != len(addresses) * codec.BUCKET_KEY.itemsize:
         raise DamagedError(f"the index has a malformed {name} key")
     parsed = np.frombuffer(keys, codec.BUCKET_KEY)

@@ -6,9 +6,10 @@ It takes a line of each in turn: memory serves several distant streams faster th
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.shortlist import Query
 from knnstore.kernels.signs import sign_tile_words
 from knnstore.kernels.top_k import Request
-from knnstore.kernels.visits import Block, Buckets, block_of, centre_of
+from knnstore.kernels.visits import Block, Buckets, block_of, centre_of, entries_for
 
 STREAMS = 6
 
@@ -25,6 +26,7 @@ class Lookahead(Struct):
     """Visits are taken in groups, each to STREAMS buckets."""
 
     buckets: Buckets
+    queries: Query
     streams: Stream
     offset: int  # how far each stream has been loaded
     length: int  # of the longest
@@ -35,9 +37,9 @@ class Lookahead(Struct):
 
 
 @inline
-def _signs_of(block: Block, rank: int, request: Request) -> tuple[Bytes, int, int]:
+def _signs_of(block: Block, entries: int, rank: int, request: Request) -> tuple[Bytes, int, int]:
     """Where they start, their bytes with those of the rows if a filter needs them, and how many tiles they are."""
-    tiles, words = block.entries + LANES - 1 >> 4, sign_tile_words(rank) + LANES * (request.rows.mask_length > 0)
+    tiles, words = entries + LANES - 1 >> 4, sign_tile_words(rank) + LANES * (request.rows.mask_length > 0)
     return as_bytes(block.start), min(4 * tiles * words, _MOST_BYTES), tiles
 
 
@@ -46,7 +48,8 @@ def _load_beside(buckets: Buckets, request: Request, bucket: int) -> None:
     """What a visit reads apart from the stored block."""
     if not block_of(buckets, bucket, 0).is_central:
         prefetch_span(as_bytes(centre_of(buckets, bucket)), 4 * buckets.centres.rank)
-    start, size, _ = _signs_of(block_of(buckets, bucket, 1), buckets.centres.rank, request)
+    recent = block_of(buckets, bucket, 1)
+    start, size, _ = _signs_of(recent, recent.entries, buckets.centres.rank, request)
     prefetch_span(start, min(size, _RECENT_BYTES))
 
 
@@ -54,7 +57,8 @@ def _load_beside(buckets: Buckets, request: Request, bucket: int) -> None:
 def load_bucket(ahead: Lookahead, request: Request, bucket: int) -> None:
     """For a bucket that is scanned at once, by itself."""
     _load_beside(ahead.buckets, request, bucket)
-    start, size, _ = _signs_of(block_of(ahead.buckets, bucket, 0), ahead.buckets.centres.rank, request)
+    block = block_of(ahead.buckets, bucket, 0)
+    start, size, _ = _signs_of(block, block.entries, ahead.buckets.centres.rank, request)
     prefetch_span(start, size)
 
 
@@ -87,7 +91,9 @@ def _next_group(ahead: Lookahead, request: Request, pairs: Ints, count: int) -> 
             bucket, first = pairs[2 * visit], visit
             while visit < count and pairs[2 * visit] == bucket:
                 visit += 1
-            stream.start, size, tiles = _signs_of(block_of(buckets, bucket, 0), buckets.centres.rank, request)
+            block = block_of(buckets, bucket, 0)
+            entries = block.entries if visit - first > 1 else entries_for(ahead.queries + pairs[2 * first + 1], block)
+            stream.start, size, tiles = _signs_of(block, entries, buckets.centres.rank, request)
             stream.last, ahead.length = max(size - 1, 0), max(ahead.length, size)
             ahead.tiles += tiles * (visit - first)
             _load_beside(buckets, request, bucket)

@@ -11,6 +11,9 @@ Neighbours that are close compared with the centres cross borders in proportion 
 Where they are farther than the centres, the centres say ever less about them: the second. A crowd of equally near
 buckets is thinned out, unless the neighbours are much nearer than any centre: such rows lie where the centres were
 not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
+
+A query that visits much of the store would meet most points twice. It reaches farther instead, and reads only each
+bucket's own points, if those are fewer entries.
 """
 
 import math
@@ -19,6 +22,9 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, load, multiply_add, store
 from knnstore.kernels.language.memory import Floats, Struct
 from knnstore.kernels.router import FAR, Route, Router, count_within, open_nearest, score_opened
+from knnstore.kernels.visits import Buckets
+
+_MANY_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
 
 
 class Rule(Struct):
@@ -29,6 +35,7 @@ class Rule(Struct):
     steepest: float
     crowding: float
     centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
+    own_reach: float  # times the reach makes up for leaving out the entries for which a bucket is the second
     caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
     harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
     chance_error: float  # and by chance for k = 1
@@ -61,20 +68,28 @@ def probing_limit(
     rule: Rule,
     router: Router,
     place: int,
-    spreads: Floats,
+    buckets: Buckets,
     reach: float,
     kth: float,
     gap: float,
     lead_score: float,
     leads: int,
-) -> tuple[float, int]:
-    """The greatest score to visit, and about how many buckets are within it. The route is left with the scores."""
+) -> tuple[float, int, bool]:
+    """The greatest score to visit, about how many buckets are within it, and whether to read second entries.
+
+    The route is left with the scores.
+    """
     route, scored = router.routes + place, 0
     uncrowded = reach * max(math.sqrt(kth * gap), kth * min(kth / gap, rule.steepest))
     crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
     while True:
-        _add_spreads(spreads, route, scored, penalty_weight(rule, kth))
+        _add_spreads(buckets.spreads, route, scored, penalty_weight(rule, kth))
         (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
         if not open_nearest(router, place, int(rule.centres_per_visit * (count + leads))):
-            return limit, count
+            break
         score_opened(router)
+    if count > _MANY_BUCKETS * buckets.centres.count:
+        farther, more = _score_limit(route, lead_score, rule.own_reach * uncrowded, crowding, leads)
+        if more < count * buckets.entries_per_point:
+            return farther, more, False
+    return limit, count, True

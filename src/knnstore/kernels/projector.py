@@ -137,8 +137,9 @@ def rotate(projector: Projector, count: int, points: Floats, stride: int) -> Non
     rank, pairs, part_count, start = space.rank, space.stride >> 1, count * space.parts, 0
     while start < rank:
         strip = space.basis + start * pairs
-        if part_count == 1 and start + TOGETHER * LANES <= rank:
-            four_products(pairs, strip, LANES * pairs, parts, 0, sums + start, LANES)
+        if count == 1 and start + TOGETHER * LANES <= rank:
+            for part in range(part_count):
+                four_products(pairs, strip, LANES * pairs, parts + part * pairs, 0, sums + (part * rank + start), LANES)
             start += TOGETHER * LANES
             continue
         for first in range(0, part_count, TOGETHER):

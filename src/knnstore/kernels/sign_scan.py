@@ -5,7 +5,7 @@ import math
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum
-from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
+from knnstore.kernels.language.memory import Floats, Ints, Longs, Struct
 from knnstore.kernels.lookahead import Lookahead, keep_ahead, load_bucket, load_more
 from knnstore.kernels.router import FAR
 from knnstore.kernels.shortlist import Shortlists, guess_limit
@@ -19,13 +19,21 @@ from knnstore.kernels.signs import (
     sketch_section,
 )
 from knnstore.kernels.sketches import PROBES_TOGETHER, sketch_words
-from knnstore.kernels.survivors import ENOUGH_SURVIVORS, Survivors, Visitor, are_due, refine
-from knnstore.kernels.visits import BLOCKS_PER_BUCKET, Block, Buckets, Visits, block_of, prefetch_visitors, probe_for
+from knnstore.kernels.survivors import ENOUGH_SURVIVORS, Survivors, Visitor, are_due, load_sketch, refine
+from knnstore.kernels.visits import (
+    BLOCKS_PER_BUCKET,
+    Block,
+    Buckets,
+    Visits,
+    block_of,
+    entries_for,
+    prefetch_visitors,
+    probe_for,
+)
 
 PIECE = 512  # entries
 BOUNDS_APART = PIECE + 5 * LANES  # not a power of two, which would put all into the same cache sets
 MASKED = 4 * LANES  # entries in one mask
-_SKETCH_ALIGNMENT = 16  # bytes, so a sketch may reach into one more cache line
 _USUAL_RANK = 128  # it gets a copy of the code in which the short loops are unrolled
 
 
@@ -81,9 +89,9 @@ def _bound_for_four(scan: SignScan, tile: Ints, count: int) -> None:
 
 
 @inline
-def _bound(scan: SignScan, rank: int, block: Block, first: int, count: int) -> None:
-    """Make the piece the block's entries from `first` on."""
-    scan.size, tile = min(block.entries - first, PIECE), block.start + (first >> 4) * sign_tile_words(rank)
+def _bound(scan: SignScan, rank: int, block: Block, first: int, end: int, count: int) -> None:
+    """Make the piece the block's entries from `first` on, up to `end` at most."""
+    scan.size, tile = min(end - first, PIECE), block.start + (first >> 4) * sign_tile_words(rank)
     scan.rows = rows_section(block.start, rank, block.entries) + first
     scan.sketches = sketch_section(block.start, rank, block.entries) + first * sketch_words(rank)
     if count >= PROBES_TOGETHER - 1:  # with one idle probe, four are still quicker than three
@@ -95,9 +103,9 @@ def _bound(scan: SignScan, rank: int, block: Block, first: int, count: int) -> N
 
 
 @inline
-def _mask(scan: SignScan, member: int, limit: float, masks: Longs) -> tuple[Longs, int]:
+def _mask(scan: SignScan, member: int, size: int, limit: float, masks: Longs) -> tuple[Longs, int]:
     """Append the masks of the entries whose bounds pass the limit. Returns their end, and how many entries do."""
-    bounds, limits, size, passed = (scan.signs + member).bounds, float_lanes(limit), scan.size, 0
+    bounds, limits, passed = (scan.signs + member).bounds, float_lanes(limit), 0
     for start in range(0, size, MASKED):
         lanes = at_most(load(bounds), limits) | at_most(load(bounds + LANES), limits) << LANES
         lanes |= at_most(load(bounds + 2 * LANES), limits) << 2 * LANES
@@ -122,7 +130,7 @@ def _enlist(scan: SignScan, rank: int, passed: int) -> None:
         survivor.sketch, survivor.visitor = sketches + slot * words, visitors + member
         survivor.sign_bound, bounds[slot] = bounds[slot], math.inf  # a lead is sifted twice
         counts = not is_filtered or is_eligible(rows, max(scan.rows[slot], 0))
-        prefetch_span(as_bytes(sketches + slot * words * counts), 4 * words + CACHE_LINE - _SKETCH_ALIGNMENT)
+        load_sketch(sketches + slot * words * counts, rank)
         count += counts
     survivors.count = count
 
@@ -157,7 +165,7 @@ def scan_lead(scan: SignScan, pair: Ints, gap: Floats) -> int:
     for part in range(BLOCKS_PER_BUCKET):
         block = block_of(scan.buckets, pair[0], part)
         for first in range(0, block.entries, PIECE):
-            _bound(scan, rank, block, first, 1)
+            _bound(scan, rank, block, first, block.entries, 1)
             eligible += _hide_ineligible(scan)
             while True:
                 limit, is_guess = query.limit - scan.visitors.base, query.limit >= FAR and not is_guess
@@ -166,7 +174,7 @@ def scan_lead(scan: SignScan, pair: Ints, gap: Floats) -> int:
                     for start in range(0, scan.size, LANES):
                         lows = minimum(load(scan.signs.bounds + start), lows)
                     limit = guess_limit(lows, scan.lists.request.k, (scan.signs + 1).bounds)
-                _enlist(scan, rank, _mask(scan, 0, limit, scan.masks)[1])
+                _enlist(scan, rank, _mask(scan, 0, scan.size, limit, scan.masks)[1])
                 _refine(scan)
                 if not is_guess:
                     break
@@ -179,15 +187,18 @@ def scan_lead(scan: SignScan, pair: Ints, gap: Floats) -> int:
 def _visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
     _begin_visit(scan, rank, pairs, gaps, count)
     for part in range(BLOCKS_PER_BUCKET):
-        block = block_of(scan.buckets, pairs[0], part)
-        for first in range(0, block.entries, PIECE):
+        block, end = block_of(scan.buckets, pairs[0], part), 0
+        for member in range(count):
+            end = max(end, entries_for((scan.visitors + member).query, block))
+        for first in range(0, end, PIECE):
             if scan.survivors.count >= ENOUGH_SURVIVORS:
                 _refine(scan)
-            _bound(scan, rank, block, first, count)
+            _bound(scan, rank, block, first, end, count)
             masks, passed = scan.masks, 0
             for member in range(count):
                 visitor = scan.visitors + member
-                masks, more = _mask(scan, member, visitor.query.limit - visitor.base, masks)
+                size = min(entries_for(visitor.query, block) - first, PIECE)
+                masks, more = _mask(scan, member, size, visitor.query.limit - visitor.base, masks)
                 passed += more
             _enlist(scan, rank, passed)
 

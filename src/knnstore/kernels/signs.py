@@ -128,24 +128,33 @@ def _store_bounds(sums: IntLanes, both: IntLanes, probe: SignProbe, slot: int) -
 
 
 @inline
+def _sum_run(
+    tile: Ints, start: int, words: int, half: int, probes: SignProbe, are_four: bool
+) -> tuple[IntLanes, IntLanes, IntLanes, IntLanes]:
+    a = b = c = d = int_lanes(0)
+    for word in range(0, words, LANES):
+        low, high = nibbles_of(load(tile + (start + word)))
+        a = _add(a, low, high, probes.tables + (start + word), half)
+        if are_four:
+            b = _add(b, low, high, (probes + 1).tables + (start + word), half)
+            c = _add(c, low, high, (probes + 2).tables + (start + word), half)
+            d = _add(d, low, high, (probes + 3).tables + (start + word), half)
+    return look_ups_half(a), look_ups_half(b), look_ups_half(c), look_ups_half(d)
+
+
+@inline
 def bound_signs(tile: Ints, rank: int, probes: SignProbe, are_four: bool, slot: int) -> None:
     """How near each of a tile's entries is likely to be at most, as a squared distance, into `bounds` from `slot`.
 
     For one probe, or for four, which share the loading and unpacking.
     """
     first = second = third = fourth = int_lanes(0)
-    half = rank >> 1
-    for run in range(0, half, _RUN):
-        a = b = c = d = int_lanes(0)
-        for start in range(run, min(run + _RUN, half), LANES):
-            low, high = nibbles_of(load(tile + start))
-            a = _add(a, low, high, probes.tables + start, half)
-            if are_four:
-                b = _add(b, low, high, (probes + 1).tables + start, half)
-                c = _add(c, low, high, (probes + 2).tables + start, half)
-                d = _add(d, low, high, (probes + 3).tables + start, half)
-        first, second = first + look_ups_half(a), second + look_ups_half(b)
-        third, fourth = third + look_ups_half(c), fourth + look_ups_half(d)
+    half, start = rank >> 1, 0
+    while not are_four and start + _RUN <= half:  # unrolled, for which four probes have too few registers
+        first, start = first + _sum_run(tile, start, _RUN, half, probes, False)[0], start + _RUN
+    while start < half:
+        a, b, c, d = _sum_run(tile, start, min(half - start, _RUN), half, probes, are_four)
+        first, second, third, fourth, start = first + a, second + b, third + c, fourth + d, start + _RUN
     both = load(tile + half)
     _store_bounds(first, both, probes, slot)
     if are_four:

@@ -5,12 +5,15 @@ passes the limit that its query has at its turn, so a query gets the same answer
 """
 
 from knnstore.kernels.language.compiler import inline
-from knnstore.kernels.language.memory import Float, Ints, Struct
+from knnstore.kernels.language.memory import CACHE_LINE, Float, Ints, Struct, as_bytes, prefetch_span
 from knnstore.kernels.shortlist import Query, Shortlists, admit_likely
-from knnstore.kernels.sketches import PROBES_TOGETHER, Probe, sketch_bound
+from knnstore.kernels.sketches import PROBES_TOGETHER, Probe, sketch_bound, sketch_words
 
 MOST_VISITORS = 32
 ENOUGH_SURVIVORS = 48
+
+_AHEAD = 8
+_SKETCH_ALIGNMENT = 16  # bytes, so a sketch may reach into one more cache line
 
 
 class Visitor(Struct):
@@ -37,6 +40,11 @@ class Survivors(Struct):
 
 
 @inline
+def load_sketch(sketch: Ints, rank: int) -> None:
+    prefetch_span(as_bytes(sketch), 4 * sketch_words(rank) + CACHE_LINE - _SKETCH_ALIGNMENT)
+
+
+@inline
 def are_due(survivors: Survivors) -> bool:
     return survivors.count >= ENOUGH_SURVIVORS or survivors.visitor_count > MOST_VISITORS - PROBES_TOGETHER
 
@@ -46,6 +54,8 @@ def refine(survivors: Survivors, lists: Shortlists, rank: int) -> None:
     waiting, passed, count = survivors.waiting, survivors.passed, 0
     for place in range(survivors.count):
         survivor = waiting + place
+        # A processor drops some of a burst of prefetches, so each sketch is asked for again.
+        load_sketch((waiting + min(place + _AHEAD, survivors.count - 1)).sketch, rank)
         survivor.bound = bound = sketch_bound(survivor.sketch, rank, survivor.visitor.probe)
         passed[count] = place
         count += bound <= survivor.visitor.query.limit

@@ -23,6 +23,7 @@ class Block(Struct):
 class Buckets(Struct):
     centres: Centres
     blocks: Block
+    entries_per_point: float
     radii: Floats  # the farthest that a bucket's own points lie from its centre
     group_radii: Floats
     spreads: Floats  # the mean squared distance of a bucket's own points from its centre
@@ -38,7 +39,7 @@ class Visits(Struct):
     sorted_gaps: Floats
     count: int
     capacity: int
-    bucket_starts: Ints
+    key_starts: Ints
     made: int  # these three are summed over a call, for the model of its cost
     entries: int
     sketches: int
@@ -47,6 +48,11 @@ class Visits(Struct):
 @inline
 def block_of(buckets: Buckets, bucket: int, part: int) -> Block:
     return buckets.blocks + (bucket * BLOCKS_PER_BUCKET + part)
+
+
+@inline
+def entries_for(query: Query, block: Block) -> int:
+    return block.entries if query.reads_seconds else block.own
 
 
 @inline
@@ -87,19 +93,24 @@ def prefetch_visitors(visits: Visits, pairs: Ints, known: int, start: int, size:
         prefetch_span(as_bytes(query.point) + start, size)
 
 
+@inline
+def _sort_key(visits: Visits, pair: Ints) -> int:
+    return 2 * pair[0] + (visits.queries + pair[1]).reads_seconds
+
+
 @routine
 def sort_visits(visits: Visits, count: int, bucket_count: int) -> None:
-    """By bucket, and otherwise in the order given."""
-    starts, pairs = visits.bucket_starts, visits.pairs
-    for bucket in range(bucket_count + 1):
-        starts[bucket] = 0
+    """By bucket, then those that read equally much of it together, and otherwise in the order given."""
+    starts, pairs = visits.key_starts, visits.pairs
+    for key in range(2 * bucket_count + 1):
+        starts[key] = 0
     for place in range(count):
-        starts[pairs[2 * place] + 1] += 1
-    for bucket in range(bucket_count):
-        starts[bucket + 1] += starts[bucket]
+        starts[_sort_key(visits, pairs + 2 * place) + 1] += 1
+    for key in range(2 * bucket_count):
+        starts[key + 1] += starts[key]
     for place in range(count):
-        bucket = pairs[2 * place]
-        slot = starts[bucket]
-        visits.sorted_pairs[2 * slot], visits.sorted_pairs[2 * slot + 1] = bucket, pairs[2 * place + 1]
+        key = _sort_key(visits, pairs + 2 * place)
+        slot = starts[key]
+        visits.sorted_pairs[2 * slot], visits.sorted_pairs[2 * slot + 1] = pairs[2 * place], pairs[2 * place + 1]
         visits.sorted_gaps[slot] = visits.gaps[place]
-        starts[bucket] += 1
+        starts[key] += 1

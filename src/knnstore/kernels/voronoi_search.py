@@ -56,6 +56,9 @@ class Search(Struct):
     rule: Rule
     dropped_deviation: float
     buckets: Buckets
+    blocks_in_order: Block  # on a map that reads ahead,
+    scattered_blocks: Block  # and on one that does not
+    warming_visits: int  # how many more may use the first
     projector: Projector
     router: Router
     lists: Shortlists
@@ -96,7 +99,7 @@ def _start_list(search: Search, query: Query, position: int) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
     query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
-    query.measurable = most_measured(request)
+    query.measurable, query.reads_seconds = most_measured(request), True
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
@@ -193,7 +196,9 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     rule, kth, lead_gap = search.rule, query.reach_squared, search.lead_gap[0]
     gap, weight, spreads = lead_gap + query.dropped_energy + 1e-30, penalty_weight(rule, kth), search.buckets.spreads
     reach, lead_score = search.lists.request.reach * max(query.misled_by, 1.0), lead_gap + weight * spreads[bucket]
-    limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
+    limit, count, query.reads_seconds = probing_limit(
+        rule, router, place, search.buckets, reach, kth, gap, lead_score, leads
+    )
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
     query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations
     visits, first = search.visits, search.visits.count
@@ -329,6 +334,10 @@ def search_buckets(
     """
     lists, visits = search.lists, search.visits
     lists.request = request
+    # Reading ahead warms a cold store quickly. A page that is missing after that was evicted for want of memory, and
+    # reading around it would only evict more.
+    is_scattered = search.warming_visits < 0 and count == 1 and not request.exact
+    search.buckets.blocks = search.scattered_blocks if is_scattered else search.blocks_in_order
     visits.count = visits.made = visits.entries = visits.sketches = lists.measured = search.searches = 0
     search.centres_scored = 0
     for position in range(count):
@@ -340,4 +349,5 @@ def search_buckets(
     count = _keep_misled(visits.queries, count)
     if count and outcome < 0:
         outcome = min(outcome, _search(search, count, max(request.deviations, _SURE_DEVIATIONS), False))
+    search.warming_visits -= visits.made
     return outcome

@@ -91,10 +91,12 @@ class IndexFile:
             raise DamagedError(self.problem or "the store has no index")
         self.environment.write(put_all)
 
-    def locate(self, snapshot: Snapshot, stamp: Stamp, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
+    def locate(
+        self, snapshot: Snapshot, stamp: Stamp, table: str, scattered: bool
+    ) -> tuple[bytes, np.ndarray, np.ndarray]:
         keys, offsets, lengths = snapshot.locate(table)
         assert self.environment is not None
-        file = self.environment.pages()
+        file = self.environment.pages(scattered)
         if (lengths < CHECKSUM_BYTES).any():
             raise DamagedError("the index is damaged: a value is shorter than its checksum")
         stamp.maps.append(file)

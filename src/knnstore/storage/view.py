@@ -81,10 +81,10 @@ class View:
     def index_items(self, table: str, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         return iter(()) if self._index_snapshot is None else self._index_snapshot.items(table, prefix)
 
-    def index_locate(self, table: str) -> tuple[bytes, np.ndarray, np.ndarray]:
+    def index_locate(self, table: str, scattered: bool = False) -> tuple[bytes, np.ndarray, np.ndarray]:
         """A table's joined keys, and the address and length of each payload. No checksum is tested."""
         assert self._index_snapshot is not None and self.index_stamp is not None
-        return self.index.locate(self._index_snapshot, self.index_stamp, table)
+        return self.index.locate(self._index_snapshot, self.index_stamp, table, scattered)
 
 
 def _select(

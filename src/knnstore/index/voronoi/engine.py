@@ -39,6 +39,7 @@ RULE = Rule(
     steepest=2.0,
     crowding=0.2,
     centres_per_visit=64,
+    own_reach=1.4,
     caution_power=4,
     harmless_error=1.4,
     chance_error=1.1,
@@ -46,6 +47,7 @@ RULE = Rule(
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
+_WARMING_PASSES = 4  # visits for each bucket, after which nearly all have been read
 
 
 def _list_capacity(k: int) -> int:
@@ -62,21 +64,26 @@ class VoronoiEngine(ApproximateEngine):
         order, logged = family.grouped(recent)
         self._recent, starts = family.pack(recent, order, logged["sizes"], np.arange(len(codebook)), summary["central"])
         radii = np.maximum(summary["radii"], logged["radii"])
-        directory = Block.from_columns(
-            start=np.column_stack([_addresses(view, family, summary["sizes"]), self._recent.ctypes.data + starts[:-1]]),
-            own=np.column_stack([summary["own"], logged["own"]]),
-            entries=np.column_stack([summary["sizes"], logged["sizes"]]),
-            is_central=np.column_stack([summary["central"]] * 2),
-        )
+        own, entries = (np.column_stack([summary[name], logged[name]]) for name in ("own", "sizes"))
+        recent_addresses, is_central = self._recent.ctypes.data + starts[:-1], summary["central"][:, None]
+        directories = {
+            name: Block.from_columns(
+                start=np.column_stack([_addresses(view, family, summary["sizes"], scattered), recent_addresses]),
+                own=own,
+                entries=entries,
+                is_central=is_central,
+            )
+            for name, scattered in (("blocks_in_order", False), ("scattered_blocks", True))
+        }
         buckets = Buckets(
             centres=codebook.centres,
-            blocks=directory,
+            entries_per_point=entries.sum() / max(own.sum(), 1),
             radii=aligned_copy(radii),
             # Recent rows are left out: far-flung ones would make the very buckets that hold them look distant.
             spreads=aligned_copy(summary["spreads"].astype(np.float32)),
             group_radii=aligned_copy(np.maximum.reduceat(radii + codebook.group_offsets, codebook.group_starts[:-1])),
         )
-        super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, header)))
+        super().__init__(search_buckets, ScratchPool(partial(_new_search, family, buckets, directories, header)))
 
     def successor(self, request: Request) -> Engine | None:
         return None if request.exact else flat_engine(request.rows.dim)
@@ -93,7 +100,9 @@ class VoronoiEngine(ApproximateEngine):
         return routing + scans + costs.reranking(measured, request.rows.dim)
 
 
-def _new_search(family: Voronoi, buckets: Buckets, header: Header, count: int, k: int) -> Search:
+def _new_search(
+    family: Voronoi, buckets: Buckets, directories: dict[str, Any], header: Header, count: int, k: int
+) -> Search:
     projection, rank, bucket_count = family.projection, family.projection.rank, len(family.codebook)
     projector, capacity = projection.new_projector(count), _list_capacity(k)
     most_visits = min(count * bucket_count, _MOST_VISITS) + bucket_count + 1
@@ -114,7 +123,7 @@ def _new_search(family: Voronoi, buckets: Buckets, header: Header, count: int, k
         gaps=np.empty(most_visits, np.float32),
         sorted_gaps=np.empty(most_visits, np.float32),
         capacity=most_visits,
-        bucket_starts=np.empty(bucket_count + 1, np.int32),
+        key_starts=np.empty(2 * bucket_count + 1, np.int32),
     )
     lists = Shortlists(
         margins=Margins(),
@@ -124,7 +133,7 @@ def _new_search(family: Voronoi, buckets: Buckets, header: Header, count: int, k
         indexed=header.indexed,
         dropped_agreement=projection.dropped_agreement,
     )
-    shared = {"buckets": buckets, "lists": lists, "visits": visits}
+    shared = {"buckets": buckets.replaced(), "lists": lists, "visits": visits}
     exact_scan = ExactScan(
         **shared,
         probes=blocks.new_probes(MOST_PROBES, rank),
@@ -134,6 +143,8 @@ def _new_search(family: Voronoi, buckets: Buckets, header: Header, count: int, k
     )
     return Search(
         **shared,
+        **directories,
+        warming_visits=_WARMING_PASSES * bucket_count,
         rule=RULE,
         dropped_deviation=projection.dropped_deviation,
         projector=projector,
@@ -154,16 +165,16 @@ def _new_sign_scan(shared: dict[str, Any], rank: int) -> SignScan:
     return SignScan(
         **shared,
         survivors=Survivors(visitors=visitors, waiting=Survivor.array(most), passed=np.empty(most, np.int32)),
-        ahead=Lookahead(buckets=shared["buckets"], streams=Stream.array(STREAMS)),
+        ahead=Lookahead(buckets=shared["buckets"], queries=shared["visits"].queries, streams=Stream.array(STREAMS)),
         signs=SignProbe.array(PROBES_TOGETHER, bounds=aligned((PROBES_TOGETHER, BOUNDS_APART), np.float32)),
         tables=aligned((PROBES_TOGETHER, rank), np.int32),
         masks=np.zeros((PROBES_TOGETHER * PIECE // MASKED + 1, 2), np.int64),
     )
 
 
-def _addresses(view: View, family: Voronoi, sizes: np.ndarray) -> np.ndarray:
+def _addresses(view: View, family: Voronoi, sizes: np.ndarray, scattered: bool) -> np.ndarray:
     """Where each bucket's block starts. Kernels trust these, so they must agree with the checksummed sizes."""
-    located, filled = locate(view, family.name), np.flatnonzero(sizes)
+    located, filled = locate(view, family.name, scattered), np.flatnonzero(sizes)
     lengths = blocks.HEADER.size + blocks.byte_lengths(sizes[filled], family.projection.rank)
     if not (np.array_equal(located.codes, filled) and np.array_equal(located.lengths, lengths)):
         raise DamagedError("the index's voronoi buckets are not those that it lists")

@@ -108,10 +108,10 @@ class Environment:
         self._tree, self._commit_cells, self._maps = None, [], {}
         self.file.close()
 
-    def pages(self) -> np.ndarray:
-        """The bytes of the file, on a map that reads ahead."""
+    def pages(self, scattered: bool) -> np.ndarray:
+        """The bytes of the file, on a map that reads ahead unless it is `scattered`."""
         with reported(self.path):
-            return np.frombuffer(read_only(self._mapped(len(self._maps[True]), scattered=False)), np.uint8)
+            return np.frombuffer(read_only(self._mapped(len(self._maps[True]), scattered)), np.uint8)
 
     def next_commit_cell(self, commit: int) -> memoryview:
         """A live view of one number, which stays below `commit` until the next commit is written."""
