@@ -15,6 +15,7 @@ from knnstore.index.family import Contents, locate
 from knnstore.index.flat import new_target, padded
 from knnstore.index.scratch import ScratchPool
 from knnstore.index.threads import spans
+from knnstore.index.tiling import tiled
 from knnstore.index.voronoi.projection import uncentred
 from knnstore.kernels.box_tree import TREE_SIZE, BoxSearch, Tree, halve_ranges, search_boxes
 from knnstore.kernels.distances import Rows
@@ -29,19 +30,13 @@ _HEADER = struct.Struct("<Q40x")  # a tree's size. LMDB puts large values 16 byt
 _BATCH_RESULTS = 1 << 17
 
 
-def _tiled(values: np.ndarray, filler: float = np.inf) -> np.ndarray:
-    """From (n, width) to (tiles, width, LANES)."""
-    whole = np.pad(values, ((0, -len(values) % LANES), (0, 0)), constant_values=filler)
-    return np.ascontiguousarray(whole.reshape(-1, LANES, values.shape[1]).transpose(0, 2, 1))
-
-
 def _packed(records: np.ndarray) -> tuple[bytes, np.ndarray]:
     """One tree, and the box around it."""
-    points, rows = records[:, :-1], _tiled(records[:, -1:].astype(np.int32), NO_ROW)
-    levels = [_tiled(np.hstack([points, -points]))]
+    points, rows = records[:, :-1], tiled(records[:, -1:].astype(np.int32), NO_ROW)
+    levels = [tiled(np.hstack([points, -points]))]
     for _ in range(3):
-        levels.insert(0, _tiled(levels[0].min(2)))
-    leaves = np.hstack([_tiled(points).reshape(len(rows), -1).view(np.int32), rows[:, 0]])
+        levels.insert(0, tiled(levels[0].min(2)))
+    leaves = np.hstack([tiled(points).reshape(len(rows), -1).view(np.int32), rows[:, 0]])
     block = b"".join([_HEADER.pack(len(records)), *(level.tobytes() for level in levels[:-1]), leaves.tobytes()])
     return block, levels[0].min(2)[0]
 
@@ -111,7 +106,7 @@ class BoxEngine(Engine):
         self._recent = [np.frombuffer(block, np.uint8) for _, block in blocks]
         starts = np.array([*located.addresses, *(block.ctypes.data for block in self._recent)], np.int64)
         trees = Tree.from_columns(root=starts + _HEADER.size, size=np.append(summary["sizes"], logged["sizes"]))
-        boxes = _tiled(np.vstack([summary["boxes"], logged["boxes"]]))
+        boxes = tiled(np.vstack([summary["boxes"], logged["boxes"]]))
         shared = {"axes": part.axes, "trees": trees, "tree_count": len(starts), "tree_boxes": boxes, "indexed": indexed}
         super().__init__(search_boxes, ScratchPool(partial(_new_search, shared)))
 

@@ -3,7 +3,8 @@
 import math
 
 from knnstore.kernels.bit_tiles import differing_bits
-from knnstore.kernels.collisions import Walk, goes_on, partner, row_of, scrambled, settle
+from knnstore.kernels.collisions import Walk, goes_on, partner, row_of, settle
+from knnstore.kernels.hashing import scrambled
 from knnstore.kernels.language.compiler import inline, kernel
 from knnstore.kernels.language.memory import Longs, Struct, prefetch
 

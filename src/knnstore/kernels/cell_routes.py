@@ -5,7 +5,6 @@ import math
 from knnstore.kernels.distances import Rows, Target, rows_ahead, scaled, target_row, vector_of
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
-    ALL_LANES,
     LANES,
     FloatLanes,
     at_most,
@@ -31,7 +30,7 @@ _FARTHEST = 1e12  # values are cut off here, which brings no two farther apart, 
 
 
 class CellCentres(Struct):
-    tiles: Floats  # sixteen centres each, axis by axis; the last is filled up with copies of the last centre
+    tiles: Floats  # sixteen centres each, axis by axis; the last is filled up with infinity
     count: int
     rank: int  # they have only the first axes
     spacings: Floats  # between every two, in rows of whole tiles
@@ -118,7 +117,6 @@ def plan_visits(centres: CellCentres, visitors: Visitors, stride: int, homes: In
         base, gain = gaps[homes[place]] * (1.0 + ROUNDING) + ROUNDING * limit, 2.0 * share * math.sqrt(limit)
         for start in range(0, width, LANES):
             lanes = at_most(load(gaps + start), multiply_add(load(spacings + start), gain, base))
-            lanes &= ALL_LANES >> max(start + LANES - centres.count, 0)
             while lanes:
                 visitors.visits[(start + first_set(lanes)) * visitors.words + (place >> 6)] |= 1 << (place & 63)
                 lanes &= lanes - 1

@@ -1,16 +1,11 @@
 """A walk over the pairs of rows that share a code. Where only groups are wanted, it skips the pairs within one."""
 
-from typing import Any
-
-import numpy as np
-
 from knnstore.kernels.forest import Links, root, write_link
 from knnstore.kernels.language.compiler import inline
 from knnstore.kernels.language.memory import Longs, Struct
 
 LOW_HALF = 0xFFFFFFFF
 
-_FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _STEPS = 8  # of going to an entry
 
 
@@ -23,16 +18,6 @@ class Walk(Struct):
     most_steps: int
     runs: Longs  # for each entry, the first of those just before it that are all in its group
     entry: int  # where to go on
-
-
-@inline
-def scrambled(value: int) -> int:
-    """Unsigned, since a signed product may not overflow."""
-    half = np.uint64(32)
-    bits: Any = np.uint64(value) * _FIRST_FACTOR
-    bits = (bits ^ bits >> half) * _SECOND_FACTOR
-    bits = (bits ^ bits >> half) * _SECOND_FACTOR
-    return int(np.int64(bits ^ bits >> half))
 
 
 @inline

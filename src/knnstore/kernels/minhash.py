@@ -2,10 +2,12 @@
 
 import math
 
-from knnstore.kernels.collisions import LOW_HALF, Walk, goes_on, partner, row_of, scrambled, settle
-from knnstore.kernels.language.compiler import inline, kernel, routine
+from knnstore.kernels.collisions import LOW_HALF, Walk, goes_on, partner, row_of, settle
+from knnstore.kernels.hashing import scrambled
+from knnstore.kernels.language.compiler import inline, kernel
 from knnstore.kernels.language.lanes import LANES, float_lanes, load, minimum, store, to_floats
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_ints
+from knnstore.kernels.ragged_rows import jaccard
 
 HASHES_TOGETHER = 2 * LANES
 SHINGLE_LENGTH = 5
@@ -89,20 +91,10 @@ def write_codes(sets: SetTable, banding: Banding, first: int, end: int, hashes: 
             banding.codes[number * banding.bands + band] = code
 
 
-@routine
+@inline
 def set_distance(sets: SetTable, one: int, other: int, radius: float) -> tuple[float, int]:
-    """Jaccard's, or infinity once it is sure to exceed the radius; and the steps that this took."""
     left, right = sets.keys + sets.starts[one], sets.keys + sets.starts[other]
-    left_size, right_size = sets.sizes[one], sets.sizes[other]
-    both = left_size + right_size
-    most_unshared = int(both * radius / (2.0 - radius)) + 1 if radius < 1 else both
-    at_left = at_right = shared = 0
-    while at_left < left_size and at_right < right_size:
-        if at_left + at_right - 2 * shared + abs(left_size - at_left - right_size + at_right) > most_unshared:
-            return math.inf, at_left + at_right
-        here, there = left[at_left], right[at_right]
-        at_left, at_right, shared = at_left + (here <= there), at_right + (there <= here), shared + (here == there)
-    return (both - 2 * shared) / max(both - shared, 1), both
+    return jaccard(left, sets.sizes[one], right, sets.sizes[other], radius)
 
 
 @kernel

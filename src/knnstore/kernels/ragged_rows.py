@@ -6,10 +6,10 @@ No checksum is tested here, so a row that lies outside its file counts as empty.
 import math
 from typing import Annotated, Any
 
-import numpy as np
 from numba import types
 
 from knnstore.kernels.distances import Rows, is_eligible
+from knnstore.kernels.hashing import mixed
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.memory import (
     Bytes,
@@ -28,7 +28,6 @@ from knnstore.values.metrics import COSINE, DOT, EUCLIDEAN, JACCARD, MANHATTAN, 
 
 SMALLEST_LENGTH = 1e-44  # weights and lengths are float32, and positive
 _SMALLEST_WEIGHT, _LARGEST = 1e-36, 1e36
-_MULTIPLIER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 _Sums = Annotated[Any, types.UniTuple(types.float64, 4)]
 
@@ -117,12 +116,24 @@ def _merged(query: RaggedQuery, entries: Bytes, size: int, value_bytes: int) -> 
 
 
 @routine
+def jaccard(left: Longs, left_size: int, right: Longs, right_size: int, radius: float) -> tuple[float, int]:
+    """The distance of ascending keys, or infinity once it is sure to exceed the radius; and the steps that it took."""
+    both = left_size + right_size
+    most_unshared = int(both * radius / (2.0 - radius)) + 1 if radius < 1 else both
+    at_left = at_right = shared = 0
+    while at_left < left_size and at_right < right_size:
+        if at_left + at_right - 2 * shared + abs(left_size - at_left - right_size + at_right) > most_unshared:
+            return math.inf, at_left + at_right
+        here, there = left[at_left], right[at_right]
+        at_left, at_right, shared = at_left + (here <= there), at_right + (there <= here), shared + (here == there)
+    return (both - 2 * shared) / max(both - shared, 1), both
+
+
+@routine
 def ragged_distance(stored: RaggedRows, query: RaggedQuery, row: int) -> float:
     entries, size = _entries_of(stored, row)
     if stored.metric == JACCARD:
-        shared = _merged(query, entries, size, 0)[0]
-        union = query.size + size - shared
-        return (union - shared) / union if union else 0.0
+        return jaccard(query.keys, query.size, as_longs(entries), size, 1.0)[0]
     sums = _merged(query, entries, size, 4) if stored.value_bytes == 4 else _merged(query, entries, size, 8)
     products, squares, gap_squares, gaps = sums
     if stored.metric == COSINE:
@@ -162,9 +173,7 @@ def weight_of(metric: int, value: float, length: float) -> float:
 @inline
 def term_of(key: int, value: float) -> int:
     """A key has one list for each sign, so that weights are positive. Their terms differ in the lowest bit."""
-    mixed: Any = np.uint64(key) * _MULTIPLIER
-    mixed = (mixed ^ mixed >> _HALF) * _MULTIPLIER
-    return int(np.int64(mixed)) ^ (value < 0)
+    return mixed(key) ^ (value < 0)
 
 
 @kernel

@@ -10,9 +10,10 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.index.bits.clusters import kernel_centres
-from knnstore.index.bits.tiles import addresses_of, make_tiles, slot_rows, tile_bytes
+from knnstore.index.bits.tiles import make_tiles, slot_rows, tile_bytes
 from knnstore.kernels.bit_router import STEPS
 from knnstore.kernels.bit_tiles import TILE_ROWS, Codes
+from knnstore.kernels.language.memory import addresses_of
 from knnstore.storage import View
 from knnstore.values.progress import advance
 

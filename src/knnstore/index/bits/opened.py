@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from knnstore.index.bits.blocks import SUMMARY_KEY, Blocks
-from knnstore.index.bits.tiles import addresses_of, codes_of, make_tiles, offset_room
+from knnstore.index.bits.tiles import codes_of, make_tiles, offset_room
 from knnstore.index.header import read_entry
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.bit_router import BitCentres
@@ -14,7 +14,7 @@ from knnstore.kernels.bit_search import POOL, RANKED, STAGES, TEAM, BitRequest, 
 from knnstore.kernels.bit_tiles import PLANE_WORDS, TILE_ROWS, WORD_BITS, BitQuery
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import aligned
+from knnstore.kernels.language.memory import addresses_of, aligned
 from knnstore.kernels.top_k import Nearest
 from knnstore.storage import Records, View
 

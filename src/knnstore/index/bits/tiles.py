@@ -32,7 +32,3 @@ def make_tiles(codes: Codes, listed: np.ndarray) -> np.ndarray:
 
 def slot_rows(tiles: np.ndarray) -> np.ndarray:
     return tiles[:, -4 * TILE_ROWS :].copy().view("<i4").ravel()
-
-
-def addresses_of(tiles: np.ndarray) -> np.ndarray:
-    return tiles.ctypes.data + np.arange(len(tiles)) * tiles.shape[1]

@@ -7,9 +7,8 @@ import numpy as np
 from knnstore.index.flat import padded
 from knnstore.index.pairs.axes import LEAST_RANK
 from knnstore.index.threads import in_parallel
+from knnstore.index.tiling import tiled
 from knnstore.kernels.cell_routes import ROUNDING, TOGETHER, CellCentres, Visitors, find_homes, plan_visits
-from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import aligned_copy
 
 SAMPLE_PER_CELL = 24
 
@@ -20,13 +19,6 @@ _ROUNDS = 4
 def cell_count(points: int) -> int:
     """Finding a point's cells then costs about as much as scanning one."""
     return min(math.isqrt(points), _MOST_CELLS)
-
-
-def _tiled(points: np.ndarray) -> np.ndarray:
-    """The last tile is filled up with copies of the last point."""
-    if len(points) % LANES:
-        points = np.pad(points, ((0, -len(points) % LANES), (0, 0)), "edge")
-    return aligned_copy(points.reshape(-1, LANES, points.shape[1]).transpose(0, 2, 1))
 
 
 class Cells:
@@ -73,4 +65,4 @@ class Cells:
 
     def _for_kernels(self) -> CellCentres:
         gaps = np.empty((TOGETHER, padded(len(self))), np.float32)
-        return CellCentres(tiles=_tiled(self.centres), count=len(self), rank=self.centres.shape[1], gaps=gaps)
+        return CellCentres(tiles=tiled(self.centres), count=len(self), rank=self.centres.shape[1], gaps=gaps)

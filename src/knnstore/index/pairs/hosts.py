@@ -12,7 +12,7 @@ from knnstore.kernels.cell_routes import TOGETHER, Visitors
 from knnstore.kernels.cell_scan import PIECE, CellPiece, CellScan, code_words, fill_piece, scan_cells
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import aligned, in_python
+from knnstore.kernels.language.memory import addresses_of, aligned, in_python
 
 Points = tuple[np.ndarray, np.ndarray]  # as `Axes.project` gives them
 
@@ -36,10 +36,10 @@ class Hosts:
             first=firsts,
             cell_end=cell_ends[cells],
             size=sizes,
-            rows=_addresses(rows, firsts - span.start),
-            tiles=_addresses(tiles, first_tiles[:-1]),
-            is_united=_addresses(united, first_tiles[:-1]),
-            middle=_addresses(middles, np.arange(len(firsts))),
+            rows=addresses_of(rows)[firsts - span.start],
+            tiles=addresses_of(tiles)[first_tiles[:-1]],
+            is_united=addresses_of(united)[first_tiles[:-1]],
+            middle=addresses_of(middles),
         )
         for number, (start, size) in enumerate(zip((firsts - span.start).tolist(), sizes.tolist(), strict=True)):
             members, limits = points(slice(start, start + size))
@@ -65,7 +65,3 @@ class Hosts:
         while not is_done:
             is_done = scan_cells(scan, is_one_way, STEPS_PER_BATCH)
             yield written(scan.links)
-
-
-def _addresses(array: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return array.ctypes.data + places * array.strides[0]

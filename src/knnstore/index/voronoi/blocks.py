@@ -4,9 +4,10 @@ import struct
 
 import numpy as np
 
+from knnstore.index.tiling import tiled
 from knnstore.kernels import sketches
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import StructArray, aligned, aligned_copy, in_python
+from knnstore.kernels.language.memory import StructArray, aligned, in_python
 from knnstore.kernels.signs import restore_biases, write_blocks
 
 # In LMDB a block follows its counts of own entries and of all, and whether it is central. Large values start 16 bytes
@@ -58,7 +59,7 @@ def tile(made: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     slots = np.zeros((starts[-1] * LANES, made.shape[1]), np.int32)
     slots[:, trailer_word(sketches.BIAS)] = np.float32(np.inf).view(np.int32)
     slots[np.arange(len(made)) + np.repeat(starts[:-1] * LANES - (np.cumsum(sizes) - sizes), sizes)] = made
-    return aligned_copy(slots.reshape(-1, LANES, made.shape[1]).transpose(0, 2, 1)), starts
+    return tiled(slots), starts
 
 
 def pack(

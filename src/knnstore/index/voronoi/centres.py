@@ -9,6 +9,7 @@ import numpy as np
 
 from knnstore.index.flat import padded
 from knnstore.index.threads import in_parallel
+from knnstore.index.tiling import tiled
 from knnstore.index.voronoi import blocks
 from knnstore.kernels import router
 from knnstore.kernels.language.lanes import LANES
@@ -77,8 +78,6 @@ class Codebook:
     @cached_property
     def centres(self) -> router.Centres:
         packed, starts = blocks.tile(self._sketches[0], np.diff(self.group_starts))
-        columns = np.full((padded(len(self.group_points)), self.rank), np.inf, np.float32)
-        columns[: len(self.group_points)] = self.group_points
         return router.Centres(
             rank=self.rank,
             count=len(self),
@@ -86,7 +85,7 @@ class Codebook:
             points=aligned_copy(self.points),
             group_count=len(self.group_points),
             group_points=aligned_copy(self.group_points),
-            group_columns=aligned_copy(columns.reshape(-1, LANES, self.rank).transpose(0, 2, 1)),
+            group_columns=tiled(self.group_points),
             group_starts=self.group_starts.astype(np.int32),
             group_tiles=starts.astype(np.int32),
             tiles=packed,

@@ -153,7 +153,7 @@ class Struct(_Addressed):
         slots = np.zeros(count, cls._layout)
         for name, column in columns.items():
             rows = column.slots if isinstance(column, StructArray) else column
-            slots[name] = rows.ctypes.data + np.arange(count) * rows.strides[0]
+            slots[name] = addresses_of(rows)[:count]
         return StructArray(slots, columns)
 
     @classmethod
@@ -280,6 +280,10 @@ def prefetch_span(start: Bytes, size: int) -> None:
 def in_python(routine: Callable[[int], int]) -> Callable[[int], int]:
     """A routine of plain arithmetic, such as a size in a layout, for Python to call."""
     return routine.py_func  # type: ignore[attr-defined]
+
+
+def addresses_of(rows: np.ndarray) -> np.ndarray:
+    return rows.ctypes.data + np.arange(len(rows)) * rows.strides[0]
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
