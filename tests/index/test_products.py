@@ -85,6 +85,10 @@ def check(path):
         halves = inputs[2:4].view(np.int16).astype(np.int64).prod(0).reshape(16, 2).sum(1)
         assert outputs[0].tolist() == (inputs[0].view(np.int32) + halves).astype(np.int32).tolist()
         assert outputs[1].tolist() == (((low + high) * first + high * second).reshape(16, 4).sum(1) - 7).tolist()
+        inputs[:2] = wide = rng.choice([1, 127], (2, 64)) if trial % 2 else rng.integers(128, size=(2, 64))
+        run(inputs.view(np.int32).ravel(), (again := np.empty_like(outputs)).ravel())
+        sums = (wide.sum(0) * first + wide[1] * second).reshape(16, 4).sum(1) - 7
+        assert again[1].astype(np.int16).tolist() == sums.astype(np.int16).tolist()
         found = sum(looked_up(nibbles, tables) for nibbles in (low, high) for tables in (low_tables, high_tables))
         assert outputs[2].tolist() == ((found + 1) // 2 + 128).tolist()
 

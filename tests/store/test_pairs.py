@@ -114,6 +114,29 @@ def test_products_of_rows_of_like_length_need_no_search(weights, monkeypatch):
         check_exact(store, distances, radius)
 
 
+def test_products_are_searched_for_only_around_long_rows(monkeypatch):
+    searched, queries = [], join.Join.queries
+    monkeypatch.setattr(join.Join, "queries", lambda self, rows: searched.extend(rows) or queries(self, rows))
+    X = clustered(701, 20) * np.random.default_rng(1).lognormal(size=(701, 1)).astype(np.float32)
+    distances = oracles.distances(X, X, "dot")
+    check_exact(store := filled(X, metric="dot"), distances, radius_for(distances, 100))
+    assert 0 < len(searched) < 100
+    for radius in 0.5, -1e9:
+        check_exact(store, distances, radius)
+
+
+@pytest.mark.parametrize("dim", [33, 70])
+def test_steps_of_a_byte_lose_no_pair_at_the_radius(dim, monkeypatch):
+    coarse, meet = [], hosts.Hosts.meet
+    monkeypatch.setattr(
+        hosts.Hosts, "meet", lambda self, *given: coarse.extend(self._pieces.slots["is_coarse"]) or meet(self, *given)
+    )
+    X, steps = np.random.default_rng(0).normal(size=(2, 500, dim))
+    X = np.vstack([X, X + 5 * steps / np.linalg.norm(steps, axis=1, keepdims=True)])
+    check_exact(filled(X, dtype="float64"), oracles.distances(X, X), 5 + 1e-9)
+    assert np.mean(coarse) > 0.5
+
+
 @pytest.mark.parametrize("count", [300, 701])
 def test_bytes(count):
     X = np.random.default_rng(0).integers(-128, 128, (count, 5))
@@ -128,6 +151,7 @@ def test_a_pair_at_exactly_the_radius_counts():
 @pytest.mark.parametrize("threads", [1, 3])
 def test_little_memory_and_many_threads_change_nothing(monkeypatch, threads):
     monkeypatch.setattr(dense, "_HELD_BYTES", 15_000)
+    monkeypatch.setattr(dense, "_ROUTE_BYTES", 1000)
     monkeypatch.setattr(hosts, "BATCH", 100)
     X = clustered(701, 20)
     scale = np.linspace(1, 3, 20)
@@ -161,11 +185,21 @@ def with_one_huge_clump(random):
     return np.vstack([X, X[0] + 1e-3 * random.normal(size=(500, 12))]), 1.8
 
 
-@pytest.mark.parametrize("make", [with_sheet, with_clumps, with_rare_pairs, with_one_huge_clump])
+def with_two_kinds_of_twin(random):
+    """In many dimensions. Most differ on all axes alike, and one in twelve only on the widest."""
+    scale = np.geomspace(1, 0.3, 100)
+    X = random.normal(size=(2000, 100)) * scale
+    steps = random.normal(size=(1200, 100)) * np.where(np.arange(1200)[:, None] < 100, scale**20, 1)
+    return np.vstack([X, X[:1200] + 2 * steps / np.linalg.norm(steps, axis=1, keepdims=True)]), 2.001
+
+
+@pytest.mark.parametrize(
+    "make", [with_sheet, with_clumps, with_rare_pairs, with_one_huge_clump, with_two_kinds_of_twin]
+)
 def test_the_recall_target_holds(make, monkeypatch):
     monkeypatch.setattr(dense, "_CHEAP_VALUES", 0)
-    shares, share = [], dense._DenseJoin._share
-    monkeypatch.setattr(dense._DenseJoin, "_share", lambda *given: shares.append(share(*given)) or shares[-1])
+    efforts, effort = [], dense._DenseJoin._effort
+    monkeypatch.setattr(dense._DenseJoin, "_effort", lambda *given: efforts.append(effort(*given)) or efforts[-1])
     X, radius = make(np.random.default_rng(0))
     true = cKDTree(X).query_pairs(radius, output_type="ndarray")
     store, true = filled(X), true[:, 0] << 32 | true[:, 1]
@@ -176,7 +210,7 @@ def test_the_recall_target_holds(make, monkeypatch):
         is_found, chance = np.isin(true, keys), 2 * np.sqrt(target * (1 - target) / len(true))
         assert is_found.mean() >= target - chance
         assert np.average(is_found, weights=1 / np.bincount(true >> 32)[true >> 32]) >= target - chance, "by point"
-    assert shares[0] < 1, "the search was exact, and so tested nothing"
+    assert efforts[0].depth < 1, "the search was exact, and so tested nothing"
 
 
 @pytest.mark.parametrize("count", [200, 1200])

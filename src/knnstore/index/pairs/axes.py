@@ -21,8 +21,8 @@ _SAMPLE_VALUES = 1 << 24
 _TRIAL = 1024  # rows of the sample that the axes are tried on, and not fitted to
 _CHUNK_VALUES = 1 << 17
 _EPSILON = 2.0**-23
-# Modelled nanoseconds: of a product in a projection; of a true distance, and of each of its coordinates.
-_PRODUCT, _MEASURING, _MEASURED_VALUE = 0.04, 100, 0.6
+# Modelled nanoseconds: of a product in a projection, copies included; of a true distance, and of each coordinate.
+_PRODUCT, _MEASURING, _MEASURED_VALUE = 0.08, 100, 0.6
 
 _squared_length: Any = in_python(squared_length)  # type: ignore[arg-type]
 
@@ -43,6 +43,9 @@ class Axes:
         unseen, fitted = np.split(centred, [min(_TRIAL, len(centred) // 2)])
         basis = principal_axes(fitted)
         self.rank, self.passing = self._cheapest_rank(unseen @ basis, len(listed))
+        # The share of its length that a usual difference of rows has on the axes up to each block.
+        energies = squares_by_block(unseen @ basis[:, : self.rank]).sum(0, np.float64)
+        self.usual_spreads = np.sqrt(energies / (np.square(unseen).sum(dtype=np.float64) + 1e-300))
         self._basis = np.pad(basis[:, : self.rank], ((0, len(self._mean) - len(mean)), (0, 0)))
         self._stretch = float(np.linalg.norm(self._basis.astype(np.float64), 2)) + (self.rank + 8) * _EPSILON
         self._rounding = math.sqrt(self.rank) * (len(mean) + 2) * _EPSILON  # of a point, for each unit of its length
@@ -76,6 +79,11 @@ class Axes:
         in_parallel(fill, len(listed), threads, chunk, chunk)
         reaches = self.reach * self._stretch + self._rounding * (2 * lengths + self.reach) + 1e-15
         return points, np.square(reaches).astype(np.float32)
+
+
+def squares_by_block(points: np.ndarray) -> np.ndarray:
+    """Of each point, on the axes up to the end of each block."""
+    return np.add.reduceat(np.square(points), np.arange(0, points.shape[1], BLOCK), axis=1).cumsum(1)
 
 
 def squared_gaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:

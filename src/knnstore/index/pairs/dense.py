@@ -2,33 +2,36 @@
 
 If a pair lies in two cells, its points' depths behind the border add up to no more than its distance. So an exact
 search lets every point visit the later cells whose border is within reach. An approximate one lets it visit all whose
-border is within a small share of that, which trial pairs show to be enough for the nearer of the two points.
+border is within a small share of that, which trial pairs show to be enough for the nearer of the two points. It
+also drops a pair that is farther apart on the leading axes than any of those.
 """
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from knnstore.index.pairs.axes import Axes, squared_gaps
+from knnstore.index.pairs.axes import Axes, squared_gaps, squares_by_block
 from knnstore.index.pairs.cells import SAMPLE_PER_CELL, Cells, cell_count
-from knnstore.index.pairs.hosts import Hosts, Points
+from knnstore.index.pairs.hosts import Effort, Hosts, Points
 from knnstore.index.pairs.links import STAGE, Batch, side_by_side
 from knnstore.index.threads import spans
-from knnstore.kernels.cell_routes import Visitors
+from knnstore.kernels.cell_routes import NO_CELL, Visitors
 from knnstore.kernels.distances import Rows
 from knnstore.values.metrics import COSINE, DOT, EUCLIDEAN, HAVERSINE, SQEUCLIDEAN
 from knnstore.values.progress import advance
 
 _LEAST_ROWS = 2048
 _MOST_PASSING, _MOST_PASSING_DOT = 0.1, 0.01  # of all pairs, that the axes leave to be measured
-_HELD_BYTES = 512 << 20  # for all points, which are else projected as needed; hosts take half as much again
+_HELD_BYTES = 512 << 20  # for all points, which are else projected as needed; hosts take up to half as much again
+_ROUTE_BYTES = 128 << 20  # for all routes, which are else found again as needed
 _VISITOR_BYTES = 16 << 20
 _TRIAL_ROWS = 1024
 _MOST_TRIAL_PAIRS = 1 << 16
 _HIGHEST_RECALL = 0.998  # that so few trials can confirm
 _STANDARD_ERRORS = 2.0
+_SPARE_SPREAD = 1.1  # times the widest of any trial pair
 _OWNERS_PER_MISS = 3  # a share that is missed shows, 19 times in 20, among three times its inverse
 _CHEAP_VALUES = 2e10  # an exact search that compares fewer takes a moment
 
@@ -49,6 +52,14 @@ def dense_pairs(
     return _DenseJoin(rows, listed, radius, axes, threads).batches(recall, forest)
 
 
+class _Trial(NamedTuple):
+    """Some pairs within the radius."""
+
+    owners: np.ndarray  # the member that each was found for
+    depths: np.ndarray
+    squares: np.ndarray  # as `squares_by_block` gives them
+
+
 class _DenseJoin:
     """The `listed` rows, as members of cells and in order of cell."""
 
@@ -61,21 +72,24 @@ class _DenseJoin:
         self._held = self._axes.project(listed, threads) if count <= self._most_hosts else None
         sample = self._points(self._sample(cell_count(count) * SAMPLE_PER_CELL))[0]
         self._cells = Cells(sample, cell_count(count), threads)
-        self._homes = np.concatenate([self._cells.homes(self._points(span)[0]) for span in self._visitor_spans()])
-        self._members = np.argsort(self._homes.astype(np.int16), kind="stable")
-        self._sizes = np.bincount(self._homes, minlength=len(self._cells))
+        self._homes, self._routes = np.full(count, NO_CELL, np.int32), np.zeros((0, 0), np.uint16)
 
     def batches(self, recall: float, forest: np.ndarray | None) -> Iterator[Batch]:
         """Threads may lose each other's changes to the forest, but every link is in a batch too."""
-        share, count = self._share(recall), len(self._listed)
+        effort, count = self._effort(recall), len(self._listed)
+        share = effort.depth
+        self._settle(share)
+        members = np.argsort(self._homes.astype(np.int16), kind="stable")
+        cell_ends = np.bincount(self._homes, minlength=len(self._cells)).cumsum()
         rounds = [
             (stripe, [span for span in self._visitor_spans() if share < 1 or span.start < stripe.stop])
             for stripe in spans(count, self._most_hosts)
         ]
         done, total = 0, sum(len(parties) for _, parties in rounds)
         for stripe, parties in rounds:
-            hosts = self._hosts(self._members[stripe], stripe.start, np.cumsum(self._sizes))
-            for batch in side_by_side(map(partial(self._visit, hosts, share, forest), parties), self._threads):
+            hosts = self._hosts(members[stripe], stripe.start, cell_ends, effort)
+            visits = (self._visit(hosts, share, forest, members[span], span.start) for span in parties)
+            for batch in side_by_side(visits, self._threads):
                 if batch is None:
                     advance(STAGE, count * (done + 1) // total - count * done // total, count)
                     done += 1
@@ -83,40 +97,68 @@ class _DenseJoin:
                     yield batch
             del hosts
 
-    def _visit(self, hosts: Hosts, share: float, forest: np.ndarray | None, span: slice) -> Iterator[Batch]:
-        places = self._members[span]
-        visitors = self._cells.visits(self._visitors(places, span.start), self._homes[places], share)
+    def _settle(self, share: float) -> None:
+        """Find every point's home and, if there is room to keep it, its route too."""
+        count, width = len(self._listed), self._cells.route_width
+        if 2 * width * count <= _ROUTE_BYTES:
+            self._routes = np.empty((count, width), np.uint16)
+        for span in self._visitor_spans():
+            points, limits = self._points(span)
+            if len(self._routes):
+                self._routes[span] = self._cells.routes(points, limits, share, self._homes[span], self._threads)
+            else:
+                self._homes[span] = self._cells.homes(points)
+
+    def _visit(
+        self, hosts: Hosts, share: float, forest: np.ndarray | None, places: np.ndarray, first: int
+    ) -> Iterator[Batch]:
+        points, limits = self._points(places)
+        if len(self._routes):
+            routes = self._routes[places]
+        else:
+            routes = self._cells.routes(points, limits, share, self._homes[places], 1)
+        visitors = self._cells.visitors(points, self._listed[places], first, routes)
         yield from hosts.meet(visitors, self._rows, self._radius, share == 1, forest)
 
-    def _share(self, recall: float) -> float:
-        """Of its reach, within which a point visits other cells. With 1 the search is exact."""
-        trial = self._sample(_TRIAL_ROWS)
-        exact_cost = self._cost(trial, 1.0)
-        if recall > _HIGHEST_RECALL or exact_cost < _CHEAP_VALUES or not self._axes.reach:
-            return 1.0
-        depth = max(_enough(depths, owners, recall) for owners, depths in self._trials(trial, recall) if len(depths))
-        share = depth / self._axes.reach
-        return share if self._cost(trial, share) < exact_cost / 2 else 1.0
+    def _effort(self, recall: float) -> Effort:
+        sample, reach, exact = self._sample(_TRIAL_ROWS), self._axes.reach, self._whole_spreads(1.0)
+        exact_cost = self._cost(sample, 1.0)
+        if recall > _HIGHEST_RECALL or exact_cost < _CHEAP_VALUES or not reach:
+            return exact
+        trials = [trial for trial in self._trials(sample, recall) if len(trial.owners)]
+        share = max(_enough(trial.depths, trial.owners, recall) for trial in trials) / reach
+        if self._cost(sample, share) >= exact_cost / 2:
+            return exact
+        widest = np.sqrt(np.max([trial.squares.max(0) for trial in trials], axis=0), dtype=np.float64) / reach
+        return Effort(share, np.maximum(_SPARE_SPREAD * widest, self._axes.usual_spreads).clip(max=1))
 
-    def _trials(self, trial: np.ndarray, recall: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _whole_spreads(self, depth: float) -> Effort:
+        return Effort(depth, np.ones_like(self._axes.usual_spreads))
+
+    def _trials(self, sample: np.ndarray, recall: float) -> Iterator[_Trial]:
         """True pairs, of more rows if a few times as many would do. Where they stay too rare, made-up ones too."""
-        owners, depths = self._true_depths(trial)
-        wanted, seen = _OWNERS_PER_MISS / (1 - recall), len(np.unique(owners))
+        trial = self._true_pairs(sample)
+        wanted, seen = _OWNERS_PER_MISS / (1 - recall), len(np.unique(trial.owners))
         if wanted / 3 < seen < wanted:
-            more = self._true_depths(self._sample(int(len(trial) * (1.25 * wanted / seen - 1))))
-            owners, depths = np.append(owners, more[0]), np.append(depths, more[1])
-        yield owners, depths
-        if len(np.unique(owners)) < wanted:
-            yield from self._made_up_depths()
+            more = self._true_pairs(self._sample(int(len(sample) * (1.25 * wanted / seen - 1))))
+            trial = _Trial(*map(np.concatenate, zip(trial, more, strict=True)))
+        yield trial
+        if len(np.unique(trial.owners)) < wanted:
+            yield from self._made_up_pairs()
 
-    def _cost(self, trial: np.ndarray, share: float) -> float:
+    def _trial(self, owners: np.ndarray, left: np.ndarray, right: np.ndarray) -> _Trial:
+        return _Trial(owners, self._cells.depths(left, right), squares_by_block(left - right))
+
+    def _cost(self, sample: np.ndarray, share: float) -> float:
         """About how many values a search compares."""
-        visits = self._cells.visits(self._visitors(trial, 0), self._homes[trial], share).visits
-        met = np.bitwise_count(visits.view(np.uint64)).sum(1, np.float64) @ self._sizes / len(trial)
-        return float(met * len(self._listed) * self._axes.rank / (2 if share == 1 else 1))
+        homes, count = np.full(len(sample), NO_CELL, np.int32), len(self._listed)
+        routes = self._cells.routes(*self._points(sample), share, homes, 1)
+        visited = np.unpackbits(routes.view(np.uint8), axis=1, bitorder="little")[:, homes]
+        met = (np.count_nonzero(visited) - len(sample)) / (len(sample) * (len(sample) - 1))  # each visits its own cell
+        return met * count**2 * self._axes.rank / (2 if share == 1 else 1)
 
-    def _made_up_depths(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """As `_true_depths`, for pairs that are a whole radius apart, towards a neighbour or on the first axis."""
+    def _made_up_pairs(self) -> Iterator[_Trial]:
+        """A whole radius apart, towards a neighbour or on the first axis."""
         points = self._points(self._sample(2 * _TRIAL_ROWS))[0]
         others = self._points(self._sample(_TRIAL_ROWS))[0]
         gaps = squared_gaps(points, others)
@@ -125,39 +167,36 @@ class _DenseJoin:
         steps /= np.linalg.norm(steps, axis=1, keepdims=True) + 1e-15
         for direction in steps, np.eye(1, self._axes.rank, dtype=np.float32):
             half = direction * (self._axes.reach / 2)
-            yield np.arange(len(points)), self._cells.depths(points - half, points + half)
+            yield self._trial(np.arange(len(points)), points - half, points + half)
 
-    def _true_depths(self, trial: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For the pairs of some members, or a random part of them: that member, and the pair's depth."""
-        hosts, found, count = self._hosts(trial, 0, np.array([len(trial)])), [], 0
+    def _true_pairs(self, sample: np.ndarray) -> _Trial:
+        """Those of some members, or a random part of them."""
+        hosts, found, count = self._hosts(sample, 0, np.array([len(sample)]), self._whole_spreads(0.0)), [], 0
         for batch in self._trial_batches(hosts):
             found.append(np.array([batch.left, batch.right])[:, batch.left != batch.right][:, :_MOST_TRIAL_PAIRS])
             if (count := count + found[-1].shape[1]) >= _MOST_TRIAL_PAIRS:
                 break
         others, owners = np.searchsorted(self._listed, np.hstack(found))
-        return owners, self._cells.depths(self._points(others)[0], self._points(owners)[0])
+        return self._trial(owners, self._points(others)[0], self._points(owners)[0])
 
     def _trial_batches(self, hosts: Hosts) -> Iterator[Batch]:
         def visit(places: np.ndarray) -> Iterator[Batch]:
-            visitors, words = self._visitors(places, len(self._listed)), len(places) // 64 + 1
-            visitors = visitors.replaced(visits=np.full(words, -1), words=words)
+            points, rows, visits = self._points(places)[0], self._listed[places], np.full(len(places) // 64 + 1, -1)
+            visitors = Visitors(points=points, rows=rows, count=len(rows), first=len(self._listed), visits=visits)
             yield from hosts.meet(visitors, self._rows, self._radius, False, None)
 
         shuffled = self._sample(len(self._listed))
         return filter(None, side_by_side((visit(shuffled[span]) for span in self._visitor_spans()), self._threads))
 
-    def _hosts(self, places: np.ndarray, first: int, cell_ends: np.ndarray) -> Hosts:
+    def _hosts(self, places: np.ndarray, first: int, cell_ends: np.ndarray, effort: Effort) -> Hosts:
         span, rows = slice(first, first + len(places)), self._listed[places]
-        return Hosts(span, cell_ends, rows, self._axes.rank, lambda some: self._points(places[some]))
-
-    def _visitors(self, places: np.ndarray, first: int) -> Visitors:
-        points, limits = self._points(places)
-        return Visitors(points=points, limits=limits, rows=self._listed[places], count=len(places), first=first)
+        return Hosts(span, cell_ends, rows, self._axes.rank, effort, lambda some: self._points(places[some]))
 
     def _points(self, places: np.ndarray | slice) -> Points:
         if self._held is None:
             return self._axes.project(self._listed[places], 1)
-        return self._held[0][places], self._held[1][places]
+        points, limits = self._held
+        return points[places] if isinstance(places, slice) else points.take(places, 0), limits[places]
 
     def _sample(self, size: int) -> np.ndarray:
         return self._random.choice(len(self._listed), min(size, len(self._listed)), replace=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,18 +16,33 @@ from knnstore.kernels.language.memory import addresses_of, aligned, in_python
 
 Points = tuple[np.ndarray, np.ndarray]  # as `Axes.project` gives them
 
+_code_words: Any = in_python(code_words)  # type: ignore[arg-type]
+
+
+class Effort(NamedTuple):
+    """How far a search looks, in shares of a point's reach."""
+
+    depth: float  # it visits the cells whose border is this near. With 1 the search is exact
+    spreads: np.ndarray  # it drops a pair that is farther apart than this on the axes up to each block
+
 
 class Hosts:
     """The members in a `span` of places. `rows` are theirs, and `points` takes a slice of those."""
 
     def __init__(
-        self, span: slice, cell_ends: np.ndarray, rows: np.ndarray, rank: int, points: Callable[[slice], Points]
+        self,
+        span: slice,
+        cell_ends: np.ndarray,
+        rows: np.ndarray,
+        rank: int,
+        effort: Effort,
+        points: Callable[[slice], Points],
     ) -> None:
         ends = np.unique(np.append(cell_ends, span.start).clip(span.start, span.stop)).tolist()
         firsts = np.concatenate([np.arange(start, end, PIECE) for start, end in pairwise(ends)])
         sizes, cells = np.diff(firsts, append=span.stop), np.searchsorted(cell_ends, firsts, "right")
         first_tiles = np.append(0, np.cumsum(-(-sizes // LANES)))
-        self._rank, self._words, self._count = rank, in_python(code_words)(rank), len(firsts)
+        self._rank, self._words, self._count = rank, _code_words(rank, False), len(firsts)
         tiles, united = aligned((first_tiles[-1], self._words, LANES), np.int32), np.zeros(first_tiles[-1], np.uint8)
         middles, code = np.zeros((len(firsts), padded(rank)), np.float32), np.empty(self._words + LANES, np.int32)
         self._buffers = rows, tiles, united, middles
@@ -44,7 +59,8 @@ class Hosts:
         for number, (start, size) in enumerate(zip((firsts - span.start).tolist(), sizes.tolist(), strict=True)):
             members, limits = points(slice(start, start + size))
             middles[number, :rank] = members[:: size // LANES + 1].mean(0)
-            fill_piece(cast(CellPiece, self._pieces), number, members, rank, float(limits.max()) ** 0.5, code)
+            pieces, reach = cast(CellPiece, self._pieces), float(limits.max()) ** 0.5
+            fill_piece(pieces, number, members, rank, reach, effort.spreads, effort.depth == 1, code)
 
     def meet(
         self, visitors: Visitors, rows: Rows, radius: float, is_one_way: bool, forest: np.ndarray | None

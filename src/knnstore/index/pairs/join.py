@@ -14,6 +14,7 @@ from knnstore.index.pairs.prefixes import PrefixJoin
 from knnstore.index.ragged.segments import ragged_rows
 from knnstore.index.searcher import Searcher
 from knnstore.index.threads import thread_count
+from knnstore.index.voronoi.projection import row_norms
 from knnstore.kernels.minhash import SetTable
 from knnstore.kernels.prefix_pairs import Compared
 from knnstore.kernels.ragged_rows import RaggedQuery
@@ -53,10 +54,15 @@ class Join:
             return iter(())
         ways = {"dense": self._dense, "bits": self._bits, "sparse": self._ragged, "sets": self._ragged}
         way = ways.get(self.records.settings.kind.name)
-        return (way and way(radius, recall, forest)) or self._searched(radius)
+        return (way and way(radius, recall, forest)) or self._searched(radius, self.rows)
 
     def _dense(self, radius: float, recall: float, forest: np.ndarray | None) -> Iterator[Batch] | None:
-        return dense_pairs(kernel_rows(self.records, in_order=True), self.rows, radius, recall, self._threads, forest)
+        rows = kernel_rows(self.records, in_order=True)
+        found = dense_pairs(rows, self.rows, radius, recall, self._threads, forest)
+        if found is None and self.records.settings.metric == "dot":
+            # A product is at most the longer row's squared length, so every pair has one of these.
+            return self._searched(radius, self.rows[np.square(row_norms(rows, self.rows)) * (1 + 1e-9) >= -radius])
+        return found
 
     def _bits(self, radius: float, recall: float, forest: np.ndarray | None) -> Iterator[Batch] | None:
         vectors, bits = self.records.vectors_in_order, self.records.settings.dim or 0
@@ -82,14 +88,16 @@ class Join:
     def _search_cost(self, radius: float) -> float:
         return len(self.rows) * self.planner.within_cost(radius) / thread_count(self._threads)
 
-    def _searched(self, radius: float) -> Iterator[Batch]:
-        """Exactly, by a search around each row. In random order, each batch tells how large the next may be."""
-        planner, size, waiting = self.planner, _FIRST_QUERIES, np.random.default_rng(0).permutation(self.rows)
+    def _searched(self, radius: float, centres: np.ndarray) -> Iterator[Batch]:
+        """Exactly, by a search around each centre. In random order, each batch tells how large the next may be."""
+        planner, size, waiting = self.planner, _FIRST_QUERIES, np.random.default_rng(0).permutation(centres)
+        is_centre = np.zeros(self.records.rows, bool)
+        is_centre[centres] = True
         while len(waiting):
             some, waiting = np.sort(waiting[:size]), waiting[size:]
             found, distances = zip(*planner.within(self.queries(some), radius), strict=True)
             left, right = some.repeat(list(map(len, found))), np.concatenate(found)
-            is_kept = left < right
+            is_kept = (left < right) | ~is_centre[right]
             yield Batch(left[is_kept], right[is_kept], np.concatenate(distances)[is_kept])
             size = min(4 * size, _MOST_QUERIES, size * BATCH // (len(left) + 1) + 1)
-            advance(STAGE, len(some), len(self.rows))
+            advance(STAGE, len(some), len(centres))

@@ -48,7 +48,7 @@ def dot2(builder: Any, lanes: Any, sums: Any, left: Any, right: Any) -> Any:
 
 @operation(INTS)
 def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
-    """To each lane's running sum, add its four bytes of `nibbles` (0 to 15) times its four signed bytes."""
+    """To each lane's running sum, add its four bytes of `nibbles` (0 to 127) times its four signed bytes."""
     if PATH == "avx512":
         operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (nibbles, signed))
         return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, *operands)
