@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from knnstore.index.kinds import Upkeep
-from knnstore.index.planner import BasePlanner
+from knnstore.index.planner import BasePlanner, LoneSearch
 from knnstore.kernels.top_k import COMPLETE
 from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
@@ -31,7 +31,7 @@ class KindPlanner(BasePlanner):
         super().__init__(records, selection, threads)
         self._opened = opened
 
-    def for_one_vector(self, k: int, recall: float) -> Callable[[Any], tuple[np.ndarray, Neighbors] | None]:
+    def for_one_vector(self, k: int, recall: float) -> LoneSearch:
         """`nearest` with all but the caller's query settled: its rows, and their IDs and distances.
 
         It gives None for anything unusual.

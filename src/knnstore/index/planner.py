@@ -8,6 +8,7 @@ import numpy as np
 
 from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
+from knnstore.index.engine import Engine
 from knnstore.index.family import approximate_request, exact_request
 from knnstore.index.flat import flat_engine, kernel_rows
 from knnstore.index.guesses import guessing
@@ -26,6 +27,8 @@ _MOST_METHODS = 64
 _LARGE_BATCH = 256
 _ROW_NUMBER = np.dtype(np.int64)
 _NO_ROWS = np.zeros(0, _ROW_NUMBER)
+
+LoneSearch = Callable[[Any], tuple[np.ndarray, Neighbors] | None]
 
 
 class Method(NamedTuple):
@@ -87,6 +90,35 @@ class BasePlanner:
         """Modelled, for one query that finds few."""
         return self._exact(min(_FIRST_GUESS, self._rows.eligible), 1.0, radius).cost
 
+    def _for_plain_vector(
+        self, engine: Engine, request: Any, dtype: np.dtype, width: int, otherwise: LoneSearch
+    ) -> LoneSearch:
+        """An array of this type and width goes to the kernel as it is. Each call and look-up shows in its time."""
+        k, records = request.k, self._records
+        kernel, spare = engine.kernel, engine.pool.spare(k)
+        shape, strides, array, empty, new = (width,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
+        int_ids, ids_of = records.int_ids, records.ids
+
+        def nearest(q: object) -> tuple[np.ndarray, Neighbors] | None:
+            if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
+                try:
+                    lent = spare.pop()
+                except IndexError:
+                    # Naming the engine in here keeps it alive, and with it the logged rows that the kernel reads.
+                    lent = engine.pool.take(1, k)
+                found, distances = empty(k, _ROW_NUMBER), empty(k)
+                outcome = kernel(lent[0], request, q, 1, found, distances)
+                spare.append(lent)
+                if outcome == COMPLETE or (
+                    outcome == SHORT and engine.hand_over(request, q[None], found[None], distances[None]) == COMPLETE
+                ):
+                    ids = ids_of(found) if int_ids is None else int_ids[found]
+                    return found, new(Neighbors, (ids, distances, None, None, None))
+                return None
+            return otherwise(q)
+
+        return nearest
+
     def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         least = int(costs.THREAD_WORTH / method.cost) + 1
         most = min(method.engine.batch_size(method.request.k), int(costs.PIECE / method.cost) + 64)
@@ -119,35 +151,14 @@ class Planner(BasePlanner):
         super().__init__(records, selection, threads)
         self._opened = opened
 
-    def for_one_vector(self, k: int, recall: float) -> Callable[[object], tuple[np.ndarray, Neighbors] | None]:
+    def for_one_vector(self, k: int, recall: float) -> LoneSearch:
         """`nearest` with all but the vector settled: its rows, and their IDs and distances.
 
-        It gives None for anything unusual or to be refused. Each call and look-up in here shows in a lone query's time.
+        It gives None for anything unusual or to be refused.
         """
-        k, dtype, records = min(k, self._rows.eligible), query_dtype(self._settings.dtype), self._records
+        k, dtype = min(k, self._rows.eligible), query_dtype(self._settings.dtype)
         engine, request, _ = self._method(k, recall, 1.0)
-        kernel, spare = engine.kernel, engine.pool.spare(k)
-        shape, strides, array, empty, new = (self._rows.dim,), (dtype.itemsize,), np.ndarray, np.empty, tuple.__new__
-        int_ids, ids_of = records.int_ids, records.ids
-
-        def nearest(q: object) -> tuple[np.ndarray, Neighbors] | None:
-            if type(q) is array and q.dtype is dtype and q.shape == shape and q.strides == strides:
-                try:
-                    lent = spare.pop()
-                except IndexError:
-                    # Naming the engine in here keeps it alive, and with it the logged rows that the kernel reads.
-                    lent = engine.pool.take(1, k)
-                found, distances = empty(k, _ROW_NUMBER), empty(k)
-                outcome = kernel(lent[0], request, q, 1, found, distances)
-                spare.append(lent)
-                if outcome == COMPLETE or (
-                    outcome == SHORT and engine.hand_over(request, q[None], found[None], distances[None]) == COMPLETE
-                ):
-                    ids = ids_of(found) if int_ids is None else int_ids[found]
-                    return found, new(Neighbors, (ids, distances, None, None, None))
-            return None
-
-        return nearest
+        return self._for_plain_vector(engine, request, dtype, self._rows.dim, lambda q: None)
 
     def _flat_cost(self) -> float:
         return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)

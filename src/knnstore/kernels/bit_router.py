@@ -2,9 +2,10 @@
 
 A centre is its rows' share of ones at each bit, in steps of 1/15. Centres come in blocks of 64 that have the planes of
 a tile, with a byte for each centre, so a query adds the same planes of both. A score is the squared distance in those
-steps, less a constant of the query.
+steps, plus a part of the cluster's variance, less a constant of the query.
 """
 
+import math
 from typing import Any
 
 from knnstore.kernels.bit_tiles import GROUP, WORD_BITS, BitQuery, Codes, set_query
@@ -13,6 +14,7 @@ from knnstore.kernels.language.lanes import (
     LANES,
     at_most,
     first_set,
+    float_lanes,
     int_lanes,
     least,
     load,
@@ -20,18 +22,22 @@ from knnstore.kernels.language.lanes import (
     multiply_add,
     store,
     to_floats,
+    total,
 )
-from knnstore.kernels.language.memory import Floats, Ints, Longs, Struct
+from knnstore.kernels.language.memory import Doubles, Floats, Ints, Longs, Struct
 
 STEPS = 15  # a group of them adds up within a byte
 BLOCK = 4 * LANES  # centre c of a block is byte c // 16 of lane c % 16
 TOGETHER = 32  # rows that visit a block while it is in the nearest cache
+
+_FAR = 1e30  # beyond any finite score
 
 
 class BitCentres(Struct):
     count: int  # in whole blocks
     planes: Ints
     biases: Floats  # for queries that add the planes of their zeros, then for the others; infinite where no centre is
+    weights: Floats  # alike, and adding up to 1, where the biases are finite
     starts: Ints  # the slot at which each cluster starts, and the last ends
 
 
@@ -57,18 +63,23 @@ def _score_block(query: BitQuery, codes: Codes, centres: BitCentres, first: int,
 
 
 @routine
-def score_centres(query: BitQuery, codes: Codes, centres: BitCentres, scores: Floats) -> None:
+def score_centres(query: BitQuery, codes: Codes, centres: BitCentres, scores: Floats) -> tuple[float, float]:
+    """Returns the least score, and its *lead* over the mean one."""
+    lows, sums = float_lanes(math.inf), float_lanes(0)
     for first in range(0, centres.count, BLOCK):
-        _score_block(query, codes, centres, first, scores + first)
+        lows = minimum(lows, _score_block(query, codes, centres, first, scores + first))
+    for first in range(0, centres.count, LANES):
+        sums = multiply_add(minimum(load(scores + first), _FAR), load(centres.weights + first), sums)
+    return 1.0 * least(lows), max(total(sums) - least(lows), 1.0)
 
 
 @kernel
 def score_queries(
-    query: BitQuery, codes: Codes, centres: BitCentres, queries: Longs, count: int, scores: Floats
+    query: BitQuery, codes: Codes, centres: BitCentres, queries: Longs, count: int, scores: Floats, leads: Doubles
 ) -> None:
     for number in range(count):
         set_query(query, codes, queries + number * codes.words)
-        score_centres(query, codes, centres, scores + number * centres.count)
+        leads[number] = score_centres(query, codes, centres, scores + number * centres.count)[1]
 
 
 @kernel
@@ -81,7 +92,7 @@ def assign_rows(
         members = min(TOGETHER, count - start)
         for member in range(members):
             set_query(queries + member, codes, codes.vectors + listed[start + member] * codes.words)
-            best[member], homes[start + member] = 1e30, 0
+            best[member], homes[start + member] = _FAR, 0
         for first in range(0, centres.count, BLOCK):
             for member in range(members):
                 lows = _score_block(queries + member, codes, centres, first, scores)

@@ -44,14 +44,13 @@ from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Nearest, clear, keep
 
 POOL = 1000  # rows that wait to be measured
 RANKED = 4 * LANES  # so few are put in order without a heap
-TEAM = 63  # a bit of a word each
 STAGES = 3  # the nearest cluster, the near ones and the rest: in that order, the bound falls soon
+UNCACHED_FROM = 4  # words; shorter codes lie in a cache
 
 _FLOOD = 16  # rows of one tile beyond k, from which its nearest are taken first
 _NEAR_SHARE = 0.4  # of the margin
 _ROWS_AHEAD = 16
 _FETCHERS = 4  # of a team. Between them they want nearly every plane of the next tile
-_SHUFFLED_FROM = 4  # words; shorter codes lie in a cache
 
 
 class Tiles(Struct):
@@ -71,6 +70,7 @@ class BitRequest(Struct):
     radius: float
     tiles: Tiles
     margin: float  # clusters are read whose score is within this of the least; infinite for an exact search
+    power: float  # the margin is in units of the query's lead, to this power
     passed_over: Floats  # infinite for the clusters that are no measure of what is near, and otherwise 0
     least_ones: int  # the margin holds only for a query with so many ones, whose nearest cluster is not passed over
     most_ones: int
@@ -95,8 +95,10 @@ class BitScan(Struct):
 
 class Team(Struct):
     scans: BitScan
+    size: int
+    words: int  # of a bit for each member
     scores: Floats  # of the centres
-    readers: Longs  # by tile and stage, a bit for each member that has yet to read it
+    readers: Longs  # by tile and stage: whether it has any, and the words of the members that have yet to read it
     order: Ints  # by stage, the tiles that have readers. Each stage has room for one more than all
     counts: Longs  # of those
     keys: Doubles  # of the rows that are ranked
@@ -108,15 +110,12 @@ def _distance(scan: BitScan, codes: Codes, row: int) -> int:
 
 
 @routine
-def _drain_pool(scan: BitScan, request: BitRequest) -> int:
+def _drain_pool(scan: BitScan) -> int:
     """Leave the rows that still meet the bound at the pool's start. Returns how many there are."""
-    rows, codes, pool, count = request.rows, request.tiles.codes, scan.pool, 0
+    pool, count = scan.pool, 0
     for place in range(scan.pooled):
         pool[count] = pool[2 * place]
         count += pool[2 * place + 1] <= scan.bound
-    for place in range(count):
-        prefetch(codes.vectors + pool[place] * codes.words)
-        prefetch(rows.serials + pool[place] * rows.serial_stride)
     scan.pooled = 0
     return count
 
@@ -152,7 +151,7 @@ def _rank_drained(scan: BitScan, request: BitRequest, count: int, keys: Doubles)
 @routine
 def _finish(scan: BitScan, request: BitRequest, keys: Doubles) -> bool:
     """Returns whether the query has k neighbours."""
-    count = _drain_pool(scan, request)
+    count = _drain_pool(scan)
     if count <= RANKED and scan.is_heap_empty:
         return _rank_drained(scan, request, count, keys)
     _keep_drained(scan, request, count)
@@ -161,15 +160,21 @@ def _finish(scan: BitScan, request: BitRequest, keys: Doubles) -> bool:
 
 @inline
 def _admit(scan: BitScan, request: BitRequest, row: int, distance: int) -> None:
-    tallies, bound, held = scan.tallies, scan.bound, scan.held + 1
+    prefetch(request.tiles.codes.vectors + row * request.tiles.codes.words)
+    prefetch(request.rows.serials + row * request.rows.serial_stride)
     scan.pool[2 * scan.pooled], scan.pool[2 * scan.pooled + 1] = row, distance
-    scan.pooled += 1
-    tallies[distance] += 1
-    while held - tallies[bound] >= request.k:
+    scan.tallies[distance] += 1
+    scan.pooled, scan.held = scan.pooled + 1, scan.held + 1
+    if scan.pooled == POOL:
+        _keep_drained(scan, request, _drain_pool(scan))
+
+
+@inline
+def _lower_bound(scan: BitScan, k: int) -> None:
+    tallies, bound, held = scan.tallies, scan.bound, scan.held
+    while held - tallies[bound] >= k:
         held, bound = held - tallies[bound], bound - 1
     scan.bound, scan.held = bound, held
-    if scan.pooled == POOL:
-        _keep_drained(scan, request, _drain_pool(scan, request))
 
 
 @routine
@@ -186,6 +191,7 @@ def _admit_hits(scan: BitScan, request: BitRequest, tile: Ints, words: int) -> N
             # The range checks also keep a damaged tile from sending us outside the vectors.
             if 0 <= distance <= scan.bound and 0 <= row < tiles.loose and is_eligible(request.rows, row):
                 _admit(scan, request, row, distance)
+    _lower_bound(scan, request.k)
 
 
 @inline
@@ -232,11 +238,14 @@ def _scan_stage(team: Team, request: BitRequest, stage: int) -> None:
     order = team.order + stage * (request.tiles.count + 1)
     for place in range(count):
         tile, upcoming = as_ints(addresses[order[place]]), as_ints(addresses[order[min(place + 1, count - 1)]])
-        readers = team.readers + (order[place] * STAGES + stage)
-        members, readers[0], turn = readers[0], 0, 0
-        while members:
-            _scan_tile(team.scans + first_set(members), request, tile, upcoming if turn < _FETCHERS else tile)
-            members, turn = members & members - 1, turn + 1
+        readers, turn = team.readers + (order[place] * STAGES + stage) * (team.words + 1), 0
+        readers[0] = 0
+        for word in range(team.words):
+            members, readers[word + 1] = readers[word + 1], 0
+            while members:
+                scan = team.scans + (word * WORD_BITS + first_set(members))
+                _scan_tile(scan, request, tile, upcoming if turn < _FETCHERS else tile)
+                members, turn = members & members - 1, turn + 1
     team.counts[stage] = 0
 
 
@@ -244,12 +253,14 @@ def _scan_stage(team: Team, request: BitRequest, stage: int) -> None:
 def _enlist(team: Team, tiles: Tiles, member: int, stage: int, first: int, end: int) -> None:
     """Have a member read those of some tiles that it does not read already."""
     order, count = team.order + stage * (tiles.count + 1), team.counts[stage]
+    stride, word, bit = team.words + 1, (member >> 6) + 1, 1 << (member & 63)
     for tile in range(first, end):
-        readers = team.readers + tile * STAGES
-        added = 1 << member & ~(readers[0] | readers[1] | readers[2])
-        order[count] = tile
-        count += (readers[stage] == 0) & (added != 0)
-        readers[stage] |= added
+        stages = team.readers + tile * STAGES * stride
+        added = bit & ~(stages[word] | stages[stride + word] | stages[2 * stride + word])
+        readers, order[count] = stages + stage * stride, tile
+        count += (readers[0] == 0) & (added != 0)
+        readers[0] |= added
+        readers[word] |= added
     team.counts[stage] = count
 
 
@@ -272,20 +283,18 @@ def _enlist_clusters(team: Team, tiles: Tiles, member: int, stage: int, low: flo
 def _route(team: Team, request: BitRequest, member: int) -> None:
     tiles, centres, query, unrouted = request.tiles, request.tiles.centres, (team.scans + member).query, 0
     if centres.count:
-        score_centres(query, tiles.codes, centres, team.scores)
-        lows = counted = float_lanes(math.inf)
+        nearest, lead = score_centres(query, tiles.codes, centres, team.scores)
+        counted, margin = float_lanes(math.inf), request.margin * lead**request.power
         for first in range(0, centres.count, LANES):
-            scores = load(team.scores + first)
-            lows, counted = minimum(lows, scores), minimum(counted, scores + load(request.passed_over + first))
-        nearest = 1.0 * least(lows)
+            counted = minimum(counted, load(team.scores + first) + load(request.passed_over + first))
         _enlist_clusters(team, tiles, member, 0, -math.inf, nearest)
         is_usual = least(counted) == nearest and request.least_ones <= query.ones <= request.most_ones
-        if is_usual and request.margin < math.inf:
-            near, unrouted = nearest + _NEAR_SHARE * request.margin, tiles.clustered
+        if is_usual and margin < math.inf:
+            near, unrouted = nearest + _NEAR_SHARE * margin, tiles.clustered
             _enlist_clusters(team, tiles, member, 1, nearest, near)
-            _enlist_clusters(team, tiles, member, 2, near, nearest + request.margin)
+            _enlist_clusters(team, tiles, member, 2, near, nearest + margin)
     _enlist(team, tiles, member, 2, unrouted, tiles.count)
-    if tiles.codes.words >= _SHUFFLED_FROM:
+    if tiles.codes.words >= UNCACHED_FROM:
         shuffle_planes(query)
 
 
@@ -299,18 +308,20 @@ def _scan_rows(scan: BitScan, request: BitRequest) -> None:
         distance = differing_bits(code, vectors + listed[place] * words, words)
         if distance <= scan.bound:
             _admit(scan, request, listed[place], distance)
+            _lower_bound(scan, request.k)
     for row in range(request.tiles.loose, 0 if listed_count else request.rows.count):
         distance = differing_bits(code, vectors + row * words, words)
         if distance <= scan.bound and is_eligible(request.rows, row):
             _admit(scan, request, row, distance)
+            _lower_bound(scan, request.k)
 
 
 @kernel
 def search_bits(team: Team, request: BitRequest, queries: Longs, count: int, found: Longs, distances: Doubles) -> int:
     codes, outcome = request.tiles.codes, COMPLETE
     farthest = int(min(request.radius, 1.0 * codes.words * WORD_BITS))
-    for start in range(0, count, TEAM):
-        size = min(TEAM, count - start)
+    for start in range(0, count, team.size):
+        size = min(team.size, count - start)
         for member in range(size):
             scan = team.scans + member
             set_query(scan.query, codes, queries + (start + member) * codes.words)

@@ -143,9 +143,12 @@ def _add_four(tile: Ints, upcoming: Ints, offsets: Ints, ones: IntLanes, twos: I
 
 @inline
 def add_planes(query: BitQuery, codes: Codes, tile: Ints, upcoming: Ints, sums: Ints) -> None:
-    """Leave the digits of each row's sum in `sums`, by Harley and Seal's tree of adders. `upcoming` starts to load."""
+    """Leave the digits of each row's sum in `sums`, by Harley and Seal's tree of adders. `upcoming` starts to load.
+
+    `sums` has room for as many levels again, where a carry waits for the next one of its level.
+    """
     levels, offsets, start = codes.levels, query.offsets, codes.words * WORD_BITS * LANES
-    zeros = tile + start
+    zeros, waiting = tile + start, sums + levels * LANES
     for level in range(levels):
         prefetch(upcoming + (start + level * LANES))
         store(sums + level * LANES, load(zeros + level * LANES))
@@ -160,10 +163,17 @@ def add_planes(query: BitQuery, codes: Codes, tile: Ints, upcoming: Ints, sums: 
         ones, twos, second = _add_four(tile, upcoming, offsets + (group + 12), ones, twos)
         fours, later = _add_three(fours, first, second)
         eights, carry = _add_three(eights, earlier, later)
-        for level in range(_LEVELS_IN_REGISTERS, levels):
-            digit = load(sums + level * LANES)
-            store(sums + level * LANES, digit ^ carry)
-            carry = carry & digit
+        at, earlier_groups = _LEVELS_IN_REGISTERS * LANES, group // GROUP
+        while earlier_groups & 1:
+            digit, carry = _add_three(load(sums + at), load(waiting + at), carry)
+            store(sums + at, digit)
+            at, earlier_groups = at + LANES, earlier_groups >> 1
+        store(waiting + at, carry)
+    carry = int_lanes(0)
+    for level in range(_LEVELS_IN_REGISTERS, levels):
+        is_waiting = query.plane_count // GROUP >> level - _LEVELS_IN_REGISTERS & 1
+        digit, carry = _add_three(load(sums + level * LANES), load(waiting + level * LANES) & -is_waiting, carry)
+        store(sums + level * LANES, digit)
     store(sums + LANES, ones)
     store(sums + 2 * LANES, twos)
     store(sums + 3 * LANES, fours)
@@ -184,6 +194,6 @@ def slots_within(query: BitQuery, levels: int, sums: Ints, distance: int) -> Int
 @inline
 def distance_in(query: BitQuery, levels: int, sums: Ints, slot: int) -> int:
     total, column, bit = 0, sums + (slot >> 5), slot & 31
-    for level in range(levels):
-        total |= (column[level * LANES] >> bit & 1) << level
+    for level in range(levels - 1, -1, -1):  # in this form the compiler makes no slow vector code of it
+        total = 2 * total + (column[level * LANES] >> bit & 1)
     return query.base + ((total ^ query.flip) & (1 << levels) - 1)

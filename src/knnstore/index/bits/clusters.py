@@ -8,13 +8,16 @@ import numpy as np
 from knnstore.index.bits.tiles import offset_room
 from knnstore.index.threads import in_parallel
 from knnstore.kernels.bit_router import BLOCK, STEPS, TOGETHER, BitCentres, assign_rows, count_ones
+from knnstore.kernels.bit_search import UNCACHED_FROM
 from knnstore.kernels.bit_tiles import WORD_BITS, BitQuery, Codes
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
 
-_LEAST_SIZE = 512  # rows to a cluster, in the mean. Smaller ones would share their tiles
+# Rows to a cluster, in the mean. Smaller ones share their tiles, but tell better which tiles are worth fetching.
+_CACHED_SIZE, _UNCACHED_SIZE = 512, 256
 _CENTRES_PER_ROOT = 2  # of the rows, so that assigning them all does not grow with their square
-_SAMPLED_PER_CENTRE = 200
+_SAMPLED_SHARE = 0.4  # of so many rows
+_VARIANCE_WEIGHT = 0.4  # of two clusters whose centres are as near, the tighter has the nearer rows
 _ROUNDS = 10
 _PLANES_PER_PIECE = 1 << 27
 
@@ -25,17 +28,20 @@ def kernel_centres(codes: Codes, centres: np.ndarray, sizes: np.ndarray | None =
     padded, planes = np.zeros((count, bits), np.uint8), aligned((count // BLOCK, codes.planes, LANES, 4), np.uint8)
     padded[: len(centres)] = centres
     planes[:, :bits] = padded.reshape(-1, 4, LANES, bits).transpose(0, 3, 2, 1)
+    variances = (centres * (STEPS - centres)).sum(1, np.int64)
     biases, starts = np.full((2, count), np.inf, np.float32), np.zeros(count + 1, np.int32)
-    biases[:, : len(centres)] = np.square(centres).sum(1, np.int64)
+    biases[:, : len(centres)] = np.square(centres).sum(1, np.int64) + _VARIANCE_WEIGHT * variances
     biases[0, : len(centres)] -= 2 * STEPS * centres.sum(1, np.int64)
     if sizes is not None:
         biases[:, np.flatnonzero(sizes == 0)] = np.inf
         starts[1:] = np.append(sizes, np.zeros(count - len(sizes))).cumsum()
-    return BitCentres(count=count, planes=planes, biases=biases, starts=starts)
+    is_there = np.isfinite(biases[0])
+    weights = (is_there / max(is_there.sum(), 1)).astype(np.float32)
+    return BitCentres(count=count, planes=planes, biases=biases, weights=weights, starts=starts)
 
 
 def assign(codes: Codes, centres: np.ndarray, listed: np.ndarray, threads: int | None) -> np.ndarray:
-    """Each row's nearest centre."""
+    """Each row's centre with the least score."""
     compiled, homes = kernel_centres(codes, centres), np.zeros(len(listed), np.int32)
 
     def assign_some(span: slice) -> None:
@@ -51,8 +57,9 @@ def assign(codes: Codes, centres: np.ndarray, listed: np.ndarray, threads: int |
 
 def learn_centres(codes: Codes, live: np.ndarray, seed: int, threads: int | None) -> np.ndarray:
     random = np.random.default_rng(seed)
-    count = min(len(live) // _LEAST_SIZE, _CENTRES_PER_ROOT * math.isqrt(len(live)))
-    sample = np.sort(random.choice(live, min(_SAMPLED_PER_CENTRE * count, len(live)), replace=False))
+    size = _UNCACHED_SIZE if codes.words >= UNCACHED_FROM else _CACHED_SIZE
+    count = min(len(live) // size, _CENTRES_PER_ROOT * math.isqrt(len(live)))
+    sample = np.sort(random.choice(live, int(_SAMPLED_SHARE * size * count), replace=False))
     centres = _means(codes, random.choice(sample, count, replace=False), np.arange(count, dtype=np.int32))
     for _ in range(_ROUNDS):
         centres = _means(codes, sample, assign(codes, centres, sample, threads))

@@ -2,10 +2,13 @@
 
 A true neighbour is found if its tile has a cluster within the margin. So exact searches tell the margin that each
 neighbour needs, and the margin for a recall is a quantile of those, on the hardest of several kinds of query.
+
+On some data, a query needs a wider margin the more its least score leads the mean one. So margins are in units of that
+lead, to whichever of a few powers reads the fewest tiles.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,27 +20,37 @@ from knnstore.kernels.bit_router import score_queries
 from knnstore.kernels.bit_tiles import TILE_ROWS, BitQuery
 
 KS = (1, 10, 100)
+MARGINS = "lead_margins"  # in the summary
 
 _QUERIES = 512  # of each kind
 _DEPTH = 160
-_MISSES = np.geomspace(1 / _QUERIES, 1 / 2, 65)
-_CAUTION = 1 / 3  # of the allowed misses: the trials are few, and some regions are harder than the mean
+_MISSES = 2 ** (np.arange(71) / 8) / _QUERIES
+_CAUTION = 1 / 3  # trials must reach the target to this power: they are few, and some regions are harder
+_POWERS = np.array([0, 0.5, 1])
 _NOISE = 0.15  # the share of bits that are flipped
 _LATEST_SHARE = 1 / 32
 
 
+class Margin(NamedTuple):
+    k: int  # the calibrated one that serves
+    width: float
+    power: float
+    share: float  # of the tiles
+
+
 def calibrate(opened: OpenedTiles, given: np.ndarray | None, threads: int | None) -> dict[str, np.ndarray]:
-    """For each k and each share of misses: the margin, and the share of the tiles that the store's own rows read."""
+    """For each k and each share of misses: the margin, its power, and the share of tiles that own rows read."""
     assert opened.blocks is not None
     records, slots, ends = opened.records, opened.blocks.rows(), opened.blocks.sizes.cumsum()
     tile_of = np.zeros(records.rows, np.int32)
     tile_of[slots] = np.arange(len(slots)) // TILE_ROWS
     edges = np.arange(0, len(slots), TILE_ROWS)
     firsts, lasts = (ends.searchsorted(at, "right") for at in (edges, np.minimum(edges + TILE_ROWS, len(slots)) - 1))
-    margins = np.zeros((len(KS), len(_MISSES)))
+    margins = np.zeros((len(KS), len(_POWERS), len(_MISSES)))
     usual: list[np.ndarray] = []
     for queries, parents in _trial_queries(opened, given):
-        found, distances, scores = _search(opened, queries, threads)
+        found, distances, scores, leads = _search(opened, queries, threads)
+        units = leads[:, None] ** _POWERS[:, None, None]
         by_tile = np.minimum(np.minimum.reduceat(scores, firsts, axis=1), scores[:, lasts])
         counts = np.ones(found.shape, bool)
         if parents is not None:  # a query from elsewhere has neither those nor their near copies for neighbours
@@ -45,22 +58,24 @@ def calibrate(opened: OpenedTiles, given: np.ndarray | None, threads: int | None
         ranks, needed = np.where(counts, counts.cumsum(1), _DEPTH), np.take_along_axis(by_tile, tile_of[found], 1)
         for place, k in enumerate(KS):
             nearest = (scores + opened.passed_over(k)).min(1, keepdims=True)
-            wanted = np.quantile((needed - nearest)[ranks <= k], 1 - _MISSES, method="higher")
-            margins[place] = np.maximum(margins[place], wanted)
-            if len(usual) < len(KS):
-                usual.append(np.sort((by_tile - nearest)[:64], axis=None))
+            wanted = np.quantile(((needed - nearest) / units)[:, ranks <= k], 1 - _MISSES, axis=1, method="higher")
+            margins[place] = np.maximum(margins[place], wanted.T)
+            if len(usual) < len(KS) * len(_POWERS):
+                usual.extend(np.sort(gaps, axis=None) for gaps in (by_tile - nearest)[:64] / units[:, :64])
     margins = np.maximum.accumulate(margins)
-    shares = [gaps.searchsorted(own, "right") / len(gaps) for gaps, own in zip(usual, margins, strict=True)]
-    return {"margins": margins, "shares": np.array(shares)}
+    each = zip(usual, margins.reshape(-1, len(_MISSES)), strict=True)
+    shares = np.reshape([gaps.searchsorted(own, "right") / len(gaps) for gaps, own in each], margins.shape)
+    best = shares.argmin(1)
+    return {MARGINS: best.choose(margins.swapaxes(0, 1)), "powers": _POWERS[best], "shares": shares.min(1)}
 
 
-def margin_for(summary: dict[str, Any], k: int, recall: float) -> tuple[int, float, float] | None:
-    """The calibrated k that serves this one, the margin, and the share of tiles; None if the trials cannot tell."""
-    misses = (1 - recall) * _CAUTION
-    if "margins" not in summary or k > KS[-1] or misses < _MISSES[0]:
+def margin_for(summary: dict[str, Any], k: int, recall: float) -> Margin | None:
+    """None if the trials cannot tell."""
+    misses = 1 - recall**_CAUTION
+    if MARGINS not in summary or k > KS[-1] or misses < _MISSES[0]:
         return None
     place = int(np.searchsorted(KS, k)), int(_MISSES.searchsorted(misses, "right")) - 1
-    return KS[place[0]], float(summary["margins"][place]), float(summary["shares"][place])
+    return Margin(KS[place[0]], *(float(summary[name][place]) for name in (MARGINS, "powers", "shares")))
 
 
 def _trial_queries(opened: OpenedTiles, given: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
@@ -88,15 +103,16 @@ def _trial_queries(opened: OpenedTiles, given: np.ndarray | None) -> Iterator[tu
 
 
 def _search(opened: OpenedTiles, queries: np.ndarray, threads: int | None) -> tuple[np.ndarray, ...]:
-    """The nearest rows, their distances, and the scores of all centres."""
+    """The nearest rows, their distances, the scores of all centres, and the leads."""
     tiles, request = opened.tiles, opened.request(kernel_rows(opened.records), _DEPTH)
     found, distances = np.empty((len(queries), _DEPTH), np.int64), np.empty((len(queries), _DEPTH))
-    scores = np.empty((len(queries), tiles.centres.count), np.float32)
+    scores, leads = np.empty((len(queries), tiles.centres.count), np.float32), np.empty(len(queries))
 
     def search(span: slice) -> None:
         opened.search(request, queries[span], found[span], distances[span])
         query = BitQuery(offsets=np.empty(offset_room(tiles.codes), np.int32))
-        score_queries(query, tiles.codes, tiles.centres, queries[span], span.stop - span.start, scores[span])
+        count = span.stop - span.start
+        score_queries(query, tiles.codes, tiles.centres, queries[span], count, scores[span], leads[span])
 
     in_parallel(search, len(queries), threads, 16, 256)
-    return found, distances, scores
+    return found, distances, scores, leads

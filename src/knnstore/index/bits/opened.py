@@ -10,13 +10,25 @@ from knnstore.index.bits.tiles import codes_of, make_tiles, offset_room
 from knnstore.index.header import read_entry
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.bit_router import BitCentres
-from knnstore.kernels.bit_search import POOL, RANKED, STAGES, TEAM, BitRequest, BitScan, Team, Tiles, search_bits
+from knnstore.kernels.bit_search import (
+    POOL,
+    RANKED,
+    STAGES,
+    UNCACHED_FROM,
+    BitRequest,
+    BitScan,
+    Team,
+    Tiles,
+    search_bits,
+)
 from knnstore.kernels.bit_tiles import PLANE_WORDS, TILE_ROWS, WORD_BITS, BitQuery
 from knnstore.kernels.distances import Rows
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import addresses_of, aligned
 from knnstore.kernels.top_k import Nearest
 from knnstore.storage import Records, View
+
+_TEAM, _LARGE_TEAM = 64, 256  # the latter where tiles come from memory, and each query reads only some
 
 
 class OpenedTiles:
@@ -41,6 +53,7 @@ class OpenedTiles:
             centres=blocks.kernel_centres if blocks else BitCentres(count=0),
         )
         tiles = self.tiles
+        self._team_size = _LARGE_TEAM if tiles.centres.count and codes.words >= UNCACHED_FROM else _TEAM
         self.pool = ScratchPool(lambda count, k: _new_team(tiles, count))
 
     @classmethod
@@ -65,28 +78,30 @@ class OpenedTiles:
         return BitRequest(rows=rows, k=k, radius=radius, tiles=self.tiles, margin=math.inf, passed_over=none)
 
     def search(self, request: BitRequest, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
-        lent = self.pool.take(min(len(queries), TEAM), 1)
+        lent = self.pool.take(min(len(queries), self._team_size), 1)
         outcome = search_bits(lent[0], request, queries, len(queries), found, distances)
         self.pool.give_back(lent)
         return outcome
 
 
 def _new_team(tiles: Tiles, size: int) -> Team:
-    codes = tiles.codes
+    codes, words = tiles.codes, -(-size // WORD_BITS)
     scans = BitScan.array(
         size,
         query=BitQuery.array(size, offsets=np.empty((size, offset_room(codes)), np.int32)),
         nearest=Nearest.array(size),
         # A member is done with these two before the next one reads the tile.
-        sums=np.broadcast_to(aligned(codes.levels * LANES, np.int32), (size, codes.levels * LANES)),
+        sums=np.broadcast_to(aligned(2 * codes.levels * LANES, np.int32), (size, 2 * codes.levels * LANES)),
         hits=np.broadcast_to(aligned(PLANE_WORDS, np.int64), (size, PLANE_WORDS)),
         tallies=np.empty((size, codes.words * WORD_BITS + 1), np.int32),
         pool=np.empty((size, 2 * POOL), np.int32),
     )
     return Team(
         scans=scans,
+        size=size,
+        words=words,
         scores=aligned(tiles.centres.count, np.float32),
-        readers=np.zeros((tiles.count, STAGES), np.int64),
+        readers=np.zeros((tiles.count, STAGES, words + 1), np.int64),
         order=np.empty((STAGES, tiles.count + 1), np.int32),
         counts=np.zeros(STAGES, np.int64),
         keys=aligned(RANKED + LANES, np.float64),

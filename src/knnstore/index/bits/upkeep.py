@@ -8,7 +8,7 @@ from knnstore.errors import DamagedError
 from knnstore.index import codec
 from knnstore.index.bits.blocks import SUMMARY_KEY, TABLE, Blocks, encoded_blocks
 from knnstore.index.bits.clusters import assign, learn_centres
-from knnstore.index.bits.margins import calibrate
+from knnstore.index.bits.margins import MARGINS, calibrate
 from knnstore.index.bits.opened import OpenedTiles
 from knnstore.index.bits.tiles import codes_of
 from knnstore.index.header import read_entry
@@ -40,7 +40,7 @@ class TileUpkeep:
             blocks = _checked_blocks(view)
             centres, known = blocks.centres, blocks.homes[live[live < blocks.covered]]
             thinned = blocks.sizes[blocks.survivors(records.alive)[1]]
-        if (2 * thinned >= TILE_ROWS).any():  # their centres no longer stand for their rows
+        if (2 * thinned >= min(blocks.sizes.mean(), TILE_ROWS)).any():  # their centres no longer stand for their rows
             return self.build(draft, records, threads)
         homes = np.append(known, assign(codes, centres, live[len(known) :], threads))
         return _write(draft, records, centres, homes, threads)
@@ -63,7 +63,7 @@ def _write(
                 OpenedTiles(records, Blocks(view, codes, summary)), view.calibration_queries(), threads
             )
     draft.replace("head", SUMMARY_KEY, codec.pack(summary))
-    return {"buckets": int(np.count_nonzero(sizes)), "calibrated": "margins" in summary}
+    return {"buckets": int(np.count_nonzero(sizes)), "calibrated": MARGINS in summary}
 
 
 def _checked_blocks(view: View) -> Blocks:
