@@ -1,117 +1,166 @@
-"""Single queries under a 1% filter, beside zvec: python -m tools.bench.filters FOLDER [--set minilm]
+"""Single queries whose filter changes every time, beside zvec: python -m tools.bench.filters FOLDER minilm
 
-Each point belongs to one of 100 tenants, at random. Queries run on one core and ask for the ten nearest points of one
-tenant: always the same one, or each in turn. zvec has an inverted index on the field, and is given the cheapest
-search breadth that reaches recall 0.99, the default target of knnstore.
+Each point has one of 100 tenants and a price, both at random. A query asks for the ten nearest points of some tenants,
+or within a range of prices, so that 1%, 10% or 50% of the points pass. Queries run on one core. zvec has an inverted
+index on each field, and is given its quickest setting that reaches recall 0.99, the default target of knnstore.
+Its collection and settings are kept for the next run.
 """
 
-import argparse
-import itertools
+import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import zvec
 
 import knnstore
 from tools.bench import datasets, measure
-from tools.bench.peers.persistent import BUILD_BREADTH, LINKS, spans
+from tools.bench.peers.cache import Entry, add_store_arguments
+from tools.bench.peers.ours import Knnstore
+from tools.bench.peers.persistent import Zvec
+from tools.bench.peers.system import Calls, ladder
+from tools.bench.peers.tuning import answer
 
-TENANTS = 100
-QUERY_COUNT = 1000
-WRITE_COUNT = 200
-RECALL = 0.99
-ZVEC_BREADTHS = (10, 20, 40, 80, 160, 320, 640)
-
-Search = Callable[[np.ndarray, int], np.ndarray]
-
-
-def build_zvec(path: str, base: np.ndarray, tenants: list[int]) -> zvec.Collection:
-    graph = zvec.HnswIndexParam(zvec.MetricType.L2, LINKS, BUILD_BREADTH, zvec.QuantizeType.INT8)
-    schema = zvec.CollectionSchema(
-        "points",
-        fields=zvec.FieldSchema("tenant", zvec.DataType.INT32, index_param=zvec.InvertIndexParam()),
-        vectors=zvec.VectorSchema("vector", zvec.DataType.VECTOR_FP32, base.shape[1], index_param=graph),
-    )
-    collection = zvec.create_and_open(path, schema)
-    for rows in spans(len(base), 1000):
-        collection.insert([zvec.Doc(str(r), vectors={"vector": base[r]}, fields={"tenant": tenants[r]}) for r in rows])
-    collection.optimize()
-    collection.close()
-    return zvec.open(path, zvec.CollectionOption(read_only=True))
+TENANTS, HIGHEST_PRICE = 100, 1000
+PERCENTS = (1, 10, 50)
+K, RECALL = 10, 0.99
+QUERY_COUNT, WRITE_COUNT = 300, 100
+# zvec scans the points that pass if they are fewer than this share, and otherwise walks its graph. Its default is 0.1.
+ZVEC_SCAN_SHARE = 0.05
 
 
-def zvec_search(collection: zvec.Collection, breadth: int, refine: bool) -> Search:
-    setting = zvec.HnswQueryParam(breadth, is_using_refiner=refine)
-    return lambda query, tenant: collection.query_internal_ids(
-        zvec.Query("vector", vector=query, param=setting), topk=10, filter=f"tenant = {tenant}"
-    )
+def field_values(count: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(0)
+    return random.permutation(count) % TENANTS, random.uniform(0, HIGHEST_PRICE, count).round(2)
 
 
-class Workload:
-    """Queries, the tenant that each asks for, and the true answers."""
-
-    def __init__(self, data: datasets.DataSet, tenants: np.ndarray, asked: np.ndarray) -> None:
-        self.queries, self.asked = data.queries[: len(asked)], asked.tolist()
-        self.truth = np.empty((len(asked), 10), np.int64)
-        for tenant in set(self.asked):
-            rows, chosen = np.flatnonzero(tenants == tenant), asked == tenant
-            self.truth[chosen] = rows[measure.exact_truth(data.base[rows], self.queries[chosen])]
-
-    def run(self, search: Search) -> list[np.ndarray]:
-        return list(map(search, self.queries, self.asked))
+def metadata_of(count: int) -> list[dict]:
+    tenants, prices = (values.tolist() for values in field_values(count))
+    return [{"tenant": tenant, "price": price} for tenant, price in zip(tenants, prices, strict=True)]
 
 
-def compare(name: str, workload: Workload, ours: Search, collection: zvec.Collection) -> Sequence[object]:
-    for breadth, refine in itertools.product(ZVEC_BREADTHS, (False, True)):
-        theirs = zvec_search(collection, breadth, refine)
-        found = ([int(row) for row in collection.resolve_internal_ids(ids) if row] for ids in workload.run(theirs))
-        their_recall = measure.recall(found, workload.truth)
-        if their_recall >= RECALL:
-            break
-    our_recall = measure.recall(workload.run(ours), workload.truth)
-    times = measure.in_turns({search: partial(workload.run, search) for search in (ours, theirs)})
+class Filter(NamedTuple):
+    """As knnstore spells it, as zvec does, and the points that pass."""
+
+    where: dict
+    text: str
+    mask: np.ndarray
+
+
+def tenant_filters(tenants: np.ndarray, percent: int) -> Iterator[Filter]:
+    """Single tenants take turns, so that none comes again until all others have."""
+    random = np.random.default_rng(percent)
+    for turn in range(QUERY_COUNT):
+        if percent == 1:
+            tenant = turn % TENANTS
+            yield Filter({"tenant": tenant}, f"tenant = {tenant}", tenants == tenant)
+        else:
+            some = random.choice(TENANTS, percent, replace=False).tolist()
+            yield Filter({"tenant": {"$in": some}}, f"tenant in {tuple(some)}", np.isin(tenants, some))
+
+
+def price_filters(prices: np.ndarray, percent: int) -> Iterator[Filter]:
+    width = HIGHEST_PRICE * percent / 100
+    for low in np.random.default_rng(percent).uniform(0, HIGHEST_PRICE - width, QUERY_COUNT).round(2).tolist():
+        high = round(low + width, 2)
+        where, text = {"price": {"$gte": low, "$lt": high}}, f"price >= {low} and price < {high}"
+        yield Filter(where, text, (low <= prices) & (prices < high))
+
+
+class FilteredZvec(Zvec):
+    name, query_limit = "zvec-fields", None
+
+    def fields(self):
+        tenant = zvec.FieldSchema("tenant", zvec.DataType.INT32, index_param=zvec.InvertIndexParam())
+        ranges = zvec.InvertIndexParam(enable_range_optimization=True)
+        return [tenant, zvec.FieldSchema("price", zvec.DataType.DOUBLE, index_param=ranges)], metadata_of(self.count)
+
+    def efforts(self, k):
+        return ladder(k, 640)
+
+    def calls(self, k, effort, variant):
+        setting = zvec.HnswQueryParam(effort, is_using_refiner=variant > 0, scale_factor=variant)
+        search, resolve = self.collection.query_internal_ids, self.collection.resolve_internal_ids
+        return Calls.looping(
+            lambda asked: search(zvec.Query("vector", vector=asked[0], param=setting), topk=k, filter=asked[1].text),
+            lambda found: [int(name) for name in resolve(found) if name],
+        )
+
+
+class FilteredKnnstore(Knnstore):
+    name = "knnstore-fields"
+
+    def warm_up(self):
+        """The build is not timed."""
+
+    def build(self):
+        with knnstore.open(self.file, "x", **self.settings) as store:
+            store.add(self.base, metadata=metadata_of(self.count))
+
+    def calls(self, k, effort, variant):
+        search = self.store.search
+        return Calls.looping(lambda asked: search(asked[0], k, where=asked[1].where), lambda found: found.ids)
+
+
+def workloads(data: datasets.DataSet) -> Iterator[datasets.DataSet]:
+    """Sets whose queries are pairs of a vector and a filter."""
+    vectors, (tenants, prices) = data.queries[:QUERY_COUNT], field_values(len(data.base))
+    base = data.base.astype(np.float64)
+    scores = np.einsum("ij,ij->i", base, base) - 2 * vectors.astype(np.float64) @ base.T
+    for name, filters in ("tenants", partial(tenant_filters, tenants)), ("prices", partial(price_filters, prices)):
+        for percent in PERCENTS:
+            asked = list(zip(vectors, filters(percent), strict=False))
+            passing = (np.flatnonzero(each.mask) for _, each in asked)
+            truth = [rows[score[rows].argpartition(K)[:K]] for rows, score in zip(passing, scores, strict=True)]
+            yield datasets.DataSet(f"{name}, {percent}%", data.base, asked, np.array(truth))
+
+
+def compare(workload: datasets.DataSet, ours: Entry, theirs: Entry, label: str) -> Sequence[object]:
+    setting = theirs.setting(workload, RECALL, label)
+    calls = [ours.system.calls(K, RECALL, 0), theirs.system.calls(K, setting.effort, setting.variant)]
+    recall = measure.recall(calls[0].rows(calls[0].many(workload.queries)), workload.truth)
+    times = measure.in_turns({each: partial(answer, each, workload.queries, 1) for each in calls})
     our_rate, their_rate = (len(workload.queries) / time for time in times.values())
-    return [name, our_rate, our_recall, their_rate, their_recall, our_rate / their_rate]
+    return [workload.name, our_rate, recall, their_rate, setting.recall, f"{our_rate / their_rate:.2f}x"]
 
 
-def rate_after_writes(store: knnstore.Store, search: Search, queries: np.ndarray) -> float:
-    """Queries a second, when each is the first after a one-row add. The adds are not timed."""
+def rate_after_writes(path: Path, queries: np.ndarray) -> float:
+    """Queries a second on a copy of the store, when each is the first after a one-row add. Adds are not timed."""
     total = 0.0
-    for query, new in zip(queries[:WRITE_COUNT], queries[::-1], strict=False):
-        store.add(new[None], metadata=[{"tenant": 0}])
-        total += measure.seconds(partial(search, query, 0))
+    with (
+        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
+        knnstore.open(shutil.copytree(path, f"{scratch}/copy"), "a", threads=1) as store,
+    ):
+        store.search(queries[0], where={"tenant": 0})
+        for query, new in zip(queries[:WRITE_COUNT], queries[::-1], strict=False):
+            store.add(new[None], metadata=[{"tenant": 0, "price": 1.0}])
+            total += measure.seconds(partial(store.search, query, where={"tenant": 0}))
     return min(WRITE_COUNT, len(queries)) / total
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--set", default="minilm")
-    parser.add_argument("--rows", type=int, help="use only the first rows of the set")
+    parser = measure.command_line(__doc__)
+    add_store_arguments(parser)
+    parser.add_argument("--zvec-scan-share", type=float, default=ZVEC_SCAN_SHARE, help="its brute_force_by_keys_ratio")
     arguments = parser.parse_args()
-    data = datasets.load(arguments.folder, arguments.set, rows=arguments.rows)
-    tenants = np.random.default_rng(0).permutation(len(data.base)) % TENANTS
-    turns = np.arange(min(QUERY_COUNT, len(data.queries))) % TENANTS
-    workloads = {"one tenant": Workload(data, tenants, 0 * turns), "each in turn": Workload(data, tenants, turns)}
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-        collection = build_zvec(f"{scratch}/zvec", data.base, tenants.tolist())
-        with knnstore.open(f"{scratch}/ours", "x", metric=data.metric, threads=1) as store:
-            store.add(data.base, metadata=[{"tenant": tenant} for tenant in tenants.tolist()])
-
-            def ours(query: np.ndarray, tenant: int) -> np.ndarray:
-                return store.search(query, where={"tenant": tenant}).ids
-
-            with measure.cores(1):
-                rows = [compare(name, workload, ours, collection) for name, workload in workloads.items()]
-                rows.append(["right after a write", rate_after_writes(store, ours, data.queries), *[None] * 4])
-        collection.close()
+    zvec.init(brute_force_by_keys_ratio=arguments.zvec_scan_share)
+    data = datasets.load(arguments.folder, arguments.set, rows=arguments.points)
+    ours, theirs = (Entry(arguments.folder, data, system) for system in (FilteredKnnstore, FilteredZvec))
+    if not theirs.is_built:
+        theirs.build()
+    if not (arguments.reuse and ours.is_built):
+        ours.build()
     print(measure.machine(), end="\n\n")
-    print(
-        measure.markdown_table([data.name, "knnstore queries/s", "recall", "zvec queries/s", "recall", "ratio"], rows)
-    )
+    print(measure.markdown_table([data.name, "knnstore queries/s", "recall", "zvec queries/s", "recall", "ratio"], []))
+    with measure.cores(1):
+        for workload in workloads(data):
+            label = f"{workload.name}, scan share {arguments.zvec_scan_share}: "
+            print(measure.markdown_row(compare(workload, ours, theirs, label)), flush=True)
+        rate = rate_after_writes(Path(ours.system.file), data.queries)
+        print(measure.markdown_row(["one tenant, right after a write", rate, *[None] * 4]))
 
 
 if __name__ == "__main__":

@@ -59,9 +59,9 @@ class Entry:
         system.open()
         return system
 
-    def setting(self, data: DataSet, goal: float) -> Setting | None:
+    def setting(self, data: DataSet, goal: float, label: str = "") -> Setting | None:
         """The best setting for `goal` at the k of `data`, searched for only once. None if it is out of reach."""
-        known, key = self.notes["settings"], f"{data.truth.shape[1]}@{goal}"
+        known, key = self.notes["settings"], f"{label}{data.truth.shape[1]}@{goal}"
         if key not in known:
             system = self.system
             with measure.cores(1):

@@ -21,14 +21,19 @@ class Zvec(System):
     name, label, package, kind = "zvec", "zvec", "zvec", "persistent"
     query_limit = 1000
 
+    def fields(self):
+        """The schemas of any scalar fields, and each row's values."""
+        return None, [None] * self.count
+
     def build(self):
         import zvec
 
         graph = zvec.HnswIndexParam(zvec.MetricType.L2, LINKS, BUILD_BREADTH, zvec.QuantizeType.INT8)
         field = zvec.VectorSchema("vector", zvec.DataType.VECTOR_FP32, self.dim, index_param=graph)
-        collection = zvec.create_and_open(self.file, zvec.CollectionSchema("points", vectors=field))
+        schemas, values = self.fields()
+        collection = zvec.create_and_open(self.file, zvec.CollectionSchema("points", fields=schemas, vectors=field))
         for rows in spans(self.count, 1000):
-            collection.insert([zvec.Doc(str(row), vectors={"vector": self.base[row]}) for row in rows])
+            collection.insert([zvec.Doc(str(r), vectors={"vector": self.base[r]}, fields=values[r]) for r in rows])
         collection.optimize()
         collection.close()
 
