@@ -155,6 +155,22 @@ def test_a_column_answers_for_earlier_row_counts(regular_rows):
         assert mask.tolist() == [matches(where, row) for row in rows[:count]]
 
 
+def test_a_column_that_outgrows_its_type_answers_alike_at_each_width():
+    rng, rows, column = random.Random(0), [], field_column.Column("a")
+    edges = [0, 1, 255, 256, -1, 2**15 - 1, -(2**15), 2**15, 2**31 - 1, -(2**31), 2**31, 2**32 + 1, 2**64 - 1]
+    operands = [*edges, 0.5, -0.5, 254.5, 7.0, 65_535, math.inf, -math.inf, Decimal("1.00000000000000000001"), 10**400]
+    texts = [f"text {number}" for number in range(300)]
+    for stage in [*([edge] for edge in edges), [0.5]]:
+        newer = [{"a": value} for value in (*stage, *rng.sample(range(200), 3), *rng.sample(texts, 60))]
+        column.extend_from(range(len(rows), len(rows) + len(newer)), newer)
+        rows += newer
+        tests = [{rng.choice(["$lt", "$lte", "$gt", "$gte"]): bound} for bound in operands]
+        tests += [{"$in": rng.sample(values, size)} for values in (operands, edges, texts) for size in (1, 3, 13)]
+        for test in [*tests, {"$prefix": "text 1"}]:
+            mask = filters.parse({"a": test}).mask(lambda test, _, rows=rows: test.mask(column, len(rows)))
+            assert mask.tolist() == [matches({"a": test}, row) for row in rows], test
+
+
 def test_a_field_for_every_row_takes_little_room():
     with knnstore.temporary() as store:
         store.add(np.ones((4000, 1)), metadata=[{f"user {row}": row} for row in range(4000)])

@@ -1,5 +1,6 @@
 """One field across all rows, laid out so that a filter is a few array operations."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -15,12 +16,17 @@ from knnstore.values.times import MOMENTS
 
 Comparison = Callable[[Any, Any], Any]
 
+_WHOLE_TYPES = np.iinfo(np.uint8), np.iinfo(np.int16), np.iinfo(np.int32)
+_BEYOND_WHOLE_TYPES = 2**32
+_MOST_COMPARED = {1: 5, 2: 12, 4: 12, 8: 12}  # by item size: more values than this are quicker looked up than compared
+
 
 class Column:
     """The values of one field. Rows are appended in order, and any earlier row count can still be queried.
 
     Each scalar, and each element of a list, is one entry on its scale. A symbol or a long number is kept as a code.
     Any other key is kept as its nearest float and a remainder, which is exact for 64-bit integers and for times.
+    Codes and whole numbers take the fewest bytes that hold them all, since a filter's time goes into reading them.
     Every query returns a new mask over the first `rows` rows.
     """
 
@@ -79,6 +85,9 @@ class Column:
             codes = self._symbols[scale].codes
             return entries.mask(_is_in(entries.parts[0], [codes[key] for key in wanted if key in codes]))
         nearest, remainders = entries.parts
+        if nearest.dtype.kind != "f":
+            whole = [int(key) for key in wanted if -_BEYOND_WHOLE_TYPES < key < _BEYOND_WHOLE_TYPES and not key % 1]
+            return entries.mask(_is_in(nearest, whole))
         pairs = [split(key) for key in wanted]
         passed = _is_in(nearest, [rounded for rounded, _ in pairs])
         if any(abs(rounded) >= EXACT_IN_FLOAT for rounded, _ in pairs):
@@ -95,6 +104,11 @@ class Column:
         if not (entries := self._view(scale, rows)):
             return None
         nearest, remainders = entries.parts
+        if nearest.dtype.kind != "f":
+            bound = max(-_BEYOND_WHOLE_TYPES, min(bound, _BEYOND_WHOLE_TYPES))
+            above, below = math.ceil(bound), math.floor(bound)
+            # Of the two, this is the one that compares with the bound as it does with itself.
+            return entries.mask(compare(nearest, above if compare(above, bound) == compare(0, 0) else below))
         rounded, remainder = split(bound)
         passed = compare(nearest, rounded)
         if remainder or abs(rounded) >= EXACT_IN_FLOAT:
@@ -140,11 +154,12 @@ class Column:
             return None
         with self._lock:
             passed = find(self._symbols[scale], test)
-        return entries.mask(passed.take(entries.parts[0]))
+        return entries.mask(_looked_up(passed, entries.parts[0]))
 
     def _view(self, scale: str, rows: int) -> "_View | None":
-        with self._lock:
-            self._settle()
+        if self._pending_rows:  # which are dropped only once they are entries
+            with self._lock:
+                self._settle()
         return self._entries[scale].below(rows) if scale in self._entries else None
 
     def _settle(self) -> None:
@@ -180,8 +195,8 @@ class Column:
     def _on(self, scale: str) -> "_Entries":
         if scale not in self._entries:
             # A 64-bit integer leaves at most 1,024, and a time far more.
-            measured = np.float64, np.int16 if scale == NUMBER else np.float64
-            self._entries[scale] = _Entries(np.int32) if scale in self._symbols else _Entries(*measured)
+            remainder_type = np.int16 if scale == NUMBER else np.float64
+            self._entries[scale] = _Entries() if scale in self._symbols else _Entries(remainder_type)
         return self._entries[scale]
 
 
@@ -203,15 +218,18 @@ class _View(NamedTuple):
 
 
 class _Entries:
-    """Parallel arrays that grow by doubling. The first holds each entry's row."""
+    """Parallel arrays that grow by doubling: each entry's row, its value, and parts of the given types."""
 
     def __init__(self, *dtypes: type) -> None:
+        arrays: list[np.ndarray] = [np.empty(0, dtype) for dtype in (np.int32, np.uint8, *dtypes)]
         # Replaced as a whole, so that a reader never sees a count without its entries.
-        self._state: tuple[int, bool, list[np.ndarray]] = 0, True, [np.empty(0, dtype) for dtype in (np.int32, *dtypes)]
+        self._state = 0, True, arrays
 
     def append(self, *parts: list | np.ndarray) -> None:
         count, is_one_per_row, arrays = self._state
-        end = count + len(parts[0])
+        end, (owners, values, *others) = count + len(parts[0]), arrays
+        if (wider := np.promote_types(values.dtype, _narrowest(np.asarray(parts[1])))) != values.dtype:
+            arrays = [owners, values.astype(wider), *others]
         if end > len(arrays[0]):
             arrays = [np.concatenate([array[:count], np.empty(2 * end - count, array.dtype)]) for array in arrays]
         for array, part in zip(arrays, parts, strict=True):
@@ -233,5 +251,28 @@ def _flattened(rows: list[int], values: list) -> tuple[list[int], list]:
     return flat_rows, flat_values
 
 
+def _narrowest(values: np.ndarray) -> Any:
+    least, greatest = values.min(initial=0), values.max(initial=0)
+    fitting = (ends.dtype for ends in _WHOLE_TYPES if ends.min <= least and greatest <= ends.max)
+    return next(fitting, np.float64) if (values == np.floor(values)).all() else np.float64
+
+
 def _is_in(values: np.ndarray, wanted: list) -> np.ndarray:
-    return values == wanted[0] if len(wanted) == 1 else np.isin(values, wanted)
+    if 0 < len(wanted) <= _MOST_COMPARED[values.itemsize]:
+        passed = values == wanted[0]
+        for other in wanted[1:]:
+            passed |= values == other
+        return passed
+    if values.itemsize > 2:
+        return np.isin(values, wanted)
+    size = 256**values.itemsize
+    table, least = np.zeros(size, bool), 0 if values.dtype.kind == "u" else -size // 2
+    table.put([key for key in wanted if least <= key < least + size], True)  # negative ones count from the end
+    return _looked_up(table, values)
+
+
+def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`take` would first widen each code to eight bytes."""
+    if codes.itemsize > 1:
+        return table.take(codes)
+    return np.frombuffer(bytearray(codes.data).translate(table[:256].tobytes().ljust(256)), bool)

@@ -7,10 +7,10 @@ import numpy as np
 
 from knnstore.errors import InputError
 from knnstore.values.conditions import COMPARISONS, TEXT_TESTS, Condition, condition
-from knnstore.values.limits import MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES
+from knnstore.values.limits import LARGEST_ID, MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES, SMALLEST_ID
 from knnstore.values.messages import shown
 from knnstore.values.metadata import plain_scalar
-from knnstore.values.scales import OPAQUE, SYMBOL, SYMBOL_TYPES, scaled
+from knnstore.values.scales import NUMBER, OPAQUE, SYMBOL, SYMBOL_TYPES, scaled
 
 _FIELD_OPERATORS = ("$eq", "$ne", "$in", "$nin", "$all", *COMPARISONS, *TEXT_TESTS, "$exists")
 
@@ -110,6 +110,8 @@ class _Parser:
         self._values += len(given)
         if self._values > MAX_FILTER_VALUES:
             raise InputError(f"the filter has more than the limit of {MAX_FILTER_VALUES:,} values")
+        if set(map(type, given)) == {int} and min(given) >= SMALLEST_ID and max(given) <= LARGEST_ID:
+            return Condition(field, "$in", ((NUMBER, frozenset(given)),))
         values = list(map(plain_scalar, given))
         for value in values:
             if (
