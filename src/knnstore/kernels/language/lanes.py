@@ -11,18 +11,21 @@ from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.imputils import lower_builtin
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import models, register_model
 
 from knnstore.kernels.language.compiler import intrinsic
 from knnstore.kernels.language.memory import call_llvm, define_operator
+from knnstore.kernels.language.processors import PATH
 
 LANES = 16
 ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
 ALL_LANES = (1 << LANES) - 1
 first_set: Any = trailing_zeros
 
+_LEAST_PAGE = 4096  # bytes
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _ELEMENTS = {
     types.uint8: _I8,
@@ -164,10 +167,27 @@ def load(builder: Any, lanes: Any, pointer: Any) -> Any:
 
 @operation(lambda pointer, count: _LanesType(pointer.dtype))
 def load_first(builder: Any, lanes: Any, pointer: Any, count: Any) -> Any:
-    """The first `count` values, then zeros. Memory past them is not touched: it may lie past a file's end."""
-    wanted = builder.icmp_signed("<", INTS.llvm(list(range(LANES))), spread(builder, builder.trunc(count, _I32)))
-    name = f"llvm.masked.load.{lanes.suffix}.p0"
-    return call_llvm(builder, name, lanes.llvm, pointer, _I32(1), wanted, lanes.llvm(None))
+    """The first `count` values, then zeros. No page past them is touched: it may lie past a file's end."""
+    count = builder.trunc(count, _I32)
+    wanted, zeros = builder.icmp_signed("<", INTS.llvm(list(range(LANES))), spread(builder, count)), lanes.llvm(None)
+
+    def masked() -> Any:
+        return call_llvm(builder, f"llvm.masked.load.{lanes.suffix}.p0", lanes.llvm, pointer, _I32(1), wanted, zeros)
+
+    if PATH == "avx512":
+        return masked()
+    # Elsewhere a masked load can cost as much as a short row, so all lanes are read if they lie on one page.
+    offset = builder.and_(builder.ptrtoint(pointer, _I32), _I32(_LEAST_PAGE - 1))
+    fits = builder.icmp_signed("<=", offset, _I32(_LEAST_PAGE - LANES * lanes.element.bitwidth // 8))
+    fits = builder.and_(fits, builder.icmp_signed(">", count, _I32(0)))
+    fits = builder.or_(fits, builder.icmp_signed(">=", count, _I32(LANES)))  # so a constant LANES leaves a plain load
+    result = cgutils.alloca_once(builder, lanes.llvm)
+    with builder.if_else(fits, likely=True) as (safe, risky):
+        with safe:
+            builder.store(builder.select(wanted, read(builder, pointer, lanes.llvm), zeros), result)
+        with risky:
+            builder.store(masked(), result)
+    return builder.load(result)
 
 
 @operation(_FLOATS)
