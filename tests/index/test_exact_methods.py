@@ -1,18 +1,20 @@
 """Each way of searching exactly, on the data that tries it hardest: trees of boxes, screens, guesses and long rows."""
 
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index import guesses
+from knnstore.index import costs, guesses
 from knnstore.index.boxes import BoxEngine
 from knnstore.index.engine import Engine
 from knnstore.index.header import read_header
 from knnstore.index.voronoi.engine import VoronoiEngine
 from knnstore.index.voronoi.projection import MOST_LONG_ROWS
 from knnstore.kernels.box_tree import TREE_SIZE
+from knnstore.kernels.selected_scan import scan_selected
 from tests.index.test_exact_search import BUCKETED, LARGE, SHAPES, check_guarantees
 from tests.support.oracles import METRICS, BruteForce
 from tools.bench.hard_data import blobs, split
@@ -92,7 +94,35 @@ def test_a_large_k_is_exact_whether_its_guess_holds_or_not(metric, shape, deviat
                 found = store.search(Q, k, among=among)
                 BruteForce(Q, X, metric, allowed).check_nearest(found, k)
                 np.testing.assert_array_equal([store.search(query, k, among=among).ids for query in Q], found.ids)
-    assert guesses._Guessing in engines
+    assert guesses.Guessing in engines
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+def test_a_large_k_finds_marked_rows_and_those_in_no_bucket(metric, monkeypatch):
+    monkeypatch.setattr(costs, "marked_search", lambda *_: 1.0)  # which makes it the choice for batches too
+    monkeypatch.setattr(guesses, "_MOST_MARKS", 30_000)
+    X, Q = split(SHAPES["low rank"], 12_000, 7)
+    X[[5, 77]], X[-20:] = 1e3 * Q[:2], Q[2] + X[-20:] / 100
+    with (
+        knnstore.temporary(metric=metric) as store,
+        patch.object(guesses, "scan_selected", wraps=scan_selected) as scan,
+    ):
+        for part in np.split(X, [11_500, 11_970]):
+            store.add(part)
+        store.delete(range(0, len(X), 9))
+        found = store.search(Q, 2000)
+        BruteForce(Q, X, metric, np.arange(len(X)) % 9 > 0).check_nearest(found, 2000)
+        np.testing.assert_array_equal([store.search(query, 2000).distances for query in Q], found.distances)
+        assert [call.args[5] for call in scan.call_args_list] == [3, 3, 1] + [1] * len(Q)
+
+
+@pytest.mark.parametrize("dim", [1, 5, 23])
+def test_rows_that_end_with_a_page_are_read_up_to_it(dim):
+    X, Q = split(lambda rng, rows: rng.normal(size=(rows, dim)), 1024, 3)
+    with knnstore.temporary() as store:
+        store.add(X)
+        for query in *Q, X[-1]:
+            BruteForce(query[None], X).check_nearest(store.search(query[None], 40), 40)
 
 
 def test_long_rows_are_found_and_leave_the_sphere_alone(engines):

@@ -59,6 +59,11 @@ def bounded_search(usual: float, whole: float, k: int, dim: int) -> float:
     return min(scanned * growth, whole) + (usual - scanned) * growth + reranking(1.5 * k + 15, dim)
 
 
+def marked_search(bounded: float, whole: float) -> float:
+    """A bounded search that only marks rows, which are then measured in their stored order."""
+    return whole + max(bounded - whole, 0) / _SCATTERED
+
+
 def box_search(k: int, rows_per_match: float) -> float:
     return _BOX_QUERY + k * (_BOX_NEIGHBOUR + _BOX_ROW * rows_per_match)
 

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from knnstore.values.vectors import query_dtype
 
 _BATCH, _BATCH_RESULTS = 1024, 1 << 21
 _SCREENED_WORDS = 1 << 15  # in one block of rows
+
+_live_rows: "WeakKeyDictionary[Records, Rows]" = WeakKeyDictionary()
 
 
 def padded(count: int) -> int:
@@ -47,9 +50,15 @@ def _stretch(metric: Metric, dim: int) -> float:
 
 def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int = 0, in_order: bool = False) -> Rows:
     """The live rows, or the `eligible` ones of `mask`. `in_order` reads ahead, for a pass over most of them."""
-    settings, vectors = records.settings, records.vectors_in_order if in_order else records.vectors
-    if mask is None:
-        mask, eligible = records.alive, records.live
+    if (rows := _live_rows.get(records)) is None:
+        rows = _live_rows[records] = _new_rows(records)
+    if mask is not None:
+        rows = rows.replaced(mask=mask, mask_length=len(mask), eligible=eligible)
+    return rows.replaced(vectors=records.vectors_in_order) if in_order and rows.dim else rows
+
+
+def _new_rows(records: Records) -> Rows:
+    settings, vectors, mask = records.settings, records.vectors, records.alive
     is_dense = settings.kind.name == "dense"  # the other kinds' kernels have their own way to their vectors
     return Rows(
         **(vector_fields(vectors) if is_dense else {}),
@@ -63,7 +72,7 @@ def kernel_rows(records: Records, mask: np.ndarray | None = None, eligible: int 
         serial_stride=records.serials.strides[0],
         mask=0 if mask is None else mask,
         mask_length=0 if mask is None else len(mask),
-        eligible=eligible,
+        eligible=records.live,
     )
 
 

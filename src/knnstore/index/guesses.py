@@ -1,7 +1,7 @@
 """Exact search for a large k. A guess at the last distance saves it from keeping rows only to lose them again."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,15 +9,24 @@ from knnstore.index import costs
 from knnstore.index.engine import Engine
 from knnstore.index.flat import flat_engine
 from knnstore.index.scratch import ScratchPool
+from knnstore.kernels.distances import Rows
+from knnstore.kernels.selected_scan import scan_selected
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 
 _GUESS_FROM = 512  # neighbours
 _ROWS_PER_SAMPLED = 32
 _DEVIATIONS = 3.0
+_MOST_MARKS = 1 << 24  # bytes
 
 
-class _Guessing(Engine):
-    """A query whose guess was too low comes out short, and goes to `engine` again without one."""
+def guess_pays(rows: Rows, k: int, rho: float, radius: float, cost: float) -> bool:
+    """`cost` is that of one query without a guess."""
+    is_large = _GUESS_FROM <= k < rows.eligible / 2 and radius == math.inf and rho == 1
+    return is_large and 2 * costs.reranking(rows.eligible / _ROWS_PER_SAMPLED, rows.dim) < cost
+
+
+class Guessing(Engine):
+    """Has the answers of `engine`, a flat scan or a search by bounds. A query whose guess was too low goes there."""
 
     def __init__(self, engine: Engine, cost: float) -> None:
         super().__init__(partial(_search, engine, cost), ScratchPool(lambda count, k: None))
@@ -28,14 +37,6 @@ class _Guessing(Engine):
 
     def batch_size(self, k: int) -> int:
         return self._engine.batch_size(k)
-
-
-def guessing(engine: Engine, request: Request, cost: float) -> Engine:
-    """An engine with the same answers, and the same one where a guess would not pay. `cost` is that of one query."""
-    rows = request.rows
-    is_cheap = 2 * costs.reranking(rows.eligible / _ROWS_PER_SAMPLED, rows.dim) < cost
-    is_open = request.radius == math.inf and request.rho == 1
-    return _Guessing(engine, cost) if _GUESS_FROM <= request.k < rows.eligible / 2 and is_cheap and is_open else engine
 
 
 def _search(
@@ -49,23 +50,47 @@ def _search(
     distances: np.ndarray,
 ) -> int:
     rows, sample, flat = request.rows, _sample_of(request), flat_engine(request.rows.dim)
-    if costs.batched_scan(rows.eligible, rows.dim, request.k, count) < cost and count > 1:
-        engine = flat
+    queries = queries.reshape(count, -1)
     nearest = np.empty((count, sample.k), np.int64), np.empty((count, sample.k))
     if (outcome := flat.search(sample, queries, *nearest)) >= 0:
         return outcome
     room = max(2 * sample.k * _ROWS_PER_SAMPLED - request.k, request.k)  # for all rows within the guess
     guessed = request.replaced(k=room, guesses=nearest[1][:, -1].copy(), has_guesses=True)
     nearest = np.empty((count, room), np.int64), np.empty((count, room))
-    engine.search(guessed, queries, *nearest)
+    if engine is flat or (count > 1 and costs.batched_scan(rows.eligible, rows.dim, request.k, count) < cost):
+        flat.search(guessed, queries, *nearest)
+    else:
+        step = _MOST_MARKS // rows.count + 1
+        for part in (slice(start, start + step) for start in range(0, count, step)):
+            some = guessed.replaced(guesses=guessed.guesses[part])
+            _mark_and_measure(engine, some, queries[part], nearest[0][part], nearest[1][part])
     found[...], distances[...] = (part[:, : request.k] for part in nearest)
     return SHORT if (found[..., -1] == NO_ROW).any() else COMPLETE
+
+
+def _mark_and_measure(
+    engine: Engine, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
+) -> None:
+    """So many rows are quicker to measure in their stored order than bucket by bucket."""
+    marks, pool = np.zeros((len(queries), request.rows.count), bool), flat_engine(request.rows.dim).pool
+    engine.search(request.replaced(marks=marks, has_marks=True), queries, found, distances)
+    for own, rows in zip(marks, found, strict=True):
+        if rows[0] != NO_ROW:  # it has measured rows that are in no bucket
+            own[rows[rows != NO_ROW]] = True
+    listed, lent = np.empty(max(map(np.count_nonzero, marks)) + 1, np.int64), pool.take(1, request.k)
+    scan_selected(lent[0], request, marks, listed, queries, len(queries), found, distances)
+    pool.give_back(lent)
+
+
+@lru_cache(maxsize=1)
+def _drawn_from(count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).integers(count, size=count // _ROWS_PER_SAMPLED))
 
 
 def _sample_of(request: Request) -> Request:
     """A search of few rows, whose last neighbour is very likely a little beyond the request's."""
     rows, count = request.rows, request.listed_count or request.rows.count
-    drawn = np.sort(np.random.default_rng(0).integers(count, size=count // _ROWS_PER_SAMPLED))
+    drawn = _drawn_from(count)
     if request.listed_count:
         drawn = request.listed[drawn]
     elif rows.mask_length:

@@ -10,8 +10,8 @@ from knnstore.errors import DamagedError, InputError
 from knnstore.index import costs
 from knnstore.index.engine import Engine
 from knnstore.index.family import approximate_request, exact_request
-from knnstore.index.flat import flat_engine, kernel_rows
-from knnstore.index.guesses import guessing
+from knnstore.index.flat import FlatEngine, flat_engine, kernel_rows
+from knnstore.index.guesses import Guessing, guess_pays
 from knnstore.index.opened import Opened
 from knnstore.index.schedule import CALIBRATE_FROM
 from knnstore.index.threads import in_parallel
@@ -160,11 +160,17 @@ class Planner(BasePlanner):
         engine, request, _ = self._method(k, recall, 1.0)
         return self._for_plain_vector(engine, request, dtype, self._rows.dim, lambda q: None)
 
+    def scans_few(self, k: int, recall: float) -> bool:
+        """Whether a search measures the selection's rows one by one, and they are too few to be worth reading ahead."""
+        engine, request, _ = self._method(min(k, self._rows.eligible), recall, 1.0)
+        return type(engine) is FlatEngine and request.rows is self._rows
+
     def _flat_cost(self) -> float:
         return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)
 
     def _exact(self, k: int, rho: float, radius: float) -> Method:
         rows, opened = self._rows, self._opened
+        engine: Engine
         if opened is not None and opened.boxes is not None:
             if (cost := costs.box_search(k, rows.count / rows.eligible)) < self._flat_cost():
                 return Method(opened.boxes, exact_request(rows, k, rho, radius), cost)
@@ -173,14 +179,18 @@ class Planner(BasePlanner):
             usual = opened.calibration.exact_cost if opened.calibration else whole
             # The fewer rows are eligible, the farther the k-th of them, and the less the bounds skip.
             cost = min(usual * rows.count / rows.eligible, max(usual, whole))
-            if (cost := costs.bounded_search(cost, whole, k, rows.dim)) < self._flat_cost():
-                request = exact_request(rows, k, rho, radius)
-                return Method(guessing(opened.sketches, request, cost), request, cost)
+            cost = costs.bounded_search(cost, whole, k, rows.dim)
+            if is_guessed := guess_pays(rows, k, rho, radius, cost):
+                cost = costs.marked_search(cost, whole)
+            if cost < self._flat_cost():
+                engine = Guessing(opened.sketches, cost) if is_guessed else opened.sketches
+                return Method(engine, exact_request(rows, k, rho, radius), cost)
         listed = _NO_ROWS if self._selection is None else self._selection.rows
         if self._selection is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
         request = Request(rows=rows, k=k, radius=radius, rho=1.0, listed=listed, listed_count=len(listed))
-        engine, cost = guessing(flat_engine(rows.dim), request, self._flat_cost()), self._flat_cost()
+        flat, cost = flat_engine(rows.dim), self._flat_cost()
+        engine = Guessing(flat, cost) if guess_pays(rows, k, rho, radius, cost) else flat
         if rows.metric != MINKOWSKI:  # where screening may rule out nothing
             cost = min(cost, costs.batched_scan(rows.eligible, rows.dim, k, _LARGE_BATCH))
         return Method(engine, request, cost)

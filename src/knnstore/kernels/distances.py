@@ -6,9 +6,7 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
     DoubleLanes,
-    FloatLanes,
     double_lanes,
-    float_lanes,
     greatest,
     load,
     load_first,
@@ -253,50 +251,6 @@ def distance_under(rows: Rows, metric: int, target: Target, row: int, upcoming_r
 @inline
 def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> float:
     return distance_under(rows, rows.metric, target, row, upcoming_row)
-
-
-@inline
-def _add_roughly(
-    metric: int, values: FloatLanes, wanted: FloatLanes, sums: FloatLanes, squares: FloatLanes
-) -> tuple[FloatLanes, FloatLanes]:
-    if COSINE <= metric <= DOT:
-        return multiply_add(values, wanted, sums), multiply_add(values, values, squares)
-    gaps = values - wanted
-    return sums + magnitude(gaps) if metric == MANHATTAN else multiply_add(gaps, gaps, sums), squares
-
-
-@inline
-def _is_beyond(rows: Rows, metric: int, target: Target, vector: Bytes, upcoming: Bytes, distance: float) -> bool:
-    sums = squares = float_lanes(0)
-    values, query, whole = as_floats(vector), as_floats(target.given), rows.dim & -LANES
-    for start in range(0, whole, LANES):
-        prefetch(upcoming + 4 * start)
-        sums, squares = _add_roughly(metric, load(values + start), load(query + start), sums, squares)
-    prefetch(upcoming + (rows.row_bytes - 1))
-    if whole < rows.dim:
-        last, wanted = load_first(values + whole, rows.dim - whole), load_first(query + whole, rows.dim - whole)
-        sums, squares = _add_roughly(metric, last, wanted, sums, squares)
-    rough, error = 1.0 * total(sums), (rows.dim + 16) * FLOAT32_ERROR
-    if COSINE <= metric <= DOT:
-        squared = 1.0 * total(squares)
-        lengths = math.sqrt(squared * target.norm_squared)
-        least = (1.0 - distance) * lengths if rows.metric == COSINE else -distance
-        return squared > 1e-30 and 1e-30 < lengths < 1e30 and rough + error * lengths < least
-    limit = distance * distance if rows.metric == EUCLIDEAN else distance
-    return limit * (1.0 + error) + 1e-30 < rough < math.inf
-
-
-@inline
-def is_beyond(rows: Rows, target: Target, row: int, upcoming_row: int, distance: float) -> bool:
-    """Whether float32, which keeps up with memory, shows a row to be farther than this. False where it cannot tell."""
-    if rows.item_bytes != 4 or rows.scaled or rows.metric > MANHATTAN or distance == math.inf:
-        return False
-    vector, upcoming = vector_of(rows, row), vector_of(rows, upcoming_row)
-    if rows.metric == MANHATTAN:
-        return _is_beyond(rows, MANHATTAN, target, vector, upcoming, distance)
-    if rows.metric >= COSINE:
-        return _is_beyond(rows, COSINE, target, vector, upcoming, distance)
-    return _is_beyond(rows, EUCLIDEAN, target, vector, upcoming, distance)
 
 
 @inline

@@ -82,6 +82,7 @@ class Query(Struct):
     fuzz: float  # how far rounding can have moved things in sketch space
     found: Longs
     distances: Doubles
+    marks: Bytes
     may_repeat: bool
     length: float  # from the mean, in sketch space
     home: int  # the last lead
@@ -234,6 +235,9 @@ def measure(lists: Shortlists, query: Query) -> None:
 @inline
 def admit_certain(lists: Shortlists, query: Query, row: int, bound: Float) -> None:
     """List a row for an exact query, which meets each row once."""
+    if lists.request.has_marks:
+        query.marks[row] = 1
+        return
     query.listed_rows[query.listed], query.listed_bounds[query.listed] = row, bound
     query.listed += 1
     if query.listed == lists.capacity:

@@ -345,6 +345,7 @@ def search_buckets(
         query.vector = vectors + position * request.rows.query_bytes
         query.least_limit, query.misled_by = -math.inf, 0.0
         query.found, query.distances = found + position * request.k, distances + position * request.k
+        query.marks = request.marks + position * request.rows.count
     outcome = _search(search, count, request.deviations, not (request.exact or request.is_trial))
     count = _keep_misled(visits.queries, count)
     if count and outcome < 0:

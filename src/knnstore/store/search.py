@@ -8,9 +8,11 @@ import numpy as np
 from knnstore import index
 from knnstore.errors import StateError
 from knnstore.storage import Selection, Settings, View
+from knnstore.storage.view import SnapshotNeededError
 from knnstore.store import lookup
 from knnstore.store.settings import awaits_scale
 from knnstore.store.thinning import Fetch, Ranking, stricter, thinning_for
+from knnstore.values import filters
 from knnstore.values.arguments import checked_accuracy, checked_k, checked_options, checked_radius
 from knnstore.values.options import GroupedOptions
 from knnstore.values.progress import advance, is_watched
@@ -81,6 +83,19 @@ def stacked(rankings: list[Ranking]) -> Ranking:
 def repeater(searcher: "index.Searcher", view: View, k: Any, recall: Any) -> Callable[[Any], Any]:
     """An unfiltered search that has just succeeded on this view, checked and planned for the next lone vector."""
     return searcher.planner(view, None).for_one_vector(int(k), checked_accuracy(recall, None, "")[0])
+
+
+def lone_filtered(searcher: "index.Searcher", view: Any, Q: Any, k: Any, recall: Any, where: Any) -> Ranking | None:
+    """The short way for one dense vector and a filter, on a cached view. None if it takes the long one."""
+    kind = view.records.settings.kind
+    if type(Q) is not np.ndarray or Q.ndim != 1 or kind.name != "dense" or type(where) is not dict or not where:
+        return None
+    queries, k, recall = kind.queries(Q)[0], checked_k(k), checked_accuracy(recall, None, "")[0]
+    try:
+        selection = view.select(filters.parse(where), None)
+        return searcher.nearest_among(view, selection, queries, k, recall) if selection.count else None
+    except SnapshotNeededError:
+        return None
 
 
 def nearest_others(

@@ -30,7 +30,7 @@ from knnstore.store.info import describe
 from knnstore.store.keywords import lone_text
 from knnstore.store.neighborhoods import Neighborhoods
 from knnstore.store.prediction import Predictor
-from knnstore.store.search import Asked, hashable_vectors, nearest_others, with_buckets, within_radius
+from knnstore.store.search import Asked, hashable_vectors, lone_filtered, nearest_others, with_buckets, within_radius
 from knnstore.store.thinning import Exclusion
 from knnstore.store.transaction import Transaction, transaction
 from knnstore.values.arguments import checked_include, checked_path
@@ -267,9 +267,12 @@ class Store:
         array([20, 10])
         """
         names = () if type(include) is tuple and not include else checked_include(include)
-        is_plain = where is None and among is None and group_by is None and per_group == 1 and rho is None
+        is_plain = among is None and group_by is None and per_group == 1 and rho is None
         view: Any = self._folder.cached_view() if is_plain else None
-        if view is not None and text is None:
+        if where is not None:
+            if view and text is exclude is None and (found := lone_filtered(self._searcher, view, Q, k, recall, where)):
+                return lookup.neighbors(view.records, found[0], found[1], names)
+        elif view is not None and text is None:
             last_k, last_recall, repeat = view.last_search
             if repeat and k is last_k and recall is last_recall and (found := repeat(Q)):
                 if exclude is not None and (exclude := Exclusion(view, exclude)).thins(found[1].ids):

@@ -17,6 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import NativeValue, models, register_model, unbox
 
 from knnstore.kernels.language.compiler import inline, intrinsic, numba_type
+from knnstore.kernels.language.processors import IS_AMD
 
 CACHE_LINE = 64
 _SLOT_BYTES = 8
@@ -129,8 +130,11 @@ class Struct(_Addressed):
         cls._c_layout = _c_struct(dict(zip(fields, formats, strict=True)))
 
     def __init__(self, **values: Any) -> None:
+        self._fill(self._c_layout(), values)
+
+    def _fill(self, slots: Any, values: dict[str, Any]) -> None:
         self.__dict__.update(values)
-        self._slots = slots = self._c_layout()
+        self._slots = slots
         for name, value in values.items():
             setattr(slots, name, value if type(value) in _NUMBERS else _slot_value(value))
         self.address = ctypes.addressof(slots)
@@ -140,8 +144,10 @@ class Struct(_Addressed):
         def __add__(self, count: int) -> Self: ...
 
     def replaced(self, **values: Any) -> Self:
-        given = {name: value for name, value in vars(self).items() if name in self.numba_type.fields}
-        return type(self)(**given | values)
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__)
+        copy._fill(self._c_layout.from_buffer_copy(self._slots), values)
+        return copy
 
     def current(self, name: str) -> Any:
         """What a kernel last wrote to a field. The attribute keeps the value it was given."""
@@ -248,16 +254,22 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-@intrinsic
-def prefetch(typing: Any, pointer: Any) -> Any:
-    """Start loading one cache line. It never faults, whatever the address."""
-
+def _prefetcher(locality: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for_reading, keep_in_l2, data_cache = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+        for_reading, how_long, data_cache = (ir.IntType(32)(flag) for flag in (0, locality, 1))
         address = builder.bitcast(args[0], _BYTE_POINTER)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_in_l2, data_cache)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, how_long, data_cache)
 
-    return types.none(pointer), emit
+    def start_loading(typing: Any, pointer: Any) -> Any:
+        return types.none(pointer), emit
+
+    return intrinsic(start_loading)
+
+
+# These start loading one cache line, and never fault, whatever the address.
+prefetch = _prefetcher(2)
+# For a line that is read only once. AMD's processors load it sooner for that; the hint was not timed on others.
+prefetch_once = _prefetcher(0 if IS_AMD else 2)
 
 
 @intrinsic

@@ -61,6 +61,7 @@ def _path(features: set[str]) -> str:
 
 FEATURES = _features()
 PATH = _path(FEATURES)
+IS_AMD = "+sse4a" in FEATURES
 
 
 def usable_baseline() -> Baseline | None:
