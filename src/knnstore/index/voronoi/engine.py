@@ -47,7 +47,7 @@ RULE = Rule(
 
 _SCRATCH_BYTES = 16 << 20  # for one thread's queries
 _MOST_VISITS = 1 << 20
-_WARMING_PASSES = 4  # visits for each bucket, after which nearly all have been read
+_WARMING_PASSES = 2  # visits for each bucket, after which nearly all have been read
 
 
 def _list_capacity(k: int) -> int:
