@@ -40,7 +40,19 @@ def test_a_query_that_visits_many_buckets_meets_each_point_once(structureless, m
         assert BruteForce(queries, points).recall(store.search(queries, recall=0.9), 10) >= 0.89
         buckets, ((visits, entries),) = store.info()["index"]["buckets"], counts
     assert visits > buckets / 4
-    assert entries < 1.25 * ROWS * visits / buckets
+    assert entries < 1.2 * ROWS * (visits / buckets + 1 / 8)
+
+
+def test_more_reach_loses_next_to_no_neighbour(structureless):
+    path, _, queries = structureless
+    with knnstore.open(path) as store:
+        store.search(queries)
+        engine, request, _ = store._searcher._latest[-1]._method(10, 0.9, 1.0)
+        found, distances = np.empty((12, len(queries), 10), np.int64), np.empty((12, len(queries), 10))
+        for step, reach in enumerate(request.reach * np.geomspace(0.2, 2, 12)):
+            engine.search(request.replaced(reach=reach, deviations=4.0), queries, found[step], distances[step])
+    assert (distances[-1] < distances[0]).mean() > 0.5
+    assert (distances[1:] > distances[:-1]).any(2).sum() <= 2
 
 
 def test_queries_that_read_different_parts_of_a_bucket_can_share_a_batch(structureless):

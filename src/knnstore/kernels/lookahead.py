@@ -5,8 +5,7 @@ It takes a line of each in turn: memory serves several distant streams faster th
 
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES
-from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Ints, Struct, as_bytes, prefetch, prefetch_span
-from knnstore.kernels.shortlist import Query
+from knnstore.kernels.language.memory import CACHE_LINE, Bytes, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
 from knnstore.kernels.signs import sign_tile_words
 from knnstore.kernels.top_k import Request
 from knnstore.kernels.visits import Block, Buckets, block_of, centre_of, entries_for
@@ -26,7 +25,6 @@ class Lookahead(Struct):
     """Visits are taken in groups, each to STREAMS buckets."""
 
     buckets: Buckets
-    queries: Query
     streams: Stream
     offset: int  # how far each stream has been loaded
     length: int  # of the longest
@@ -80,7 +78,7 @@ def load_more(ahead: Lookahead, visitors: int) -> None:
 
 
 @routine
-def _next_group(ahead: Lookahead, request: Request, pairs: Ints, count: int) -> None:
+def _next_group(ahead: Lookahead, request: Request, pairs: Ints, gaps: Floats, count: int) -> None:
     _load(ahead, ahead.length)
     buckets, visit, scanned_tiles = ahead.buckets, ahead.loading_until, ahead.tiles
     ahead.scanning_until, ahead.offset, ahead.length, ahead.tiles = visit, 0, 0, 0
@@ -92,7 +90,7 @@ def _next_group(ahead: Lookahead, request: Request, pairs: Ints, count: int) -> 
             while visit < count and pairs[2 * visit] == bucket:
                 visit += 1
             block = block_of(buckets, bucket, 0)
-            entries = block.entries if visit - first > 1 else entries_for(ahead.queries + pairs[2 * first + 1], block)
+            entries = entries_for(block, gaps[first])  # the first visit reads the most
             stream.start, size, tiles = _signs_of(block, entries, buckets.centres.rank, request)
             stream.last, ahead.length = max(size - 1, 0), max(ahead.length, size)
             ahead.tiles += tiles * (visit - first)
@@ -103,9 +101,9 @@ def _next_group(ahead: Lookahead, request: Request, pairs: Ints, count: int) -> 
 
 
 @inline
-def keep_ahead(ahead: Lookahead, request: Request, pairs: Ints, visit: int, count: int) -> None:
+def keep_ahead(ahead: Lookahead, request: Request, pairs: Ints, gaps: Floats, visit: int, count: int) -> None:
     """A scan calls this before each of `count` visits, which are in order of bucket."""
     if visit == 0:
         ahead.scanning_until = ahead.loading_until = ahead.length = 0
     while ahead.scanning_until <= visit:
-        _next_group(ahead, request, pairs, count)
+        _next_group(ahead, request, pairs, gaps, count)

@@ -12,8 +12,8 @@ Where they are farther than the centres, the centres say ever less about them: t
 buckets is thinned out, unless the neighbours are much nearer than any centre: such rows lie where the centres were
 not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
 
-A query that visits much of the store would meet most points twice. It reaches farther instead, and reads only each
-bucket's own points, if those are fewer entries.
+A query that visits much of the store would meet most points twice. So past its near buckets it reads only their own
+points, and reaches farther. That border does not move with the reach: calibration counts on more reach losing nothing.
 """
 
 import math
@@ -22,9 +22,9 @@ from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, load, multiply_add, store
 from knnstore.kernels.language.memory import Floats, Struct
 from knnstore.kernels.router import FAR, Route, Router, count_within, open_nearest, score_opened
-from knnstore.kernels.visits import Buckets
 
-_MANY_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
+_NEAR_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
+_HALVINGS = 8
 
 
 class Rule(Struct):
@@ -35,7 +35,7 @@ class Rule(Struct):
     steepest: float
     crowding: float
     centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
-    own_reach: float  # times the reach makes up for leaving out the entries for which a bucket is the second
+    own_reach: float  # how many times as far a query goes past its near buckets, for reading only their own points
     caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
     harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
     chance_error: float  # and by chance for k = 1
@@ -68,14 +68,14 @@ def probing_limit(
     rule: Rule,
     router: Router,
     place: int,
-    buckets: Buckets,
+    spreads: Floats,
     reach: float,
     kth: float,
     gap: float,
     lead_score: float,
     leads: int,
-) -> tuple[float, int, bool]:
-    """The greatest score to visit, about how many buckets are within it, and whether to read second entries.
+) -> tuple[float, float, int]:
+    """The greatest score to read whole, the greatest to visit, and about how many buckets the rule asks for.
 
     The route is left with the scores.
     """
@@ -83,13 +83,16 @@ def probing_limit(
     uncrowded = reach * max(math.sqrt(kth * gap), kth * min(kth / gap, rule.steepest))
     crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
     while True:
-        _add_spreads(buckets.spreads, route, scored, penalty_weight(rule, kth))
+        _add_spreads(spreads, route, scored, penalty_weight(rule, kth))
         (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
         if not open_nearest(router, place, int(rule.centres_per_visit * (count + leads))):
             break
         score_opened(router)
-    if count > _MANY_BUCKETS * buckets.centres.count:
-        farther, more = _score_limit(route, lead_score, rule.own_reach * uncrowded, crowding, leads)
-        if more < count * buckets.entries_per_point:
-            return farther, more, False
-    return limit, count, True
+    most = _NEAR_BUCKETS * router.centres.count
+    if count <= most:
+        return limit, limit, count
+    border, beyond = lead_score, limit
+    for _ in range(_HALVINGS):
+        middle = 0.5 * (border + beyond)
+        border, beyond = (middle, beyond) if count_within(route, min(middle, FAR)) <= most else (border, middle)
+    return border, border + rule.own_reach * (limit - border), count

@@ -66,7 +66,6 @@ class Query(Struct):
     point: Floats
     code: Code  # of `point` itself
     tables: Ints  # of that code, for signs
-    reads_seconds: bool  # whether it reads the entries for which a bucket is the second
     reach_squared: float
     caution: float  # a factor on the margins for the sketches' errors
     widening: float  # and one on the limit, where the metric does not rank as the sketches do

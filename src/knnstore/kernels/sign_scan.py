@@ -54,14 +54,13 @@ class SignScan(Struct):
 
 @inline
 def _begin_visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
-    """`gaps` has the squared distances of the queries from the bucket's centre."""
     survivors, lists, bucket = scan.survivors, scan.lists, pairs[0]
     scan.visitors = survivors.visitors + survivors.visitor_count
     survivors.visitor_count += count
     for member in range(count):
         visitor, signs, query = scan.visitors + member, scan.signs + member, scan.visits.queries + pairs[2 * member + 1]
         visitor.query, probe, signs.tables = query, visitor.probe, query.tables
-        probe_for(lists, query, probe, scan.buckets, bucket, rank, gaps[member])
+        probe_for(lists, query, probe, scan.buckets, bucket, rank, abs(gaps[member]))
         if not block_of(scan.buckets, bucket, 0).is_central:
             signs.tables = scan.tables + member * rank
             set_tables(signs.tables, probe.code, rank)
@@ -189,7 +188,7 @@ def _visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> 
     for part in range(BLOCKS_PER_BUCKET):
         block, end = block_of(scan.buckets, pairs[0], part), 0
         for member in range(count):
-            end = max(end, entries_for((scan.visitors + member).query, block))
+            end = max(end, entries_for(block, gaps[member]))
         for first in range(0, end, PIECE):
             if scan.survivors.count >= ENOUGH_SURVIVORS:
                 _refine(scan)
@@ -197,7 +196,7 @@ def _visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> 
             masks, passed = scan.masks, 0
             for member in range(count):
                 visitor = scan.visitors + member
-                size = min(entries_for(visitor.query, block) - first, PIECE)
+                size = min(entries_for(block, gaps[member]) - first, PIECE)
                 masks, more = _mask(scan, member, size, visitor.query.limit - visitor.base, masks)
                 passed += more
             _enlist(scan, rank, passed)
@@ -207,7 +206,7 @@ def _visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> 
 def _sift_visits(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: int) -> None:
     start = 0
     while start < count:
-        keep_ahead(scan.ahead, scan.lists.request, pairs, start, count)
+        keep_ahead(scan.ahead, scan.lists.request, pairs, gaps, start, count)
         end = start
         while end < min(start + PROBES_TOGETHER, count) and pairs[2 * end] == pairs[2 * start]:
             prefetch_visitors(scan.visits, pairs + 2 * end, count - end, 4 * rank, 5 * rank)  # code and tables

@@ -1,7 +1,7 @@
 """Where the buckets lie, and which queries wait to visit them. A bucket is loaded once, however many queries do."""
 
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
+from knnstore.kernels.language.memory import CACHE_LINE, Float, Floats, Ints, Struct, as_bytes, prefetch, prefetch_span
 from knnstore.kernels.router import Centres
 from knnstore.kernels.shortlist import Query, Shortlists
 from knnstore.kernels.sketches import Probe, set_code, set_probe
@@ -23,7 +23,6 @@ class Block(Struct):
 class Buckets(Struct):
     centres: Centres
     blocks: Block
-    entries_per_point: float
     radii: Floats  # the farthest that a bucket's own points lie from its centre
     group_radii: Floats
     spreads: Floats  # the mean squared distance of a bucket's own points from its centre
@@ -34,7 +33,7 @@ class Visits(Struct):
 
     queries: Query
     pairs: Ints
-    gaps: Floats  # for approximate visits, the squared distance of the query from the centre
+    gaps: Floats  # of approximate visits: the squared distance from the centre, negated to read only own points
     sorted_pairs: Ints
     sorted_gaps: Floats
     count: int
@@ -51,8 +50,8 @@ def block_of(buckets: Buckets, bucket: int, part: int) -> Block:
 
 
 @inline
-def entries_for(query: Query, block: Block) -> int:
-    return block.entries if query.reads_seconds else block.own
+def entries_for(block: Block, gap: Float) -> int:
+    return block.own if gap < 0 else block.entries
 
 
 @inline
@@ -94,8 +93,8 @@ def prefetch_visitors(visits: Visits, pairs: Ints, known: int, start: int, size:
 
 
 @inline
-def _sort_key(visits: Visits, pair: Ints) -> int:
-    return 2 * pair[0] + (visits.queries + pair[1]).reads_seconds
+def _sort_key(visits: Visits, place: int) -> int:
+    return 2 * visits.pairs[2 * place] + (visits.gaps[place] < 0)
 
 
 @routine
@@ -105,11 +104,11 @@ def sort_visits(visits: Visits, count: int, bucket_count: int) -> None:
     for key in range(2 * bucket_count + 1):
         starts[key] = 0
     for place in range(count):
-        starts[_sort_key(visits, pairs + 2 * place) + 1] += 1
+        starts[_sort_key(visits, place) + 1] += 1
     for key in range(2 * bucket_count):
         starts[key + 1] += starts[key]
     for place in range(count):
-        key = _sort_key(visits, pairs + 2 * place)
+        key = _sort_key(visits, place)
         slot = starts[key]
         visits.sorted_pairs[2 * slot], visits.sorted_pairs[2 * slot + 1] = pairs[2 * place], pairs[2 * place + 1]
         visits.sorted_gaps[slot] = visits.gaps[place]

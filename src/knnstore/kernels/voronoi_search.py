@@ -99,7 +99,7 @@ def _start_list(search: Search, query: Query, position: int) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
     query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
-    query.measurable, query.reads_seconds = most_measured(request), True
+    query.measurable = most_measured(request)
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
     use_results(lists.nearest, query.found, query.distances, request.k, 0)
@@ -196,16 +196,16 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     rule, kth, lead_gap = search.rule, query.reach_squared, search.lead_gap[0]
     gap, weight, spreads = lead_gap + query.dropped_energy + 1e-30, penalty_weight(rule, kth), search.buckets.spreads
     reach, lead_score = search.lists.request.reach * max(query.misled_by, 1.0), lead_gap + weight * spreads[bucket]
-    limit, count, query.reads_seconds = probing_limit(
-        rule, router, place, search.buckets, reach, kth, gap, lead_score, leads
-    )
+    border, limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
     query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations
     visits, first = search.visits, search.visits.count
     _add_visits(search, position, limit, 0.0)
     search.centres_scored += route.score_count
     for place in range(first, visits.count):
-        visits.gaps[place] = max(visits.gaps[place] - weight * spreads[visits.pairs[2 * place]], 0.0) / SHADE
+        score = visits.gaps[place]
+        gap = max(score - weight * spreads[visits.pairs[2 * place]], 1e-30) / SHADE
+        visits.gaps[place] = -gap if border < limit and score > border else gap
 
 
 @routine

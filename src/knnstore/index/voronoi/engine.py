@@ -77,7 +77,6 @@ class VoronoiEngine(ApproximateEngine):
         }
         buckets = Buckets(
             centres=codebook.centres,
-            entries_per_point=entries.sum() / max(own.sum(), 1),
             radii=aligned_copy(radii),
             # Recent rows are left out: far-flung ones would make the very buckets that hold them look distant.
             spreads=aligned_copy(summary["spreads"].astype(np.float32)),
@@ -165,7 +164,7 @@ def _new_sign_scan(shared: dict[str, Any], rank: int) -> SignScan:
     return SignScan(
         **shared,
         survivors=Survivors(visitors=visitors, waiting=Survivor.array(most), passed=np.empty(most, np.int32)),
-        ahead=Lookahead(buckets=shared["buckets"], queries=shared["visits"].queries, streams=Stream.array(STREAMS)),
+        ahead=Lookahead(buckets=shared["buckets"], streams=Stream.array(STREAMS)),
         signs=SignProbe.array(PROBES_TOGETHER, bounds=aligned((PROBES_TOGETHER, BOUNDS_APART), np.float32)),
         tables=aligned((PROBES_TOGETHER, rank), np.int32),
         masks=np.zeros((PROBES_TOGETHER * PIECE // MASKED + 1, 2), np.int64),
