@@ -25,6 +25,7 @@ from knnstore.kernels.router import FAR, Route, Router, count_within, open_neare
 
 _NEAR_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
 _HALVINGS = 8
+_LEAST_ELIGIBLE = 0.1
 
 
 class Rule(Struct):
@@ -36,6 +37,7 @@ class Rule(Struct):
     crowding: float
     centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
     own_reach: float  # how many times as far a query goes past its near buckets, for reading only their own points
+    eligible_power: float  # of the share of rows that are eligible, which shortens the reach
     caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
     harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
     chance_error: float  # and by chance for k = 1
@@ -44,6 +46,12 @@ class Rule(Struct):
 @inline
 def penalty_weight(rule: Rule, kth: float) -> float:
     return min(rule.pull * kth * kth, rule.most_pull)
+
+
+@inline
+def filtered_reach(rule: Rule, reach: float, eligible_share: float) -> float:
+    """A filter takes more leads, and the rule counts from the last of them, which overshoots."""
+    return reach if eligible_share >= 1.0 else reach * max(eligible_share, _LEAST_ELIGIBLE) ** rule.eligible_power
 
 
 @inline

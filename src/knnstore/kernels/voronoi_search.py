@@ -11,7 +11,7 @@ from knnstore.kernels.exact_scan import ExactScan, scan_bucket, scan_visits
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
-from knnstore.kernels.probing import Rule, penalty_weight, probing_limit
+from knnstore.kernels.probing import Rule, filtered_reach, penalty_weight, probing_limit
 from knnstore.kernels.projector import BLOCK, Projector, dropped_energy, rotate, take_target
 from knnstore.kernels.router import (
     FAR,
@@ -195,7 +195,8 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     query.home, query.reach_squared = bucket, max(float(query.limit), 1e-30)
     rule, kth, lead_gap = search.rule, query.reach_squared, search.lead_gap[0]
     gap, weight, spreads = lead_gap + query.dropped_energy + 1e-30, penalty_weight(rule, kth), search.buckets.spreads
-    reach, lead_score = search.lists.request.reach * max(query.misled_by, 1.0), lead_gap + weight * spreads[bucket]
+    request, lead_score = search.lists.request, lead_gap + weight * spreads[bucket]
+    reach = filtered_reach(rule, request.reach, request.rows.eligible / request.rows.count) * max(query.misled_by, 1.0)
     border, limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
     query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations

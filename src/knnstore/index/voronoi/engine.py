@@ -40,6 +40,7 @@ RULE = Rule(
     crowding=0.2,
     centres_per_visit=64,
     own_reach=1.4,
+    eligible_power=0.125,
     caution_power=4,
     harmless_error=1.4,
     chance_error=1.1,
