@@ -16,7 +16,7 @@ from tools.bench import datasets, measure
 from tools.bench.peers.ours import compile_kernels
 
 GOALS = (0.95, 0.99)
-CHECKED_QUERIES = 100
+CHECKED_QUERIES = 50  # on which scikit-learn confirms the exact search that gives the truth
 MEGABYTE = 1e6
 
 
@@ -52,8 +52,11 @@ def build(vectors: Path, store_path: Path) -> dict:
     }
 
 
-def query_speeds(store_path: Path, queries: np.ndarray, truth: np.ndarray) -> dict:
+def query_speeds(store_path: Path, queries: np.ndarray, checked: np.ndarray) -> dict:
     figures = {}
+    with knnstore.open(store_path) as store:
+        truth = store.search(queries, recall=1).ids
+    assert measure.recall(truth[: len(checked)], checked) > 0.99  # but for ties
     with knnstore.open(store_path, threads=1) as store, measure.cores(1):
         for goal in GOALS:
             works = {
@@ -62,7 +65,7 @@ def query_speeds(store_path: Path, queries: np.ndarray, truth: np.ndarray) -> di
             }
             for way, elapsed in measure.in_turns(works).items():
                 figures[f"`recall={goal}`, {way}, µs a query"] = 1e6 * elapsed / len(queries)
-            found = store.search(queries, recall=goal).ids[: len(truth)]
+            found = store.search(queries, recall=goal).ids
             figures[f"`recall={goal}`, recall found"] = measure.recall(found, truth)
     return figures
 
@@ -84,10 +87,10 @@ def run(data: datasets.DataSet, copies: int, folder: Path, largest_batch: int) -
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         vectors, store_path = Path(scratch, "vectors.npy"), Path(scratch, "store")
         write_copies(vectors, data.base, copies)
-        truth = measure.exact_truth(np.load(vectors, mmap_mode="r"), data.queries[:CHECKED_QUERIES])
+        checked = measure.exact_truth(np.load(vectors, mmap_mode="r"), data.queries[:CHECKED_QUERIES])
         figures = measure.in_fresh_process(build, vectors, store_path)
         vectors.unlink()
-        figures |= measure.in_fresh_process(query_speeds, store_path, data.queries, truth)
+        figures |= measure.in_fresh_process(query_speeds, store_path, data.queries, checked)
         return figures | measure.in_fresh_process(reader_memory, store_path, data.queries, largest_batch)
 
 
