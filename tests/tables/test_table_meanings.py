@@ -268,6 +268,12 @@ def test_a_file_of_targets_has_its_own_decimal_mark(tmp_path, add, main, side, d
     assert store.get().targets.tolist() == [1.5, 2.25]
 
 
+def test_labels_with_commas_in_a_file_of_their_own_stay_text(tmp_path, add):
+    (tmp_path / "y.txt").write_text("1,2\n3,4\n1,20\n")
+    store, notes = add(np.eye(3), targets_from=tmp_path / "y.txt", task="classify")
+    assert store.get().targets.tolist() == ["1,2", "3,4", "1,20"] and "decimal comma" not in notes
+
+
 def test_a_file_of_ids_changes_no_other_column(tmp_path, add):
     (tmp_path / "ids.txt").write_text("1,500\n2,250\n")
     frame = pd.DataFrame({"x": [1.5, 2.5], "code": ["17", " 8"], "label": ["1", "2"]})

@@ -72,8 +72,11 @@ def chosen_table(
             if choices.names():
                 table.split()
         if choices.targets_from is not None:
-            targets = open_side_table(choices.targets_from, reading.decimal if reading else None)
-            table = JoinedTable(table, cleanup.enter_context(targets), "target")
+            decimal = reading.decimal if reading else None
+            targets = cleanup.enter_context(open_side_table(choices.targets_from, decimal))
+            if choices.task == "classify" and not decimal and targets.decimal == ",":
+                targets.decimal = None  # as labels, 1,2 and 1,20 show no decimal mark
+            table = JoinedTable(table, targets, "target")
         if choices.ids_from is not None:
             table = JoinedTable(table, cleanup.enter_context(open_side_table(choices.ids_from)), "id")
         table.metric, table.dim = metric or table.metric, schema.dim if schema else dim
