@@ -119,12 +119,15 @@ def workloads(data: datasets.DataSet) -> Iterator[datasets.DataSet]:
 
 
 def compare(workload: datasets.DataSet, ours: Entry, theirs: Entry, label: str) -> Sequence[object]:
-    setting = theirs.setting(workload, RECALL, label)
-    calls = [ours.system.calls(K, RECALL, 0), theirs.system.calls(K, setting.effort, setting.variant)]
+    """zvec gets dashes where no setting reaches the recall."""
+    calls = [ours.system.calls(K, RECALL, 0)]
+    if setting := theirs.setting(workload, RECALL, label):
+        calls.append(theirs.system.calls(K, setting.effort, setting.variant))
     recall = measure.recall(calls[0].rows(calls[0].many(workload.queries)), workload.truth)
     times = measure.in_turns({each: partial(answer, each, workload.queries, 1) for each in calls})
-    our_rate, their_rate = (len(workload.queries) / time for time in times.values())
-    return [workload.name, our_rate, recall, their_rate, setting.recall, f"{our_rate / their_rate:.2f}x"]
+    rates = [len(workload.queries) / time for time in times.values()]
+    peer = [rates[1], setting.recall, f"{rates[0] / rates[1]:.2f}x"] if setting else [None] * 3
+    return [workload.name, rates[0], recall, *peer]
 
 
 def rate_after_writes(path: Path, queries: np.ndarray) -> float:
