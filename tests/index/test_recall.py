@@ -71,7 +71,7 @@ def test_a_query_gets_the_same_answer_singly_and_in_any_batch(store, where):
 
 
 def test_a_stored_point_does_not_count_towards_its_own_recall():
-    points, ids = np.random.default_rng(0).normal(size=(ROWS, 24)), np.arange(0, ROWS, 10)
+    points, ids = np.random.default_rng(0).normal(size=(ROWS, 18)), np.arange(0, ROWS, 10)
     nearest_other = NearestNeighbors(algorithm="brute").fit(points).kneighbors(points[ids], 2)[1][:, 1:]
     with knnstore.temporary() as store, exact_plans() as exact:
         store.add(points)
