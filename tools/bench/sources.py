@@ -184,7 +184,7 @@ def gpt2(folder: Path) -> Split:
 
 
 def lsa(folder: Path) -> Split:
-    """Paragraphs of Linux's documentation, as TF-IDF reduced to 256 dimensions."""
+    """Paragraphs of Linux's documentation, as TF-IDF reduced by an SVD, 90,419 x 256."""
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
 
