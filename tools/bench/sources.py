@@ -121,7 +121,7 @@ def _by_minilm(texts: list[str]) -> np.ndarray:
     from tokenizers import Tokenizer
 
     model = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
     encoder = InferenceSession(hf_hub_download(model, "onnx/model_quantized.onnx"))
     # Texts of one length share a batch, so that none needs padding (token 0).
     by_length: dict[int, dict[int, np.ndarray]] = {}
