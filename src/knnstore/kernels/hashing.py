@@ -6,7 +6,9 @@ import numpy as np
 
 from knnstore.kernels.language.compiler import inline
 
-_FACTOR, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+_HALF = np.uint64(32)
 
 
 @inline
@@ -17,7 +19,7 @@ def _folded(value: int) -> int:
 
 @inline
 def _multiplied(value: int) -> int:
-    return int(np.int64(np.uint64(value) * _FACTOR))
+    return int(np.int64(np.uint64(value) * HASH_FACTOR))
 
 
 @inline

@@ -10,7 +10,7 @@ from knnstore.index.threads import in_parallel, spans
 from knnstore.index.voronoi.projection import centred_sample, principal_axes, row_norms, uncentred
 from knnstore.kernels.cell_routes import centre_listed
 from knnstore.kernels.cell_scan import BLOCK
-from knnstore.kernels.distances import Rows, squared_length
+from knnstore.kernels.distances import FLOAT32_ERROR, Rows, squared_length
 from knnstore.kernels.language.memory import in_python
 from knnstore.values.metrics import DOT, SQEUCLIDEAN
 
@@ -20,7 +20,6 @@ _SAMPLE = 4096
 _SAMPLE_VALUES = 1 << 24
 _TRIAL = 1024  # rows of the sample that the axes are tried on, and not fitted to
 _CHUNK_VALUES = 1 << 17
-_EPSILON = 2.0**-23
 # Modelled nanoseconds: of a product in a projection, copies included; of a true distance, and of each coordinate.
 _PRODUCT, _MEASURING, _MEASURED_VALUE = 0.08, 100, 0.6
 
@@ -47,8 +46,8 @@ class Axes:
         energies = squares_by_block(unseen @ basis[:, : self.rank]).sum(0, np.float64)
         self.usual_spreads = np.sqrt(energies / (np.square(unseen).sum(dtype=np.float64) + 1e-300))
         self._basis = np.pad(basis[:, : self.rank], ((0, len(self._mean) - len(mean)), (0, 0)))
-        self._stretch = float(np.linalg.norm(self._basis.astype(np.float64), 2)) + (self.rank + 8) * _EPSILON
-        self._rounding = math.sqrt(self.rank) * (len(mean) + 2) * _EPSILON  # of a point, for each unit of its length
+        self._stretch = float(np.linalg.norm(self._basis.astype(np.float64), 2)) + (self.rank + 8) * FLOAT32_ERROR
+        self._rounding = math.sqrt(self.rank) * (len(mean) + 2) * FLOAT32_ERROR  # of a point, per unit of its length
 
     def _cheapest_rank(self, points: np.ndarray, count: int) -> tuple[int, float]:
         """And the share of all pairs that so many axes leave to be measured."""

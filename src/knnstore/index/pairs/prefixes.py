@@ -14,13 +14,13 @@ import numpy as np
 
 from knnstore.index.pairs.links import SEARCHED_PAIR, Batch
 from knnstore.index.pairs.rounds import Round, round_pairs, walked
+from knnstore.kernels.hashing import HASH_FACTOR
 from knnstore.kernels.prefix_pairs import KEY_STEPS, PAIR_STEPS, Compared, Prefixes, scan_prefixes
 from knnstore.values.progress import tracked
 from knnstore.values.ragged import Ragged, bounds_of, spans
 
 _SLOT_BITS = 24  # keys that share a slot count as one, which only brings more rows together
 _LAST_CODE = 127 << _SLOT_BITS
-_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _WHOLE = 1 << 15  # the radius, in the steps that its use is kept in
 _ROUNDING = 1e-9
 _CHUNK_KEYS = 1 << 16
@@ -78,7 +78,7 @@ class PrefixJoin:
         return Round(codes | self._rows[owners], partial(scan_prefixes, self._compared, prefixes))
 
     def _slots(self, keys: np.ndarray) -> np.ndarray:
-        return (keys.view(np.uint64) * _FACTOR >> np.uint64(64 - self._slot_bits)).view(np.int64)
+        return (keys.view(np.uint64) * HASH_FACTOR >> np.uint64(64 - self._slot_bits)).view(np.int64)
 
     def _tallies(self, chunks: Iterable[Ragged]) -> tuple[np.ndarray, float]:
         """How many keys each slot has, and the greatest squared length of a row."""
