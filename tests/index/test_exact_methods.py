@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index import costs, guesses
+from knnstore.index import costs, flat, guesses
 from knnstore.index.boxes import BoxEngine
 from knnstore.index.engine import Engine
 from knnstore.index.header import read_header
 from knnstore.index.voronoi.engine import VoronoiEngine
 from knnstore.index.voronoi.projection import MOST_LONG_ROWS
 from knnstore.kernels.box_tree import TREE_SIZE
-from knnstore.kernels.selected_scan import scan_selected
 from tests.index.test_exact_search import BUCKETED, LARGE, SHAPES, check_guarantees
 from tests.support.oracles import METRICS, BruteForce
 from tools.bench.hard_data import blobs, split
@@ -105,7 +104,7 @@ def test_a_large_k_finds_marked_rows_and_those_in_no_bucket(metric, monkeypatch)
     X[[5, 77]], X[-20:] = 1e3 * Q[:2], Q[2] + X[-20:] / 100
     with (
         knnstore.temporary(metric=metric) as store,
-        patch.object(guesses, "scan_selected", wraps=scan_selected) as scan,
+        patch.object(flat, "scan_flat", wraps=flat.scan_flat) as scan,
     ):
         for part in np.split(X, [11_500, 11_970]):
             store.add(part)
@@ -113,7 +112,7 @@ def test_a_large_k_finds_marked_rows_and_those_in_no_bucket(metric, monkeypatch)
         found = store.search(Q, 2000)
         BruteForce(Q, X, metric, np.arange(len(X)) % 9 > 0).check_nearest(found, 2000)
         np.testing.assert_array_equal([store.search(query, 2000).distances for query in Q], found.distances)
-        assert [call.args[5] for call in scan.call_args_list] == [3, 3, 1] + [1] * len(Q)
+        assert [call.args[3] for call in scan.call_args_list if call.args[1].has_marks] == [3, 3, 1] + [1] * len(Q)
 
 
 @pytest.mark.parametrize("dim", [1, 5, 23])

@@ -17,7 +17,7 @@ METADATA = [{"tenant": owner} for owner in OWNERS.tolist()]
 
 @pytest.fixture
 def scans():
-    with patch.object(narrow, "scan_selected", wraps=narrow.scan_selected) as scan:
+    with patch.object(narrow, "scan_flat", wraps=narrow.scan_flat) as scan:
         yield scan
 
 

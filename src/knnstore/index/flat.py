@@ -10,11 +10,12 @@ from knnstore.index import costs
 from knnstore.index.engine import Engine
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows, Target
+from knnstore.kernels.flat_scan import LIST_ROOM, Scan, scan_flat
 from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned
 from knnstore.kernels.projector import TOGETHER, Projector, Space, rounding_of
 from knnstore.kernels.screen import Screen, scan_screened
-from knnstore.kernels.top_k import Nearest, Request, Scan, scan_flat
+from knnstore.kernels.top_k import Nearest, Request
 from knnstore.storage import Records
 from knnstore.values.metrics import CHEBYSHEV, HAVERSINE, MANHATTAN, Metric, metric_number, power_of
 from knnstore.values.vectors import query_dtype
@@ -80,6 +81,10 @@ def new_target(dim: int) -> Target:
     return Target(values=aligned(padded(dim), np.float64), spare=aligned(padded(dim), np.float64))
 
 
+def _new_scan(dim: int) -> Scan:
+    return Scan(target=new_target(dim), nearest=Nearest(), listed=np.empty(LIST_ROOM, np.int64))
+
+
 def _new_screen(rows: Rows, count: int) -> Screen:
     by_gaps, inputs = rows.metric in (MANHATTAN, CHEBYSHEV), rows.dim + (rows.metric == HAVERSINE)
     words, lanes = inputs if by_gaps else (inputs + 1) // 2, padded(count)
@@ -119,7 +124,7 @@ def _new_screen(rows: Rows, count: int) -> Screen:
 
 class FlatEngine(Engine):
     def __init__(self, dim: int) -> None:
-        super().__init__(_scan, ScratchPool(lambda count, k: Scan(target=new_target(dim), nearest=Nearest())))
+        super().__init__(_scan, ScratchPool(lambda count, k: _new_scan(dim)))
 
     def batch_size(self, k: int) -> int:
         return min(_BATCH, _BATCH_RESULTS // k + LANES)
@@ -135,6 +140,7 @@ def _scan(
     scan: Scan, request: Request, queries: np.ndarray, count: int, found: np.ndarray, distances: np.ndarray
 ) -> int:
     rows, size, scan.query_count = request.rows, request.listed_count or request.rows.eligible, count
-    if count > 1 and costs.batched_scan(size, rows.dim, request.k, count) < costs.flat_scan(size, rows.dim):
+    may_screen = count > 1 and not request.has_marks
+    if may_screen and costs.batched_scan(size, rows.dim, request.k, count) < costs.flat_scan(size, rows.dim):
         return scan_screened(_new_screen(rows, count), request, queries, count, found, distances)
     return scan_flat(scan, request, queries, count, found, distances)

@@ -10,7 +10,6 @@ from knnstore.index.engine import Engine
 from knnstore.index.flat import flat_engine
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows
-from knnstore.kernels.selected_scan import scan_selected
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 
 _GUESS_FROM = 512  # neighbours
@@ -72,14 +71,13 @@ def _mark_and_measure(
     engine: Engine, request: Request, queries: np.ndarray, found: np.ndarray, distances: np.ndarray
 ) -> None:
     """So many rows are quicker to measure in their stored order than bucket by bucket."""
-    marks, pool = np.zeros((len(queries), request.rows.count), bool), flat_engine(request.rows.dim).pool
-    engine.search(request.replaced(marks=marks, has_marks=True), queries, found, distances)
+    marks = np.zeros((len(queries), request.rows.count), bool)
+    request = request.replaced(marks=marks, has_marks=True)
+    engine.search(request, queries, found, distances)
     for own, rows in zip(marks, found, strict=True):
         if rows[0] != NO_ROW:  # it has measured rows that are in no bucket
             own[rows[rows != NO_ROW]] = True
-    listed, lent = np.empty(max(map(np.count_nonzero, marks)) + 1, np.int64), pool.take(1, request.k)
-    scan_selected(lent[0], request, marks, listed, queries, len(queries), found, distances)
-    pool.give_back(lent)
+    flat_engine(request.rows.dim).search(request, queries, found, distances)
 
 
 @lru_cache(maxsize=1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from knnstore.index.family import exact_request
 from knnstore.index.flat import flat_engine, kernel_rows
-from knnstore.kernels.selected_scan import scan_selected
+from knnstore.kernels.flat_scan import scan_flat
 from knnstore.kernels.top_k import COMPLETE
 from knnstore.storage import Records, Selection
 
@@ -22,8 +22,8 @@ class NarrowScan:
         k = self._request.k
         if not k <= selection.count <= self.most_rows:
             return None
-        found, distances, listed = np.empty(k, np.int64), np.empty(k), np.empty(selection.count + 1, np.int64)
-        lent = self._pool.take(1, k)
-        outcome = scan_selected(lent[0], self._request, selection.mask, listed, query, 1, found, distances)
+        found, distances = np.empty(k, np.int64), np.empty(k)
+        request, lent = self._request.replaced(marks=selection.mask, has_marks=True), self._pool.take(1, k)
+        outcome = scan_flat(lent[0], request, query, 1, found, distances)
         self._pool.give_back(lent)
         return (found, distances) if outcome == COMPLETE else None

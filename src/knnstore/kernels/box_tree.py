@@ -8,6 +8,7 @@ and *twigs*), and then its leaves.
 import math
 
 from knnstore.kernels.distances import is_eligible, set_target, squared_length, vector_of
+from knnstore.kernels.flat_scan import offer_range
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     LANES,
@@ -24,19 +25,7 @@ from knnstore.kernels.language.lanes import (
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_bytes, as_ints, prefetch, prefetch_span
 from knnstore.kernels.partition import partition
 from knnstore.kernels.projector import Projector, centre
-from knnstore.kernels.top_k import (
-    COMPLETE,
-    NO_ROW,
-    SHORT,
-    Nearest,
-    Request,
-    clear,
-    keep,
-    offer,
-    offer_range,
-    sort,
-    use_results,
-)
+from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Nearest, Request, clear, keep, offer, sort, use_results
 
 TREE_SIZE = LANES**4  # points, at most
 

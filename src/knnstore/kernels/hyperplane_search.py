@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from knnstore.kernels.distances import Rows, rows_ahead, set_target, target_row, vector_of
+from knnstore.kernels.flat_scan import offer_listed, offer_range
 from knnstore.kernels.hyperplane_probes import Probes, add_probes, set_spread, start_probes
 from knnstore.kernels.hyperplane_ranking import (
     HEAD_WORDS,
@@ -34,18 +35,7 @@ from knnstore.kernels.language.memory import (
     prefetch_span,
 )
 from knnstore.kernels.projector import Projector, centre, rotate, take_target
-from knnstore.kernels.top_k import (
-    COMPLETE,
-    NO_ROW,
-    SHORT,
-    Nearest,
-    Request,
-    clear,
-    offer_listed,
-    offer_range,
-    sort,
-    use_results,
-)
+from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Nearest, Request, clear, sort, use_results
 from knnstore.values.metrics import COSINE, SQEUCLIDEAN
 
 PROBE_COST = 48  # looking a bucket up takes as long as ranking this many rows

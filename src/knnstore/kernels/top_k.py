@@ -1,11 +1,9 @@
-"""The k nearest rows by true distance, and the flat scan that finds them without an index."""
+"""The k nearest rows by true distance: what a search asks for, and the heap that holds its answer."""
 
-from knnstore.kernels.distances import Rows, Target, distance_to, is_eligible, rows_ahead, set_target, vector_of
-from knnstore.kernels.language.compiler import inline, kernel, routine
+from knnstore.kernels.distances import Rows, Target, distance_to
+from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_ints
 from knnstore.kernels.partition import partition
-from knnstore.kernels.rough import STREAMS, has_rough_distances, is_beyond, load_line, rough_sums
-from knnstore.values.metrics import COSINE, EUCLIDEAN, MANHATTAN
 
 NO_ROW = -1
 
@@ -13,12 +11,7 @@ NO_ROW = -1
 COMPLETE = -1
 SHORT = -2  # some query has fewer than k neighbours; NO_ROW fills its last places
 
-# Which rows a scan reads: a range of them, or that range of a list; of one that will not be read again soon; or of one
-# whose rows are mostly in cache and wanted, so that rough distances would save nothing.
-_IN_RANGE, _LISTED, LISTED_ONCE, LISTED_NEAR = range(4)
-
 _SHORT_RANGE = 16
-BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
 
 
 class Request(Struct):
@@ -36,7 +29,7 @@ class Request(Struct):
     listed_count: int
     guesses: Doubles  # an exact search takes these for each query's radius,
     has_guesses: bool  # if there are any
-    marks: Bytes  # a search by bounds marks the rows that it would measure, in a mask for each query,
+    marks: Bytes  # a search by bounds marks the rows to measure, and a flat scan reads those, in a mask a query,
     has_marks: bool  # if there are any
 
 
@@ -51,12 +44,6 @@ class Nearest(Struct):
     distances: Doubles
     k: int
     may_repeat: bool  # whether a row can be offered twice
-
-
-class Scan(Struct):
-    target: Target
-    nearest: Nearest
-    query_count: int  # of the last call, for the model of its cost
 
 
 @inline
@@ -137,68 +124,6 @@ def offer(rows: Rows, target: Target, nearest: Nearest, row: int, upcoming_row: 
 
 
 @inline
-def _row_at(listed: Longs, is_listed: bool, place: int, end: int) -> int:
-    return listed[min(place, end - 1)] if is_listed else place
-
-
-@inline
-def _offer_roughly(
-    rows: Rows, metric: int, target: Target, nearest: Nearest, listed: Longs, start: int, end: int, how: int
-) -> None:
-    """The places are cut into streams, of which each gives one row to a step."""
-    is_listed, is_once = how != _IN_RANGE, how == LISTED_ONCE
-    length, ahead = (end - start + STREAMS - 1) // STREAMS, (rows_ahead(rows) + STREAMS - 1) // STREAMS
-    for first in range(start, start + length):
-        later = upcoming = (
-            vector_of(rows, _row_at(listed, is_listed, first + ahead, end)),
-            vector_of(rows, _row_at(listed, is_listed, first + ahead + length, end)),
-            vector_of(rows, _row_at(listed, is_listed, first + ahead + 2 * length, end)),
-            vector_of(rows, _row_at(listed, is_listed, first + ahead + 3 * length, end)),
-        )
-        place = first
-        while place < end:
-            row, place = _row_at(listed, is_listed, place, end), place + length
-            if is_listed or is_eligible(rows, row):
-                vector = vector_of(rows, row)
-                rough, squared, upcoming = rough_sums(metric, rows.dim, target.given, vector, upcoming, is_once)
-                if not is_beyond(rows, metric, target, rough, squared, nearest.distances[0]):
-                    _offer_near(rows, target, nearest, row)
-        for stream in range(STREAMS if is_listed else 0):  # a row may reach into one more line
-            load_line(later[stream] + (rows.row_bytes - 1), is_once)
-
-
-@routine
-def _offer_near(rows: Rows, target: Target, nearest: Nearest, row: int) -> None:
-    offer(rows, target, nearest, row, row)
-
-
-@routine
-def offer_rows(rows: Rows, target: Target, nearest: Nearest, listed: Longs, start: int, end: int, how: int) -> None:
-    if how == LISTED_NEAR or not has_rough_distances(rows):
-        is_listed, ahead = how != _IN_RANGE, rows_ahead(rows)
-        for place in range(start, end):
-            row = _row_at(listed, is_listed, place, end)
-            if is_listed or is_eligible(rows, row):
-                offer(rows, target, nearest, row, _row_at(listed, is_listed, place + ahead, end))
-    elif rows.metric == MANHATTAN:
-        _offer_roughly(rows, MANHATTAN, target, nearest, listed, start, end, how)
-    elif rows.metric >= COSINE:
-        _offer_roughly(rows, COSINE, target, nearest, listed, start, end, how)
-    else:
-        _offer_roughly(rows, EUCLIDEAN, target, nearest, listed, start, end, how)
-
-
-@inline
-def offer_range(rows: Rows, target: Target, nearest: Nearest, start: int, end: int) -> None:
-    offer_rows(rows, target, nearest, nearest.rows, start, end, _IN_RANGE)
-
-
-@inline
-def offer_listed(rows: Rows, target: Target, nearest: Nearest, listed: Longs, start: int, end: int) -> None:
-    offer_rows(rows, target, nearest, listed, start, end, _LISTED)
-
-
-@inline
 def _insertion_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
     for place in range(1, size):
         distance, row, hole = distances[place], held[place], place
@@ -250,23 +175,3 @@ def sort(rows: Rows, nearest: Nearest) -> bool:
             held[place], distances[place] = NO_ROW, radius
     _quick_sort(rows, held, distances, size)
     return free == 0
-
-
-@kernel
-def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles) -> int:
-    rows, target, nearest, outcome = request.rows, scan.target, scan.nearest, COMPLETE
-    row_count = request.listed_count or rows.count
-    block = BLOCK_BYTES // rows.row_bytes + 64 if count > 1 else row_count + 1
-    how = _LISTED if request.listed_count else _IN_RANGE
-    for start in range(0, row_count, block):
-        end = min(start + block, row_count)
-        for query in range(count):
-            if not set_target(rows, target, queries + query * rows.query_bytes):
-                return query
-            use_results(nearest, found, distances, request.k, query)
-            if start == 0:
-                clear(nearest, first_limit(request, query))
-            offer_rows(rows, target, nearest, request.listed, start, end, how)
-            if end == row_count and not sort(rows, nearest):
-                outcome = SHORT
-    return outcome

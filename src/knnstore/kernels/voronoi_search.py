@@ -8,6 +8,7 @@ import math
 
 from knnstore.kernels.distances import is_eligible, set_target
 from knnstore.kernels.exact_scan import ExactScan, scan_bucket, scan_visits
+from knnstore.kernels.flat_scan import offer_range
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
@@ -41,7 +42,7 @@ from knnstore.kernels.shortlist import (
 from knnstore.kernels.sign_scan import SignScan, scan_lead, sift_visits
 from knnstore.kernels.signs import CODE_STEP, rows_section, set_tables
 from knnstore.kernels.sketches import SHADE, be_certain, be_confident, set_code
-from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, first_limit, offer, offer_range, sort, use_results
+from knnstore.kernels.top_k import COMPLETE, SHORT, Request, clear, first_limit, offer, sort, use_results
 from knnstore.kernels.visits import Block, Buckets, Visits, block_of, sort_visits
 from knnstore.kernels.widening import widening_for
 from knnstore.values.metrics import DOT, MANHATTAN
