@@ -10,10 +10,12 @@ import knnstore
 from knnstore.index import costs, flat, guesses
 from knnstore.index.boxes import BoxEngine
 from knnstore.index.engine import Engine
+from knnstore.index.family import exact_request
 from knnstore.index.header import read_header
 from knnstore.index.voronoi.engine import VoronoiEngine
 from knnstore.index.voronoi.projection import MOST_LONG_ROWS
 from knnstore.kernels.box_tree import TREE_SIZE
+from knnstore.kernels.flat_scan import LIST_ROOM
 from tests.index.test_exact_search import BUCKETED, LARGE, SHAPES, check_guarantees
 from tests.support.oracles import METRICS, BruteForce
 from tools.bench.hard_data import blobs, split
@@ -94,6 +96,34 @@ def test_a_large_k_is_exact_whether_its_guess_holds_or_not(metric, shape, deviat
                 BruteForce(Q, X, metric, allowed).check_nearest(found, k)
                 np.testing.assert_array_equal([store.search(query, k, among=among).ids for query in Q], found.ids)
     assert guesses.Guessing in engines
+
+
+@pytest.mark.parametrize("shape", ["copies", "all magnitudes", "line"])
+def test_a_large_k_is_sorted_through_ties_and_crowded_distances(shape, engines):
+    Q, X = np.split(FEW_DIMENSIONS[shape](np.random.default_rng(0), 4005), [5])
+    with knnstore.temporary() as store:
+        store.add(X)
+        np.testing.assert_array_equal(store.search(Q, 700).ids, store.search(Q, len(X)).ids[:, :700])
+        BruteForce(Q, X).check_nearest(store.search(Q, 700), 700)
+    assert guesses.Guessing in engines
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8"])
+@pytest.mark.parametrize("metric", [*METRICS, "chebyshev"])
+def test_marked_rows_have_the_same_distances_in_a_batch_and_singly(metric, dtype):
+    rng = np.random.default_rng(0)
+    Q, X = np.split(rng.uniform(1, 200, size=(LIST_ROOM + 777, 37)).astype(dtype), [3])
+    marks, k = rng.random((3, len(X))) < [[0.15], [0.6], [1]], 501
+    with knnstore.temporary(metric=metric, dtype=dtype) as store:
+        store.add(X)
+        with store._folder.read() as view:
+            request = exact_request(flat.kernel_rows(view.records), k).replaced(marks=marks, has_marks=True)
+            found = np.empty((3, k), np.int64), np.empty((3, k))
+            flat.flat_engine(37).search(request, Q, *found)
+        for query, mask, *own in zip(Q, marks, *found, strict=True):
+            alone = store.search(query[None], k, among=np.flatnonzero(mask), recall=1)
+            BruteForce(query[None], X, metric, mask).check_nearest(alone, k)
+            np.testing.assert_array_equal(own, [alone.ids[0], alone.distances[0]])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])

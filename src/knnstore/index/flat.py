@@ -82,7 +82,8 @@ def new_target(dim: int) -> Target:
 
 
 def _new_scan(dim: int) -> Scan:
-    return Scan(target=new_target(dim), nearest=Nearest(), listed=np.empty(LIST_ROOM, np.int64))
+    listed, distances = np.empty(LIST_ROOM, np.int64), np.empty(LIST_ROOM)
+    return Scan(target=new_target(dim), nearest=Nearest(), listed=listed, distances=distances)
 
 
 def _new_screen(rows: Rows, count: int) -> Screen:

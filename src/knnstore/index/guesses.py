@@ -10,7 +10,8 @@ from knnstore.index.engine import Engine
 from knnstore.index.flat import flat_engine
 from knnstore.index.scratch import ScratchPool
 from knnstore.kernels.distances import Rows
-from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
+from knnstore.kernels.radix_sort import DIGITS, RadixSort, sort_heaps
+from knnstore.kernels.top_k import NO_ROW, Nearest, Request
 
 _GUESS_FROM = 512  # neighbours
 _ROWS_PER_SAMPLED = 32
@@ -63,8 +64,13 @@ def _search(
         for part in (slice(start, start + step) for start in range(0, count, step)):
             some = guessed.replaced(guesses=guessed.guesses[part])
             _mark_and_measure(engine, some, queries[part], nearest[0][part], nearest[1][part])
-    found[...], distances[...] = (part[:, : request.k] for part in nearest)
-    return SHORT if (found[..., -1] == NO_ROW).any() else COMPLETE
+    return sort_heaps(_new_sort(room), request, *nearest, count, found, distances)
+
+
+def _new_sort(room: int) -> RadixSort:
+    words, rows = np.empty((2, room), np.int64)
+    starts = np.empty(DIGITS, np.int32)
+    return RadixSort(heap=Nearest(), room=room, words=words, rows=rows, distances=np.empty(room), starts=starts)
 
 
 def _mark_and_measure(

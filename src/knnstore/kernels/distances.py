@@ -1,8 +1,14 @@
-"""True distances, in float64 from the stored vectors."""
+"""True distances, in float64 from the stored vectors.
+
+Every reported distance is computed here, in one order of operations, so that it never depends on the route taken.
+"""
 
 import math
+from typing import Annotated, Any
 
-from knnstore.kernels.language.compiler import inline, routine
+from numba import types
+
+from knnstore.kernels.language.compiler import inline, numba_type, routine
 from knnstore.kernels.language.lanes import (
     LANES,
     DoubleLanes,
@@ -19,7 +25,8 @@ from knnstore.kernels.language.lanes import (
     to_ints,
     total,
 )
-from knnstore.kernels.language.memory import Bytes, Doubles, Struct, as_doubles, as_floats, as_shorts, prefetch
+from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_doubles, as_floats, as_shorts, prefetch
+from knnstore.kernels.language.processors import PATH
 from knnstore.values.metrics import (
     CHEBYSHEV,
     COSINE,
@@ -36,6 +43,11 @@ from knnstore.values.metrics import (
 FLOAT32_ERROR = 2.0**-23
 
 _BYTES_AHEAD = 4096
+# With AVX-512 a row's sums fill two registers, so each step waits for the last. Elsewhere two rows' would not fit.
+_MEASURES_TWO = PATH == "avx512"
+
+Two = Annotated[Any, types.UniTuple(numba_type(Bytes), 2)]
+Sums = Annotated[Any, types.UniTuple(numba_type(DoubleLanes), 2)]  # the metric's, and the row's squares
 
 
 class Rows(Struct):
@@ -148,15 +160,9 @@ def target_row(rows: Rows, target: Target, row: int) -> None:
 
 @inline
 def _accumulate(
-    rows: Rows,
-    metric: int,
-    query: Doubles,
-    values: DoubleLanes,
-    start: int,
-    is_scaled: bool,
-    sums: DoubleLanes,
-    squares: DoubleLanes,
-) -> tuple[DoubleLanes, DoubleLanes]:
+    rows: Rows, metric: int, query: Doubles, values: DoubleLanes, start: int, is_scaled: bool, so_far: Sums
+) -> Sums:
+    sums, squares = so_far
     wanted, scale = load(query + start), load(rows.scale + start) if is_scaled else double_lanes(1)
     if COSINE <= metric <= DOT:
         values, wanted = values * scale, wanted * scale
@@ -166,27 +172,51 @@ def _accumulate(
 
 
 @inline
-def _distance(
-    rows: Rows, metric: int, target: Target, vector: Bytes, upcoming: Bytes, item_bytes: int, is_scaled: bool
-) -> float:
-    sums = squares = double_lanes(0)
-    query, whole = target.values, rows.dim & -LANES
-    for start in range(0, whole, LANES):
-        prefetch(upcoming + start * item_bytes)
-        values = _coordinates(rows, vector, item_bytes, start, LANES)
-        sums, squares = _accumulate(rows, metric, query, values, start, is_scaled, sums, squares)
-    prefetch(upcoming + (rows.row_bytes - 1))
-    if whole < rows.dim:
-        prefetch(upcoming + whole * item_bytes)
-        values = _coordinates(rows, vector, item_bytes, whole, rows.dim - whole)
-        sums, squares = _accumulate(rows, metric, query, values, whole, is_scaled, sums, squares)
-    distance = total(sums)
+def _from_sums(metric: int, target: Target, sums: Sums) -> float:
+    distance = total(sums[0])
     if metric == COSINE:
-        distance = 1.0 - distance / math.sqrt(total(squares) * target.norm_squared)
+        distance = 1.0 - distance / math.sqrt(total(sums[1]) * target.norm_squared)
         return 0.0 if distance < 0.0 else distance
     if metric == DOT:
         return 0.0 - distance
     return math.sqrt(distance) if metric == EUCLIDEAN else distance
+
+
+@inline
+def _load_ahead(upcoming: Two, is_two: bool, offset: int) -> None:
+    prefetch(upcoming[0] + offset)
+    if is_two:
+        prefetch(upcoming[1] + offset)
+
+
+@inline
+def _summed_as(
+    rows: Rows, metric: int, target: Target, vectors: Two, upcoming: Two, is_two: bool, item_bytes: int, is_scaled: bool
+) -> tuple[float, float]:
+    first = second = double_lanes(0), double_lanes(0)
+    query, whole = target.values, rows.dim & -LANES
+    for start in range(0, whole, LANES):
+        _load_ahead(upcoming, is_two, start * item_bytes)
+        values = _coordinates(rows, vectors[0], item_bytes, start, LANES)
+        first = _accumulate(rows, metric, query, values, start, is_scaled, first)
+        values = _coordinates(rows, vectors[1], item_bytes, start, LANES)
+        second = _accumulate(rows, metric, query, values, start, is_scaled, second)
+    _load_ahead(upcoming, is_two, rows.row_bytes - 1)
+    if whole < rows.dim:
+        _load_ahead(upcoming, is_two, whole * item_bytes)
+        values = _coordinates(rows, vectors[0], item_bytes, whole, rows.dim - whole)
+        first = _accumulate(rows, metric, query, values, whole, is_scaled, first)
+        values = _coordinates(rows, vectors[1], item_bytes, whole, rows.dim - whole)
+        second = _accumulate(rows, metric, query, values, whole, is_scaled, second)
+    return _from_sums(metric, target, first), _from_sums(metric, target, second)
+
+
+@inline
+def _summed(rows: Rows, metric: int, target: Target, vectors: Two, upcoming: Two, is_two: bool) -> tuple[float, float]:
+    """The distances of two rows, by the same steps. A caller that drops the second does not pay for it."""
+    if rows.item_bytes == 4 and not rows.scaled:  # the usual case gets a copy without the tests
+        return _summed_as(rows, metric, target, vectors, upcoming, is_two, 4, False)
+    return _summed_as(rows, metric, target, vectors, upcoming, is_two, rows.item_bytes, rows.scaled)
 
 
 @routine
@@ -235,17 +265,12 @@ def squared_length(rows: Rows, distance: float) -> float:
 
 @routine
 def distance_under(rows: Rows, metric: int, target: Target, row: int, upcoming_row: int) -> float:
-    """The only place where a reported distance is computed, so that it never depends on the route taken.
-
-    It loads `upcoming_row` into the cache as it goes.
-    """
+    """It loads `upcoming_row` into the cache as it goes."""
     vector, upcoming = vector_of(rows, row), vector_of(rows, upcoming_row)
     if metric > MANHATTAN:
         prefetch(upcoming)
         return _arc(rows, target, vector) if metric == HAVERSINE else _minkowski(rows, target, vector, upcoming)
-    if rows.item_bytes == 4 and not rows.scaled:  # the usual case gets a copy without the tests
-        return _distance(rows, metric, target, vector, upcoming, 4, False)
-    return _distance(rows, metric, target, vector, upcoming, rows.item_bytes, rows.scaled)
+    return _summed(rows, metric, target, (vector, vector), (upcoming, upcoming), False)[0]
 
 
 @inline
@@ -257,3 +282,22 @@ def distance_to(rows: Rows, target: Target, row: int, upcoming_row: int) -> floa
 def rows_ahead(rows: Rows) -> int:
     """How many rows before its turn a row should start loading."""
     return min(_BYTES_AHEAD // rows.row_bytes + 1, 12)
+
+
+@routine
+def _two_distances(rows: Rows, target: Target, vectors: Two, upcoming: Two) -> tuple[float, float]:
+    return _summed(rows, rows.metric, target, vectors, upcoming, True)
+
+
+@routine
+def distances_to(rows: Rows, target: Target, listed: Longs, count: int, distances: Doubles) -> None:
+    """`distance_to` each of a list of rows."""
+    ahead, last = rows_ahead(rows), count - 1
+    paired = count & -2 if _MEASURES_TWO and rows.metric <= MANHATTAN else 0
+    for place in range(0, paired, 2):
+        vectors = vector_of(rows, listed[place]), vector_of(rows, listed[place + 1])
+        later = min(place + 1 + ahead, last)
+        upcoming = vector_of(rows, listed[later - 1]), vector_of(rows, listed[later])
+        distances[place], distances[place + 1] = _two_distances(rows, target, vectors, upcoming)
+    for place in range(paired, count):
+        distances[place] = distance_to(rows, target, listed[place], listed[min(place + ahead, last)])

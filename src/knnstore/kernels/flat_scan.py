@@ -1,18 +1,28 @@
 """Measures rows one after another: a range, a list, or those that a mask lets pass."""
 
-from knnstore.kernels.distances import Rows, Target, is_eligible, rows_ahead, set_target, vector_of
+from knnstore.kernels.distances import Rows, Target, distances_to, is_eligible, rows_ahead, set_target, vector_of
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import ALL_LANES, LANES, equal, first_set, load
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_ints
 from knnstore.kernels.rough import STREAMS, has_rough_distances, is_beyond, load_line, rough_sums
-from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, first_limit, offer, sort, use_results
+from knnstore.kernels.top_k import (
+    COMPLETE,
+    SHORT,
+    Nearest,
+    Request,
+    clear,
+    first_limit,
+    keep,
+    offer,
+    sort,
+    use_scan_results,
+)
 from knnstore.values.metrics import COSINE, EUCLIDEAN, MANHATTAN
 
 LIST_ROOM = 4096  # marked rows that are listed at a time
 
-# Which rows a scan reads: a range of them, or that range of a list; of one that will not be read again soon; or of one
-# whose rows are mostly in cache and wanted, so that rough distances would save nothing.
-_IN_RANGE, _LISTED, _LISTED_ONCE, _LISTED_NEAR = range(4)
+# Which rows a scan reads: a range of them, that range of a list, or of one that will not be read again soon.
+_IN_RANGE, _LISTED, _LISTED_ONCE = range(3)
 
 _BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
 _WORD = 4  # bytes of a mask, and so rows
@@ -22,7 +32,8 @@ _STRETCH = 64 * _WORD
 class Scan(Struct):
     target: Target
     nearest: Nearest
-    listed: Longs  # LIST_ROOM of them
+    listed: Longs  # LIST_ROOM of these two
+    distances: Doubles
     query_count: int  # of the last call, for the model of its cost
 
 
@@ -64,7 +75,7 @@ def _offer_near(rows: Rows, target: Target, nearest: Nearest, row: int) -> None:
 
 @routine
 def _offer_rows(rows: Rows, target: Target, nearest: Nearest, listed: Longs, start: int, end: int, how: int) -> None:
-    if how == _LISTED_NEAR or not has_rough_distances(rows):
+    if not has_rough_distances(rows):
         is_listed, ahead = how != _IN_RANGE, rows_ahead(rows)
         for place in range(start, end):
             row = _row_at(listed, is_listed, place, end)
@@ -113,11 +124,26 @@ def _list_marked(mask: Bytes, start: int, end: int, listed: Longs) -> tuple[int,
     return count, start
 
 
+@inline
+def _offer_all(rows: Rows, scan: Scan, count: int) -> None:
+    """Those beyond the limit drop out without a branch, which would often be mispredicted."""
+    listed, distances, limit, near = scan.listed, scan.distances, scan.nearest.distances[0], 0
+    distances_to(rows, scan.target, listed, count, distances)
+    for place in range(count):
+        listed[near], distances[near] = listed[place], distances[place]
+        near += distances[near] <= limit
+    for place in range(near):
+        keep(rows, scan.nearest, distances[place], listed[place])
+
+
 @routine
-def _offer_marked(rows: Rows, scan: Scan, mask: Bytes, start: int, end: int, how: int) -> None:
+def _offer_marked(rows: Rows, scan: Scan, mask: Bytes, start: int, end: int, is_batch: bool) -> None:
     while start < end:
         count, start = _list_marked(mask, start, end, scan.listed)
-        _offer_rows(rows, scan.target, scan.nearest, scan.listed, 0, count, how)
+        if is_batch:  # its rows are mostly in cache and wanted, so rough distances would save nothing
+            _offer_all(rows, scan, count)
+        else:
+            _offer_rows(rows, scan.target, scan.nearest, scan.listed, 0, count, _LISTED_ONCE)
 
 
 @kernel
@@ -131,15 +157,14 @@ def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: L
         for query in range(count):
             if not set_target(rows, target, queries + query * rows.query_bytes):
                 return query
-            use_results(nearest, found, distances, request.k, query)
+            use_scan_results(nearest, request, found, distances, query)
             if start == 0:
                 clear(nearest, first_limit(request, query))
             if request.has_marks:
-                how = _LISTED_NEAR if count > 1 else _LISTED_ONCE
-                _offer_marked(rows, scan, request.marks + query * rows.count, start, end, how)
+                _offer_marked(rows, scan, request.marks + query * rows.count, start, end, count > 1)
             else:
                 how = _LISTED if request.listed_count else _IN_RANGE
                 _offer_rows(rows, target, nearest, request.listed, start, end, how)
-            if end == row_count and not sort(rows, nearest):
+            if end == row_count and not request.has_guesses and not sort(rows, nearest):
                 outcome = SHORT
     return outcome

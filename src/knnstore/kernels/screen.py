@@ -38,7 +38,7 @@ from knnstore.kernels.language.lanes import (
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_floats, prefetch_span
 from knnstore.kernels.language.products import dot2
 from knnstore.kernels.projector import PART_LENGTH, TOGETHER, Projector, centre, four_products, take_target
-from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, first_limit, offer, sort, use_results
+from knnstore.kernels.top_k import COMPLETE, SHORT, Nearest, Request, clear, first_limit, offer, sort, use_scan_results
 from knnstore.values.metrics import CHEBYSHEV, DOT, MANHATTAN
 
 
@@ -172,7 +172,7 @@ def _scan_strip(
             bit, pairs = first_set(pairs), pairs & pairs - 1
             if place + (bit >> 4) < size:
                 query, row = first_query + (bit & LANES - 1), screen.members[place + (bit >> 4)]
-                use_results(nearest, found, distances, request.k, query)
+                use_scan_results(nearest, request, found, distances, query)
                 kth = nearest.distances[0]
                 offer(rows, screen.targets + query, nearest, row, row)
                 if nearest.distances[0] != kth:
@@ -210,15 +210,15 @@ def scan_screened(
             store(projector.space.mean + start, load(projector.centred + start))
     for query in range(count):
         _take_query(rows, screen, query)
-        use_results(screen.nearest, found, distances, request.k, query)
+        use_scan_results(screen.nearest, request, found, distances, query)
         clear(screen.nearest, first_limit(request, query))
         _set_limit(rows, screen, query)
     while place < (request.listed_count or rows.count):
         size, place = _fill_block(request, screen, place)
         for first_query in range(0, count, LANES):
             _scan_strip(request, screen, first_query, count, size, found, distances)
-    for query in range(count):
-        use_results(screen.nearest, found, distances, request.k, query)
+    for query in range(0 if request.has_guesses else count):
+        use_scan_results(screen.nearest, request, found, distances, query)
         if not sort(rows, screen.nearest):
             outcome = SHORT
     return outcome

@@ -27,7 +27,7 @@ class Request(Struct):
     is_trial: bool  # it takes no second look, so that more effort always finds at least as much
     listed: Longs  # a flat scan reads only these rows, if there are any
     listed_count: int
-    guesses: Doubles  # an exact search takes these for each query's radius,
+    guesses: Doubles  # an exact search takes these for each query's radius, and a flat scan leaves its heaps unsorted,
     has_guesses: bool  # if there are any
     marks: Bytes  # a search by bounds marks the rows to measure, and a flat scan reads those, in a mask a query,
     has_marks: bool  # if there are any
@@ -44,12 +44,19 @@ class Nearest(Struct):
     distances: Doubles
     k: int
     may_repeat: bool  # whether a row can be offered twice
+    is_roomy: bool  # it is not expected to fill, and is put in order only if it does
 
 
 @inline
 def use_results(nearest: Nearest, found: Longs, distances: Doubles, k: int, query: int) -> None:
     nearest.rows, nearest.distances, nearest.k = found + query * k, distances + query * k, k
-    nearest.may_repeat = False
+    nearest.may_repeat = nearest.is_roomy = False
+
+
+@inline
+def use_scan_results(nearest: Nearest, request: Request, found: Longs, distances: Doubles, query: int) -> None:
+    use_results(nearest, found, distances, request.k, query)
+    nearest.is_roomy = request.has_guesses
 
 
 @routine
@@ -66,7 +73,7 @@ def first_limit(request: Request, query: int) -> float:
 
 
 @inline
-def _free_places(nearest: Nearest) -> int:
+def free_places(nearest: Nearest) -> int:
     if nearest.rows[0] != NO_ROW:
         return 0
     return max(-nearest.rows[1], 1) if nearest.k > 1 else 1
@@ -97,6 +104,12 @@ def _sink(rows: Rows, held: Longs, distances: Doubles, place: int, size: int, di
     held[place], distances[place] = row, distance
 
 
+@routine
+def _heapify(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
+    for place in range(size // 2 - 1, -1, -1):
+        _sink(rows, held, distances, place, size, distances[place], held[place])
+
+
 @inline
 def is_wanted(rows: Rows, nearest: Nearest, distance: float, row: int) -> bool:
     return _is_worse(rows, nearest.distances[0], nearest.rows[0], distance, row)
@@ -109,10 +122,15 @@ def keep(rows: Rows, nearest: Nearest, distance: float, row: int) -> None:
         for place in range(nearest.k if nearest.may_repeat else 0):
             if nearest.rows[place] == row:
                 return
-        free = _free_places(nearest)
+        free = free_places(nearest)
         if free > 2:
             nearest.rows[1] = 1 - free
-        _sink(rows, nearest.rows, nearest.distances, max(free - 1, 0), nearest.k, distance, row)
+        if free and nearest.is_roomy:
+            nearest.rows[free - 1], nearest.distances[free - 1] = row, distance
+            if free == 1:
+                _heapify(rows, nearest.rows, nearest.distances, nearest.k)
+        else:
+            _sink(rows, nearest.rows, nearest.distances, max(free - 1, 0), nearest.k, distance, row)
 
 
 @inline
@@ -135,8 +153,7 @@ def _insertion_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> N
 
 @inline
 def _heap_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
-    for place in range(size // 2 - 1, -1, -1):
-        _sink(rows, held, distances, place, size, distances[place], held[place])
+    _heapify(rows, held, distances, size)
     for last in range(size - 1, 0, -1):
         distance, row = distances[last], held[last]
         distances[last], held[last] = distances[0], held[0]
@@ -144,7 +161,7 @@ def _heap_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
 
 
 @routine
-def _quick_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
+def quick_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
     """In place of a stack, the last row of each range that waits has its bits flipped."""
     start, end = 0, size
     while start < size:
@@ -166,12 +183,12 @@ def _quick_sort(rows: Rows, held: Longs, distances: Doubles, size: int) -> None:
 @routine
 def sort(rows: Rows, nearest: Nearest) -> bool:
     """Turn the heap into a list, nearest first. Returns whether it is full."""
-    held, distances, free = nearest.rows, nearest.distances, _free_places(nearest)
+    held, distances, free = nearest.rows, nearest.distances, free_places(nearest)
     size, radius = nearest.k - free, distances[0]
     if free:
         for place in range(size):
             held[place], distances[place] = held[free + place], distances[free + place]
         for place in range(size, nearest.k):
             held[place], distances[place] = NO_ROW, radius
-    _quick_sort(rows, held, distances, size)
+    quick_sort(rows, held, distances, size)
     return free == 0
