@@ -10,7 +10,9 @@ from knnstore.kernels.distances import Rows, Target, scaled, target_row, vector_
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import (
     LANES,
+    ONE_REGISTER,
     ROUNDER,
+    FourIntLanes,
     double_lanes,
     float_lanes,
     int_lanes,
@@ -113,21 +115,32 @@ def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) ->
 
 
 @inline
+def _add_four(sums: FourIntLanes, strip: Ints, strip_step: int, part: Ints, part_step: int) -> FourIntLanes:
+    return (
+        dot2(sums[0], load(strip), repeat_word(part)),
+        dot2(sums[1], load(strip + strip_step), repeat_word(part + part_step)),
+        dot2(sums[2], load(strip + 2 * strip_step), repeat_word(part + 2 * part_step)),
+        dot2(sums[3], load(strip + 3 * strip_step), repeat_word(part + 3 * part_step)),
+    )
+
+
+@inline
 def four_products(
     pairs: int, strip: Ints, strip_step: int, part: Ints, part_step: int, out: Ints, out_step: int
 ) -> None:
     """Four strips times one part, or one strip times four parts: one of the steps is zero."""
-    first = second = third = fourth = int_lanes(0)
-    for _ in range(pairs):
-        first = dot2(first, load(strip), repeat_word(part))
-        second = dot2(second, load(strip + strip_step), repeat_word(part + part_step))
-        third = dot2(third, load(strip + 2 * strip_step), repeat_word(part + 2 * part_step))
-        fourth = dot2(fourth, load(strip + 3 * strip_step), repeat_word(part + 3 * part_step))
-        strip, part = strip + LANES, part + 1
-    store(out, first)
-    store(out + out_step, second)
-    store(out + 2 * out_step, third)
-    store(out + 3 * out_step, fourth)
+    sums = more = int_lanes(0), int_lanes(0), int_lanes(0), int_lanes(0)
+    doubled = pairs >> 1 if ONE_REGISTER else 0  # four registers alone would wait for their own results
+    for _ in range(doubled):
+        sums = _add_four(sums, strip, strip_step, part, part_step)
+        more = _add_four(more, strip + LANES, strip_step, part + 1, part_step)
+        strip, part = strip + 2 * LANES, part + 2
+    for _ in range(pairs - 2 * doubled):
+        sums, strip, part = _add_four(sums, strip, strip_step, part, part_step), strip + LANES, part + 1
+    store(out, sums[0] + more[0])
+    store(out + out_step, sums[1] + more[1])
+    store(out + 2 * out_step, sums[2] + more[2])
+    store(out + 3 * out_step, sums[3] + more[3])
 
 
 @routine

@@ -29,6 +29,7 @@ from knnstore.kernels.language.lanes import (
     minimum,
     multiply_add,
     one_if_at_most,
+    shift_in,
     store,
     to_floats,
 )
@@ -258,9 +259,11 @@ def _position_in_list(query: Query, row: int) -> int:
 
 @inline
 def _insert_upper(uppers: Floats, k: int, upper: Float) -> None:
+    """A load across two recent stores would wait for both to finish, so the lanes are shifted instead."""
     start = (k - 1) & -LANES
     while True:
-        store(uppers + start, minimum(load(uppers + start), maximum(load(uppers + (start - 1)), upper)))
+        held = load(uppers + start)
+        store(uppers + start, minimum(held, maximum(shift_in(load(uppers + (start - LANES)), held), upper)))
         start -= LANES
         if start < 0 or uppers[start + LANES - 1] <= upper:
             return

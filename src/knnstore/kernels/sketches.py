@@ -233,7 +233,8 @@ def fill_tile(tile: Ints, sketches: Ints, rank: int) -> None:
 
 @inline
 def _add_word(sums: IntLanes, low: IntLanes, high: IntLanes, code: Bytes, half: int) -> IntLanes:
-    return dot4(dot4(sums, low, repeat_word(code)), high, repeat_word(code + half))
+    """The products start from zero, so that they need not wait for the running sum."""
+    return dot4_merge(sums, dot4(dot4(int_lanes(0), low, repeat_word(code)), high, repeat_word(code + half)))
 
 
 @inline

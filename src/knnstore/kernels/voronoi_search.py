@@ -82,7 +82,7 @@ def _project(search: Search, first: int, count: int) -> int:
     for place in range(count):
         query = search.visits.queries + (first + place)
         if place + 1 < count:
-            prefetch_span(query.vector + rows.query_bytes, min(rows.query_bytes, 1024))
+            prefetch_span(query.vector + rows.query_bytes, min(rows.query_bytes, 4096))
         if not set_target(rows, lists.target, query.vector):
             return first + place
         lists.targeted = query.vector

@@ -22,6 +22,7 @@ from knnstore.kernels.language.processors import PATH
 
 LANES = 16
 ROUNDER = 1.5 * 2**23  # adding this leaves a float32's nearest integer in its low bits
+ONE_REGISTER = PATH == "avx512"  # holds all the lanes
 ALL_LANES = (1 << LANES) - 1
 first_set: Any = trailing_zeros
 
@@ -57,6 +58,7 @@ class _LanesType(types.Type):
 register_model(_LanesType)(lambda manager, lanes: models.PrimitiveModel(manager, lanes, lanes.llvm))
 INTS, _FLOATS, _DOUBLES = (_LanesType(element) for element in (types.int32, types.float32, types.float64))
 IntLanes = Annotated[Any, INTS]
+FourIntLanes = Annotated[Any, types.UniTuple(INTS, 4)]
 FloatLanes = Annotated[Any, _FLOATS]
 DoubleLanes = Annotated[Any, _DOUBLES]
 
@@ -262,6 +264,12 @@ def to_ints(builder: Any, lanes: Any, values: Any) -> Any:
 def same_bits(builder: Any, lanes: Any, values: Any) -> Any:
     """Floats as the integers that have their bits, and back."""
     return builder.bitcast(values, (INTS if lanes.is_float else _FLOATS).llvm)
+
+
+@operation(_lanes_among)
+def shift_in(builder: Any, lanes: Any, before: Any, values: Any) -> Any:
+    """The last lane of `before`, then all but the last of `values`."""
+    return pick(builder, before, values, range(LANES - 1, 2 * LANES - 1))
 
 
 # Arithmetic.
