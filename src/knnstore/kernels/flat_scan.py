@@ -25,6 +25,7 @@ LIST_ROOM = 4096  # marked rows that are listed at a time
 _IN_RANGE, _LISTED, _LISTED_ONCE = range(3)
 
 _BLOCK_BYTES = 256 * 1024  # rows that stay in cache while every query visits them
+_CACHE_BYTES = 96 << 20  # no cache holds more rows than this until the next query
 _WORD = 4  # bytes of a mask, and so rows
 _STRETCH = 64 * _WORD
 
@@ -47,7 +48,8 @@ def _offer_roughly(
     rows: Rows, metric: int, target: Target, nearest: Nearest, listed: Longs, start: int, end: int, how: int
 ) -> None:
     """The places are cut into streams, of which each gives one row to a step."""
-    is_listed, is_once = how != _IN_RANGE, how == _LISTED_ONCE
+    is_listed = how != _IN_RANGE
+    is_once = how == _LISTED_ONCE or (end - start) * rows.row_bytes > _CACHE_BYTES
     length, ahead = (end - start + STREAMS - 1) // STREAMS, (rows_ahead(rows) + STREAMS - 1) // STREAMS
     for first in range(start, start + length):
         later = upcoming = (
