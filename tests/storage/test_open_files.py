@@ -87,6 +87,21 @@ assert list(map(os.path.exists, paths)) == [False, False, True]
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.parametrize("held", ["store", "Owner(store)"])
+def test_a_store_left_open_ends_quietly_with_the_process(tmp_path, held):
+    program = f"""
+import os, sys, knnstore
+class Owner:
+    def __init__(self, store): self.store = store
+    def __del__(self): self.store.close()
+store = knnstore.open(sys.argv[1], "x")
+store.get(store.add([[1.0]]))
+os.held = {held}  # that module is cleared after knnstore's own
+"""
+    ended = subprocess.run([sys.executable, "-c", program, tmp_path / "s"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("work", ["rebuild", "compact", "backup"])
 def test_a_kept_traceback_does_not_block_the_next_attempt(path, tmp_path, monkeypatch, work):
     def interrupt(draft, *_):

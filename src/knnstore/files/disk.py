@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from knnstore.errors import DamagedError, Error, ShortageError, StorageError
+from knnstore.files.releases import quiet_at_exit
 
 BINARY = getattr(os, "O_BINARY", 0)
 SHARING_PATIENCE_SECONDS = 2.0
@@ -69,6 +70,7 @@ class Descriptor:
     def size(self) -> int:
         return os.fstat(self.number).st_size
 
+    @quiet_at_exit
     def close(self) -> None:
         number, self.number = self.number, -1
         if number >= 0:

@@ -10,6 +10,8 @@ import time
 from threading import get_ident
 from typing import Any, Self
 
+from knnstore.files.releases import quiet_at_exit
+
 POLL_SECONDS = 0.0005
 
 # The thread behind each piece of work, by the id of the object that stands for it.
@@ -39,7 +41,7 @@ class HeldOff:
     def __exit__(self, *_: object) -> None:
         busy.pop(id(self), None)
 
-    __del__ = __exit__  # Ctrl-C can skip the end of a `with`
+    __del__ = quiet_at_exit(__exit__)  # Ctrl-C can skip the end of a `with`
 
 
 def guard(lock: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Self
 
 from knnstore.errors import LockTimeoutError
 from knnstore.files import disk
+from knnstore.files.releases import quiet_at_exit
 
 if sys.platform == "win32":
     from knnstore.files import byte_locks
@@ -36,6 +37,7 @@ class FileLock:
             self.release()
             raise
 
+    @quiet_at_exit
     def release(self) -> None:
         if opened := _open_locks.pop(id(self), None):
             try:

@@ -12,6 +12,7 @@ import numpy as np
 from knnstore.errors import DamagedError
 from knnstore.files import disk, forks
 from knnstore.files.byte_locks import try_lock, unlock
+from knnstore.files.releases import quiet_at_exit
 from knnstore.storage.lmdb import pins
 from knnstore.storage.lmdb.tree import Tree
 
@@ -104,6 +105,7 @@ class PinnedSnapshot(Snapshot):
         self._tree = tree
         return self
 
+    @quiet_at_exit
     def close(self) -> None:
         self._tree = None
         if byte := self._byte:
