@@ -11,9 +11,10 @@ from knnstore.index.buckets import BucketMap
 from knnstore.index.header import read_header
 from knnstore.index.narrow import NarrowScan
 from knnstore.index.opened import Opened
-from knnstore.index.planner import Planner
+from knnstore.index.planner import BasePlanner, Planner
 from knnstore.index.reading import Reading
-from knnstore.storage import Selection, View
+from knnstore.storage import Records, Selection, View
+from knnstore.storage.index_file import Stamp
 
 
 class Searcher:
@@ -21,9 +22,9 @@ class Searcher:
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
-        self._index: tuple[Any, Opened | None] | None = None
-        self._latest: tuple[Any, Any, Any, Any] = None, None, None, None
-        self._narrow: tuple[Any, Any, Any, Any] = None, None, None, None
+        self._index: tuple[tuple[Stamp | None, str | None], Opened | None] | None = None
+        self._latest: tuple[Records | None, Stamp | None, Selection | None, BasePlanner | None] = None, None, None, None
+        self._narrow: NarrowScan | None = None
         self._reading: Reading[Any] | None = None
         self._keywords: keywords.search.KeywordSearch | None = None
 
@@ -36,22 +37,19 @@ class Searcher:
             else:
                 planner = self._kind_planner(part, view, selection)
             self._latest = view.records, view.index_stamp, selection, planner
-            if self._narrow[0] is not view.records:  # it would keep old files mapped
-                self._narrow = None, None, None, None
+            if (scan := self._narrow) and scan.records is not view.records:  # it would keep old files mapped
+                self._narrow = None
         return planner
 
     def nearest_among(
         self, view: View, selection: Selection, queries: np.ndarray, k: int, recall: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """As the planner's `nearest` for one dense vector, with results of shape (k,)."""
-        (records, case, scan, last_selection), this_case = self._narrow, (view.index_stamp, k, recall)
-        if records is not view.records or case != this_case:
-            scan = NarrowScan(view.records, k)
-        self._narrow = view.records, this_case, scan, selection
-        # A filter that comes again gets a planner, which lists its rows once and leaves them in cache.
-        if selection is not last_selection and (found := scan.nearest(selection, queries)):
+        if (scan := self._narrow) is None or not scan.serves(view, k, recall):
+            scan = self._narrow = NarrowScan(view, k, recall)
+        if found := scan.nearest(selection, queries):
             return found
-        planner = self.planner(view, selection)
+        planner: Planner = self.planner(view, selection)
         rows, distances = planner.nearest(queries, k, recall, 1.0)
         if selection.count > scan.most_rows and planner.scans_few(k, recall):
             scan.most_rows = selection.count
