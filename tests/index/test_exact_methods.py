@@ -142,7 +142,7 @@ def test_a_large_k_finds_marked_rows_and_those_in_no_bucket(metric, monkeypatch)
         found = store.search(Q, 2000)
         BruteForce(Q, X, metric, np.arange(len(X)) % 9 > 0).check_nearest(found, 2000)
         np.testing.assert_array_equal([store.search(query, 2000).distances for query in Q], found.distances)
-        assert [call.args[3] for call in scan.call_args_list if call.args[1].has_marks] == [3, 3, 1] + [1] * len(Q)
+        assert [call.args[4] for call in scan.call_args_list if call.args[1].has_marks] == [3, 3, 1] + [1] * len(Q)
 
 
 @pytest.mark.parametrize("dim", [1, 5, 23])

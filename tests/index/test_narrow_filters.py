@@ -1,10 +1,12 @@
 """Lone queries whose filter passes few rows and changes each time, which are scanned without a plan of their own."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
 import knnstore
-from knnstore.index import flat
+from knnstore.index import narrow
 from tests.support.oracles import METRICS, BruteForce
 
 ROWS, TENANTS = 1100, 20
@@ -14,16 +16,9 @@ METADATA = [{"tenant": owner} for owner in OWNERS.tolist()]
 
 
 @pytest.fixture
-def scans(monkeypatch):
-    """Gets the request of each scan that reads a filter's mask itself."""
-    requests, scan = [], flat.scan_flat
-
-    def noting(scratch, request, *rest):
-        requests.extend([request] * request.has_marks)
-        return scan(scratch, request, *rest)
-
-    monkeypatch.setattr(flat, "scan_flat", noting)
-    return requests
+def scans():
+    with patch.object(narrow, "scan_flat", wraps=narrow.scan_flat) as scan:
+        yield scan
 
 
 @pytest.mark.parametrize(("metric", "dtype"), [*((metric, "float32") for metric in METRICS), ("cosine", "uint8")])
@@ -32,14 +27,14 @@ def test_each_tenant_gets_its_own_nearest_rows_through_writes(metric, dtype, sca
     is_alive = np.arange(ROWS) < 1000
 
     def check():
-        scans.clear()
+        scans.reset_mock()
         for tenant, query in enumerate(Q):
             found = store.search(query, 5, where={"tenant": tenant}, include=["metadata"])
             batch = store.search(query[None], 5, where={"tenant": tenant})
             BruteForce(query[None], X, metric, is_alive & (tenant == OWNERS)).check_nearest(batch, 5)
             np.testing.assert_array_equal(found[:2], [batch.ids[0], batch.distances[0]])
             assert found.metadata == [{"tenant": tenant}] * 5
-        assert len(scans) > TENANTS / 2
+        assert scans.call_count > TENANTS / 2
 
     with knnstore.temporary(metric=metric, dtype=dtype) as store:
         store.add(X[:1000], metadata=METADATA[:1000])
@@ -57,7 +52,7 @@ def test_few_matches_and_bad_queries_fare_as_on_the_long_way(scans):
         for end in 60, 50, 40, 10, 9, 1, 0:
             found = store.search(query, where={"row": {"$gte": ROWS - end}})
             assert len(set(found.ids)) == min(end, 10) and (found.ids >= ROWS - end).all()
-        assert len(scans) == 2
+        assert scans.call_count == 2
         with pytest.raises(knnstore.InputError, match="NaN"):
             store.search(np.nan * query, where={"row": {"$lt": 20}})
         with pytest.raises(knnstore.InputError, match="dimensions"):

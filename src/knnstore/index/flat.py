@@ -22,6 +22,7 @@ from knnstore.values.vectors import query_dtype
 
 _BATCH, _BATCH_RESULTS = 1024, 1 << 21
 _SCREENED_WORDS = 1 << 15  # in one block of rows
+_NO_MARKS = np.zeros(0, bool)
 
 _live_rows: "WeakKeyDictionary[Records, Rows]" = WeakKeyDictionary()
 
@@ -144,4 +145,4 @@ def _scan(
     may_screen = count > 1 and not request.has_marks
     if may_screen and costs.batched_scan(size, rows.dim, request.k, count) < costs.flat_scan(size, rows.dim):
         return scan_screened(_new_screen(rows, count), request, queries, count, found, distances)
-    return scan_flat(scan, request, queries, count, found, distances)
+    return scan_flat(scan, request, request.marks if request.has_marks else _NO_MARKS, queries, count, found, distances)

@@ -149,8 +149,13 @@ def _offer_marked(rows: Rows, scan: Scan, mask: Bytes, start: int, end: int, is_
 
 
 @kernel
-def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles) -> int:
-    """Several queries take each block of rows in turn, while it is in cache. Marks and a list exclude each other."""
+def scan_flat(
+    scan: Scan, request: Request, marks: Bytes, queries: Bytes, count: int, found: Longs, distances: Doubles
+) -> int:
+    """Several queries take each block of rows in turn, while it is in cache.
+
+    A request that has marks has no list. They are given apart, so that one request can serve many masks.
+    """
     rows, target, nearest, outcome = request.rows, scan.target, scan.nearest, COMPLETE
     row_count = request.listed_count or rows.count
     block = _BLOCK_BYTES // rows.row_bytes + 64 if count > 1 else row_count + 1
@@ -163,7 +168,7 @@ def scan_flat(scan: Scan, request: Request, queries: Bytes, count: int, found: L
             if start == 0:
                 clear(nearest, first_limit(request, query))
             if request.has_marks:
-                _offer_marked(rows, scan, request.marks + query * rows.count, start, end, count > 1)
+                _offer_marked(rows, scan, marks + query * rows.count, start, end, count > 1)
             else:
                 how = _LISTED if request.listed_count else _IN_RANGE
                 _offer_rows(rows, target, nearest, request.listed, start, end, how)
