@@ -6,8 +6,8 @@ from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import ALL_LANES, LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import CACHE_LINE, Floats, Ints, Struct, as_bytes, as_floats, prefetch_span
-from knnstore.kernels.router import FAR
-from knnstore.kernels.shortlist import Query, Shortlists, admit_certain, guess_limit, measure
+from knnstore.kernels.least import FAR, guess_limit
+from knnstore.kernels.shortlist import Query, Shortlists, admit_certain, measure
 from knnstore.kernels.signs import sketch_section
 from knnstore.kernels.sketches import (
     BIAS,

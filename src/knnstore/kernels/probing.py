@@ -21,7 +21,8 @@ import math
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import LANES, load, multiply_add, store
 from knnstore.kernels.language.memory import Floats, Struct
-from knnstore.kernels.router import FAR, Route, Router, count_within, open_nearest, score_opened
+from knnstore.kernels.least import FAR
+from knnstore.kernels.router import Route, Router, count_within, open_nearest, score_opened
 
 _NEAR_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
 _HALVINGS = 8

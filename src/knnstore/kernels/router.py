@@ -13,9 +13,7 @@ from knnstore.kernels.language.lanes import (
     first_set,
     float_lanes,
     int_lanes,
-    least,
     load,
-    minimum,
     multiply_add,
     one_if_at_most,
     store,
@@ -23,6 +21,7 @@ from knnstore.kernels.language.lanes import (
     total,
 )
 from knnstore.kernels.language.memory import CACHE_LINE, Doubles, Floats, Ints, Longs, Struct, as_bytes
+from knnstore.kernels.least import FAR, NONE, guess_limit, lane_minima, position_of_least
 from knnstore.kernels.projector import BLOCK
 from knnstore.kernels.sketches import (
     PROBES_TOGETHER,
@@ -39,9 +38,10 @@ from knnstore.kernels.sketches import (
     trailer_of,
 )
 
-NONE = -1
-FAR = 1e30  # beyond every real squared distance, yet short of the infinity that marks an empty lane
 ROUTING_DEVIATIONS = 1.0
+
+_SAME_DIRECTION = 2.5  # what it costs a second centre to lie just where the first does
+_RUNNER_UP_LANES = 14  # about 30 centres score within the minima of so many lanes
 
 
 class Centres(Struct):
@@ -80,20 +80,7 @@ class Router(Struct):
     waiting: Ints  # for each group, BLOCK places for routes that have opened it and lack its scores
     waiting_counts: Ints
     margins: Margins
-
-
-@routine
-def _position_of_least(values: Floats, count: int) -> int:
-    """NONE if all are infinite."""
-    lows = float_lanes(FAR)
-    for start in range(0, count, LANES):
-        lows = minimum(load(values + start), lows)
-    lowest = least(lows)
-    for start in range(0, count, LANES):
-        mask = at_most(load(values + start), lowest)
-        if mask:
-            return start + first_set(mask)
-    return NONE
+    lows: Floats  # room for one vector
 
 
 @routine
@@ -135,7 +122,7 @@ def open_nearest(router: Router, place: int, wanted: int) -> bool:
     route = router.routes + place
     before = route.score_count
     while route.score_count < wanted:
-        group = _position_of_least(route.unopened, router.centres.group_count)
+        group = position_of_least(route.unopened, router.centres.group_count)
         if group == NONE:
             break
         open_group(router, place, group)
@@ -198,7 +185,7 @@ def take_nearest(router: Router, place: int) -> int:
     """The nearest bucket not taken before, or NONE."""
     centres, route = router.centres, router.routes + place
     while True:
-        position = _position_of_least(route.scores, route.score_count)
+        position = position_of_least(route.scores, route.score_count)
         if position == NONE:
             if not open_nearest(router, place, route.score_count + 1):
                 return NONE
@@ -221,30 +208,33 @@ def count_within(route: Route, reach_squared: float) -> int:
 
 
 @inline
-def _overlap(point: Floats, first: Floats, second: Floats, rank: int) -> float:
-    sums = float_lanes(0)
+def _second_cost(point: Floats, first: Floats, second: Floats, rank: int, per_gap: float) -> float:
+    """A good second centre is near and lies in another direction, so that queries which miss the first find it.
+
+    `per_gap` makes the cost relative to the first one's squared distance.
+    """
+    squares = overlaps = float_lanes(0)
     for start in range(0, rank, LANES):
         values = load(point + start)
-        sums = multiply_add(values - load(first + start), values - load(second + start), sums)
-    return total(sums)
+        gaps = values - load(second + start)
+        squares = multiply_add(gaps, gaps, squares)
+        overlaps = multiply_add(gaps, values - load(first + start), overlaps)
+    return total(squares) * per_gap + _SAME_DIRECTION * (total(overlaps) * per_gap) ** 2
 
 
 @routine
-def _second_bucket(router: Router, place: int, home: int, home_gap: float, runners_up: int) -> tuple[int, float]:
-    """A good second centre is near and lies in another direction, so that queries which miss the first find it.
-
-    Its cost is relative to the first one's squared distance.
-    """
-    centres, route = router.centres, router.routes + place
-    second, least_cost, per_gap, rank = home, math.inf, 1 / (home_gap + 1e-30), centres.rank
-    for _ in range(runners_up):
-        bucket = take_nearest(router, place)
-        cost = math.inf if bucket == NONE else gap_to(centres, route, bucket) * per_gap
-        if cost >= least_cost:
-            break
-        along = _overlap(route.point, centres.points + home * rank, centres.points + bucket * rank, rank) * per_gap
-        if cost + along * along < least_cost:
-            second, least_cost = bucket, cost + along * along
+def _second_bucket(router: Router, place: int, home: int, home_gap: float) -> tuple[int, float]:
+    """The best of the buckets with the lowest scores, and its cost."""
+    route, points, rank = router.routes + place, router.centres.points, router.centres.rank
+    second, least_cost, per_gap = home, math.inf, 1 / (home_gap + 1e-30)
+    limit = guess_limit(lane_minima(route.scores, route.score_count), _RUNNER_UP_LANES, router.lows)
+    for start in range(0, route.score_count, LANES):
+        lanes = at_most(load(route.scores + start), limit)
+        while lanes:
+            bucket, lanes = route.first_buckets[start >> 4] + first_set(lanes), lanes & lanes - 1
+            cost = _second_cost(route.point, points + home * rank, points + bucket * rank, rank, per_gap)
+            if cost < least_cost:
+                second, least_cost = bucket, cost
     return second, least_cost
 
 
@@ -252,7 +242,7 @@ def _second_bucket(router: Router, place: int, home: int, home_gap: float, runne
 def assign(
     router: Router,
     breadth: int,
-    runners_up: int,
+    wants_seconds: bool,
     points: Floats,
     count: int,
     homes: Longs,
@@ -260,7 +250,7 @@ def assign(
     seconds: Longs,
     second_costs: Floats,
 ) -> None:
-    """Each point's nearest bucket among `breadth` centres, and the best second bucket among the `runners_up`."""
+    """Each point's nearest bucket among `breadth` centres, and a second bucket if that is wanted."""
     centres = router.centres
     be_confident(router.margins, centres.rank, ROUTING_DEVIATIONS)
     for first in range(0, count, BLOCK):
@@ -272,8 +262,9 @@ def assign(
         for place in range(size):
             home = max(take_nearest(router, place), 0)  # a damaged row is near nothing
             gap, at = gap_to(centres, router.routes + place, home), first + place
-            homes[at], gaps[at] = home, gap
-            seconds[at], second_costs[at] = _second_bucket(router, place, home, gap, runners_up)
+            homes[at], gaps[at], seconds[at], second_costs[at] = home, gap, home, math.inf
+            if wants_seconds:
+                seconds[at], second_costs[at] = _second_bucket(router, place, home, gap)
 
 
 @kernel

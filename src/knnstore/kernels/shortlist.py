@@ -19,19 +19,13 @@ from knnstore.kernels.distances import (
 from knnstore.kernels.language.compiler import inline, routine
 from knnstore.kernels.language.lanes import (
     LANES,
-    FloatLanes,
     equal,
     first_set,
-    int_lanes,
-    least,
     load,
     maximum,
     minimum,
-    multiply_add,
-    one_if_at_most,
     shift_in,
     store,
-    to_floats,
 )
 from knnstore.kernels.language.memory import (
     CACHE_LINE,
@@ -46,7 +40,7 @@ from knnstore.kernels.language.memory import (
     prefetch_span,
     same_address,
 )
-from knnstore.kernels.router import FAR
+from knnstore.kernels.least import FAR
 from knnstore.kernels.sketches import ROW, Code, Margins, Probe, sketch_slack
 from knnstore.kernels.top_k import NO_ROW, Nearest, Request, offer
 from knnstore.values.metrics import MANHATTAN, SQEUCLIDEAN
@@ -143,16 +137,6 @@ def tighten(lists: Shortlists, query: Query) -> None:
     reach = 0.0 if kth < 0.0 else math.sqrt(kth)
     reach = reach * (1.0 + lists.rounding) + query.fuzz
     query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
-
-
-@inline
-def guess_limit(lows: FloatLanes, k: int, scratch: Floats) -> float:
-    """The k-th smallest of the lanes' minima, or the largest: at least that many entries lie within it."""
-    store(scratch, lows)
-    ranks = int_lanes(0)
-    for lane in range(LANES):
-        ranks += one_if_at_most(scratch[lane], lows)
-    return least(multiply_add(maximum(min(k, LANES) - to_floats(ranks), 0), FAR, lows))
 
 
 @routine

@@ -4,11 +4,11 @@ import math
 
 from knnstore.kernels.distances import is_eligible
 from knnstore.kernels.language.compiler import inline, routine
-from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load, minimum
+from knnstore.kernels.language.lanes import LANES, at_most, bits_set, first_set, float_lanes, load
 from knnstore.kernels.language.memory import Floats, Ints, Longs, Struct
+from knnstore.kernels.least import FAR, guess_limit, lane_minima
 from knnstore.kernels.lookahead import Lookahead, keep_ahead, load_bucket, load_more
-from knnstore.kernels.router import FAR
-from knnstore.kernels.shortlist import Shortlists, guess_limit
+from knnstore.kernels.shortlist import Shortlists
 from knnstore.kernels.signs import (
     SignProbe,
     bound_signs,
@@ -169,9 +169,7 @@ def scan_lead(scan: SignScan, pair: Ints, gap: Floats) -> int:
             while True:
                 limit, is_guess = query.limit - scan.visitors.base, query.limit >= FAR and not is_guess
                 if is_guess:
-                    lows = float_lanes(FAR)
-                    for start in range(0, scan.size, LANES):
-                        lows = minimum(load(scan.signs.bounds + start), lows)
+                    lows = lane_minima(scan.signs.bounds, scan.size)
                     limit = guess_limit(lows, scan.lists.request.k, (scan.signs + 1).bounds)
                 _enlist(scan, rank, _mask(scan, 0, scan.size, limit, scan.masks)[1])
                 _refine(scan)

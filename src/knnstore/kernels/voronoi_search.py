@@ -12,11 +12,10 @@ from knnstore.kernels.flat_scan import offer_range
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.lanes import LANES, at_most, first_set, float_lanes, load, minimum, store
 from knnstore.kernels.language.memory import Bytes, Doubles, Floats, Ints, Longs, Struct, as_bytes, prefetch_span
+from knnstore.kernels.least import FAR, NONE
 from knnstore.kernels.probing import Rule, filtered_reach, penalty_weight, probing_limit
 from knnstore.kernels.projector import BLOCK, Projector, dropped_energy, rotate, take_target
 from knnstore.kernels.router import (
-    FAR,
-    NONE,
     ROUTING_DEVIATIONS,
     Router,
     begin,

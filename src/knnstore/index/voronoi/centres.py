@@ -19,9 +19,9 @@ from knnstore.kernels.sketches import PROBES_TOGETHER, Margins
 
 GROUP_SIZE = 128
 _GROUPING_ROUNDS = 6
-_LEARNING_ROUNDS = 8
+_LEARNING_ROUNDS = 6
 _SETTLING_ROUNDS = 2  # the last ones, in which no bucket is split
-_CROWDED = 1.7  # times the mean size
+_CROWDED = 3  # times the mean size. Splitting sooner costs the small, tight buckets that a query finds most easily
 _LEARNING_BREADTH = 512
 _SPREAD_STRIDE = 4  # so few of the points are enough to tell the buckets' spreads
 _MOST_MOVE = 0.05  # squared, as a share of the spread
@@ -109,12 +109,13 @@ class Codebook:
             waiting=np.empty((groups, BLOCK), np.int32),
             waiting_counts=np.zeros(groups, np.int32),
             margins=Margins(),
+            lows=aligned(LANES, np.float32),
         )
 
-    def assign(self, points: np.ndarray, runners_up: int = 0, breadth: int = 0) -> Assignment:
+    def assign(self, points: np.ndarray, wants_seconds: bool = False, breadth: int = 0) -> Assignment:
         count = len(points)
         result = Assignment(*(np.empty(count, kind) for kind in (np.int64, np.float32, np.int64, np.float32)))
-        router.assign(self.new_router(count), breadth or self.centres.breadth, runners_up, points, count, *result)
+        router.assign(self.new_router(count), breadth or self.centres.breadth, wants_seconds, points, count, *result)
         return result
 
 
@@ -123,11 +124,25 @@ def learn_codebook(points: np.ndarray, count: int, random: np.random.Generator, 
     centres = points[random.choice(len(points), min(count, len(points)), replace=False)]
     for rounds_left in reversed(range(_LEARNING_ROUNDS)):
         codebook = _grouped(centres, random)
-        homes = _homes(codebook, points, threads)
-        centres = _means(points, homes, len(codebook))
+        homes, gaps, *_ = _assigned(codebook, points, threads)
+        centres, (used, sizes) = _means(points, homes, len(codebook)), np.unique(homes, return_counts=True)
+        spreads = np.bincount(homes, gaps)[used] / sizes - np.square(centres - codebook.points[used]).sum(1)
+        centres = _levelled(centres, spreads)
         if rounds_left >= _SETTLING_ROUNDS:
             centres = _evened(centres, points, homes, count, random)
     return _snapped(_grouped(centres, random), np.ascontiguousarray(points[::_SPREAD_STRIDE]))
+
+
+def _levelled(means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Bring the means' lengths nearer to their median, the more so the wider their buckets are by comparison.
+
+    Where points lie far from every centre, the shortest centres would take most of them, in whatever direction they
+    lie. No centre moves by more than half its bucket's radius.
+    """
+    lengths, spreads = np.linalg.norm(means, axis=1) + 1e-15, np.maximum(np.minimum(spreads, np.median(spreads)), 0)
+    usual = np.median(lengths)
+    moves = (usual - lengths) * spreads / (spreads + np.maximum(lengths, usual) ** 2)
+    return (means * (1 + moves / lengths)[:, None]).astype(np.float32)
 
 
 def _snapped(codebook: Codebook, points: np.ndarray) -> Codebook:
@@ -157,13 +172,13 @@ def _evened(
     return np.vstack([centres[kept], centres[crowded] + 2 * nudges])
 
 
-def _homes(codebook: Codebook, points: np.ndarray, threads: int | None) -> np.ndarray:
+def _assigned(codebook: Codebook, points: np.ndarray, threads: int | None) -> Assignment:
     _ = codebook.centres  # made once, before the threads would each make it
 
-    def assign(span: slice) -> np.ndarray:
-        return codebook.assign(points[span], breadth=_LEARNING_BREADTH).homes
+    def assign(span: slice) -> Assignment:
+        return codebook.assign(points[span], breadth=_LEARNING_BREADTH)
 
-    return np.concatenate(in_parallel(assign, len(points), threads, 1024, 16384))
+    return Assignment(*map(np.concatenate, zip(*in_parallel(assign, len(points), threads, 1024, 16384), strict=True)))
 
 
 def _means(points: np.ndarray, homes: np.ndarray, count: int) -> np.ndarray:

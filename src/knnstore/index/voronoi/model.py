@@ -19,14 +19,13 @@ from knnstore.kernels.sketches import BIAS, ROW
 _KEY = -2  # twice the bucket, plus one in a second bucket
 _RESIDUAL = -1  # float32
 
-_RUNNERS_UP = 6
 _HELD_OUT = 16
 _MOST_ENERGY = 2.0  # an outlier counts for no more in its bucket's spread; the whole store's is about 1
 _CENTRAL = 12  # a centre's squared length over its bucket's spread, up to which a query's own code is fine enough
 _SHARP = 1e-3  # the same for its sketch's error, up to which the router's distance is
 _ENTRIES_PER_PIECE = 1 << 16
 _BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the square root of the store
-_SAMPLE_PER_CENTRE = 64
+_SAMPLE_PER_CENTRE = 128
 _SAMPLE_BYTES = 640 << 20
 _DISK_SHARE = 1.6  # times the vectors in float32
 _PAGE_WASTE = 1.16  # blocks take whole tiles and whole pages
@@ -63,7 +62,7 @@ def _trial(rows: Rows, listed: np.ndarray, projection: Projection, codebook: Cod
     """How the centres suit rows that did not train them."""
     held_out = is_held_out(rows.serials[listed])
     tried = listed[held_out] if held_out.any() else listed
-    return codebook.assign(projection.project(rows, tried[:: len(tried) // 2048 + 1])[0], _RUNNERS_UP)
+    return codebook.assign(projection.project(rows, tried[:: len(tried) // 2048 + 1])[0], wants_seconds=True)
 
 
 @dataclass
@@ -116,7 +115,7 @@ class Voronoi:
 
     def encode(self, rows: Rows, listed: np.ndarray) -> np.ndarray:
         points, dropped = self.projection.project(rows, listed)
-        homes, _, seconds, costs = self.codebook.assign(points, _RUNNERS_UP if self.second_cost else 0)
+        homes, _, seconds, costs = self.codebook.assign(points, wants_seconds=self.second_cost > 0)
         doubled = np.flatnonzero(costs < self.second_cost)
         sources, buckets = np.concatenate([np.arange(len(listed)), doubled]), np.concatenate([homes, seconds[doubled]])
         entries, lengths = blocks.sketch(points, dropped, self.codebook.points, sources, buckets)
