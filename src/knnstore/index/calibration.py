@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knnstore.index.costs import flat_scan
+from knnstore.index import costs
 from knnstore.index.engine import Engine
 from knnstore.index.family import ApproximateEngine, Effort, approximate_request, exact_request
 from knnstore.index.flat import flat_engine
@@ -24,7 +24,7 @@ QUERIES_FOR_K = {1: 512, 10: 256, 100: 64, LARGEST_APPROXIMATE_K: 16}  # of each
 
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
-_PRICED_QUERIES = 16
+_PRICED_QUERIES, _PROBING_QUERIES = 16, 4
 _STANDARD_ERRORS = 2.0
 # A made-up kind stands for others, which may miss more. So what its own misses may exceed this by is added to them.
 _KIND_ALLOWANCE = 0.012
@@ -79,12 +79,12 @@ def _search(engine: Engine, request: Request, queries: np.ndarray, threads: int 
     found, distances = np.empty((len(queries), request.k), np.int64), np.empty((len(queries), request.k))
 
     def search(span: slice) -> float:
-        costs: list[float] = []
-        engine.search(request, queries[span], found[span], distances[span], costs)
-        return sum(costs)
+        spent: list[float] = []
+        engine.search(request, queries[span], found[span], distances[span], spent)
+        return sum(spent)
 
-    costs = in_parallel(search, len(queries), threads, 16, engine.batch_size(request.k))
-    return distances, sum(costs) / max(len(queries), 1)
+    spent = in_parallel(search, len(queries), threads, 16, engine.batch_size(request.k))
+    return distances, sum(spent) / max(len(queries), 1)
 
 
 class _Result(NamedTuple):
@@ -171,12 +171,24 @@ def calibrate(
 
 def _true_kths(exact: Engine, kind: Kind, ks: list[int], threads: int | None) -> tuple[dict, dict]:
     """For each k, the k-th distances of as many first queries as it gets, and the cost of finding one."""
-    known, kths, costs, cost = np.zeros((0, ks[-1])), {}, {}, 0.0
-    if _search(exact, exact_request(kind.rows, 10), kind.queries[:4], 1)[1] > flat_scan(kind.rows.count, kind.rows.dim):
-        exact = flat_engine(kind.rows.dim)  # the bounds rule out too little to pay
+    known, kths, prices, cost = np.zeros((0, ks[-1])), {}, {}, 0.0
     for k in reversed(ks):  # a larger k's search serves the smaller
         if len(queries := kind.queries[len(known) : QUERIES_FOR_K[k]]):
-            distances, cost = _search(exact, exact_request(kind.rows, k), queries, threads)
+            distances, cost = _search_exactly(exact, exact_request(kind.rows, k), queries, threads)
             known = np.vstack([known[:, :k], distances])
-        kths[k], costs[k] = known[:, k - 1], cost
-    return kths, costs
+        kths[k], prices[k] = known[:, k - 1], cost
+    return kths, prices
+
+
+def _search_exactly(
+    bounded: Engine, request: Request, queries: np.ndarray, threads: int | None
+) -> tuple[np.ndarray, float]:
+    """The distances, and a lone query's cost. The first few queries show whether bounds rule out enough to pay."""
+    rows, (few, rest) = request.rows, np.split(queries, [_PROBING_QUERIES])
+    distances, cost = _search(bounded, request, few, 1)
+    if costs.best_scan(rows.count, rows.dim, request.k, len(rest)) < cost:
+        later, _ = _search(flat_engine(rows.dim), request, rest, threads)
+    else:
+        later, later_cost = _search(bounded, request, rest, threads)
+        cost += (later_cost - cost) * len(rest) / len(queries)
+    return np.vstack([distances, later]), min(cost, costs.flat_scan(rows.count, rows.dim))
