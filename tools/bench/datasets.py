@@ -14,7 +14,7 @@ import numpy as np
 from tools.bench import sources
 from tools.bench.measure import command_line, exact_truth, unit_rows
 
-SETS = ("fmnist", "minilm", "glove", "sift", "bert", "patches", "roberta", "mpnet", "gpt2", "lsa")
+SETS = ("fmnist", "minilm", "glove", "sift", "bert", "patches", "roberta", "mpnet", "gpt2", "lsa", "xlmr", "resnet")
 
 
 @dataclass(frozen=True)

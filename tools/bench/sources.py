@@ -183,6 +183,29 @@ def gpt2(folder: Path) -> Split:
     return hold_out_queries(unit_rows(_token_table("openai-community/gpt2", "wte.weight")))
 
 
+def xlmr(folder: Path) -> Split:
+    """The first token embeddings of Facebook's XLM-RoBERTa, which are its commonest, 150,000 x 768."""
+    table = _token_table("FacebookAI/xlm-roberta-base", "roberta.embeddings.word_embeddings.weight")
+    return hold_out_queries(unit_rows(table[: 150_000 + QUERY_COUNT]))
+
+
+def resnet(folder: Path) -> Split:
+    """Fashion-MNIST's pictures at twice their size, embedded by ResNet-18, 60,000 x 512."""
+    import timm
+    import torch
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+
+    @torch.inference_mode()
+    def embedded(pixels: np.ndarray) -> np.ndarray:
+        pictures = torch.tensor(pixels / 64 - 2, dtype=torch.float32).reshape(-1, 1, 28, 28).expand(-1, 3, -1, -1)
+        parts = (network(torch.nn.functional.interpolate(part, 56, mode="bilinear")) for part in pictures.split(100))
+        return unit_rows(torch.cat([*parts]).numpy())
+
+    base, queries = fmnist(folder)
+    return embedded(base), embedded(queries)
+
+
 def lsa(folder: Path) -> Split:
     """Paragraphs of Linux's documentation, as TF-IDF reduced by an SVD, 90,419 x 256."""
     from sklearn.decomposition import TruncatedSVD
