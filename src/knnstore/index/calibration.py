@@ -165,7 +165,7 @@ def calibrate(
         # Exact search can be cheap for the store's own rows and yet dear for other queries.
         worthwhile = min(_OWN_WORTHWHILE * exact_costs[0][k], _WORTHWHILE * np.mean([cost[k] for cost in exact_costs]))
         ladder = _Ladder(engine, usable, [truth[k] for truth in truths], k, threads)
-        curves.append(ladder.curve(engine.indulgence * worthwhile))
+        curves.append(ladder.curve(engine.cost_allowance * worthwhile))
     return Calibration(ks, curves, exact_costs[0][10])
 
 

@@ -75,7 +75,7 @@ class ApproximateEngine(Engine):
     """A family's blocks, ready to be searched within one index commit."""
 
     least_effort: Effort
-    indulgence: float  # a factor on the cost up to which a search is worth making approximate
+    cost_allowance: float  # a factor on the cost up to which a search is worth making approximate
 
 
 class Located(NamedTuple):

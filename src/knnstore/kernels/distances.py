@@ -11,6 +11,7 @@ from numba import types
 from knnstore.kernels.language.compiler import inline, numba_type, routine
 from knnstore.kernels.language.lanes import (
     LANES,
+    ONE_REGISTER,
     DoubleLanes,
     double_lanes,
     greatest,
@@ -26,7 +27,6 @@ from knnstore.kernels.language.lanes import (
     total,
 )
 from knnstore.kernels.language.memory import Bytes, Doubles, Longs, Struct, as_doubles, as_floats, as_shorts, prefetch
-from knnstore.kernels.language.processors import PATH
 from knnstore.values.metrics import (
     CHEBYSHEV,
     COSINE,
@@ -43,8 +43,6 @@ from knnstore.values.metrics import (
 FLOAT32_ERROR = 2.0**-23
 
 _BYTES_AHEAD = 4096
-# With AVX-512 a row's sums fill two registers, so each step waits for the last. Elsewhere two rows' would not fit.
-_MEASURES_TWO = PATH == "avx512"
 
 Two = Annotated[Any, types.UniTuple(numba_type(Bytes), 2)]
 Sums = Annotated[Any, types.UniTuple(numba_type(DoubleLanes), 2)]  # the metric's, and the row's squares
@@ -293,7 +291,8 @@ def _two_distances(rows: Rows, target: Target, vectors: Two, upcoming: Two) -> t
 def distances_to(rows: Rows, target: Target, listed: Longs, count: int, distances: Doubles) -> None:
     """`distance_to` each of a list of rows."""
     ahead, last = rows_ahead(rows), count - 1
-    paired = count & -2 if _MEASURES_TWO and rows.metric <= MANHATTAN else 0
+    # With wide registers one row's steps would each wait for the last. With narrow ones two rows' sums would not fit.
+    paired = count & -2 if ONE_REGISTER and rows.metric <= MANHATTAN else 0
     for place in range(0, paired, 2):
         vectors = vector_of(rows, listed[place]), vector_of(rows, listed[place + 1])
         later = min(place + 1 + ahead, last)

@@ -45,7 +45,7 @@ _GROWTH = 3  # of the number of probes, from round to round
 _HOPELESS_ROWS, _HOPELESS_ROWS_PER_K = 1024, 64  # a query is given up if so many show none within a right angle
 _BLOCKS_AHEAD, _BYTES_AHEAD = 4, 1024
 _MARGIN_ERROR = 2e-5  # that of 16-bit planes, as a share of a query's length, for each root of a dimension
-_MOST_BLUR = 512.0
+_MOST_WIDENING = 512.0
 
 
 class Members(Struct):
@@ -55,7 +55,7 @@ class Members(Struct):
     size: int
 
 
-class Shelf(Struct):
+class BucketMap(Struct):
     """A hash table of buckets. Each lies in its `home_slot` or after it, with no empty one between."""
 
     buckets: Members
@@ -66,8 +66,8 @@ class Shelf(Struct):
 class Probing(Struct):
     """The tables, and one thread's scratch."""
 
-    stored: Shelf
-    recent: Shelf
+    stored: BucketMap
+    recent: BucketMap
     projector: Projector
     other: Projector  # for the k-th best row
     point: Floats
@@ -80,7 +80,7 @@ class Probing(Struct):
     spent: int  # rows' worth of work on the present query,
     ranked: int  # and, like the next, on the whole call
     measured: int
-    blocks: Longs  # of a round, as places on a shelf
+    blocks: Longs  # of a round, as places in a map
     slots: Ints  # of their rows' heads
     taken: Longs  # rows to measure
 
@@ -92,14 +92,14 @@ def home_slot(table: int, code: int, homes: int) -> int:
 
 
 @routine
-def _find_blocks(probing: Probing, shelf: Shelf, first: int) -> int:
+def _find_blocks(probing: Probing, held: BucketMap, first: int) -> int:
     """List the blocks of the probes from `first` on. Returns how many there are."""
-    made, buckets, count = probing.probes.made, shelf.buckets, 0
+    made, buckets, count = probing.probes.made, held.buckets, 0
     for place in range(first, probing.probes.count):
-        prefetch(as_bytes(buckets + home_slot((made + place).table, (made + place).code, shelf.homes)))
+        prefetch(as_bytes(buckets + home_slot((made + place).table, (made + place).code, held.homes)))
     for place in range(first, probing.probes.count):
         table, code = (made + place).table, (made + place).code
-        slot = home_slot(table, code, shelf.homes)
+        slot = home_slot(table, code, held.homes)
         while (buckets + slot).size and ((buckets + slot).code != code or (buckets + slot).table != table):
             slot += 1
         if (buckets + slot).size:
@@ -119,19 +119,19 @@ def _copy_slots(block: Members, first_row: int, last: int, slots: Ints) -> int:
 
 
 @routine
-def _rank_shelf(probing: Probing, rows: Rows, shelf: Shelf, first: int) -> None:
+def _rank_buckets(probing: Probing, rows: Rows, held: BucketMap, first: int) -> None:
     """The rows of the probes from `first` on, unless they are too many."""
-    count, slots, filled = _find_blocks(probing, shelf, first), probing.slots, 0
-    first_row, last = shelf.signed.first_row, shelf.signed.count - 1
+    count, slots, filled = _find_blocks(probing, held, first), probing.slots, 0
+    first_row, last = held.signed.first_row, held.signed.count - 1
     if probing.spent > probing.most_rows:
         return
     for place in range(-_BLOCKS_AHEAD, count):
         if place + _BLOCKS_AHEAD < count:
-            later = shelf.buckets + probing.blocks[place + _BLOCKS_AHEAD]
+            later = held.buckets + probing.blocks[place + _BLOCKS_AHEAD]
             prefetch_span(as_bytes(later.rows), min(4 * later.size + 63, _BYTES_AHEAD))
         if place >= 0:
-            filled += _copy_slots(shelf.buckets + probing.blocks[place], first_row, last, slots + filled)
-    rank_rows(probing.ranking, rows, shelf.signed, slots, filled)
+            filled += _copy_slots(held.buckets + probing.blocks[place], first_row, last, slots + filled)
+    rank_rows(probing.ranking, rows, held.signed, slots, filled)
 
 
 @routine
@@ -149,9 +149,9 @@ def _margin_spread(probing: Probing, rows: Rows, length: float) -> tuple[float, 
     Also a factor on a signature's error, which grows as the query lies farther out than the rows it was made for.
     `length` is the query's from the rows' mean.
     """
-    distance, row, blur = probing.nearest.distances[0], probing.nearest.rows[0], 1.0
+    distance, row, widening = probing.nearest.distances[0], probing.nearest.rows[0], 1.0
     if row == NO_ROW:
-        return math.inf, blur
+        return math.inf, widening
     rounding, cosine, squared = _MARGIN_ERROR**2 * rows.dim * length * length, 1.0 - distance, 0.0
     if rows.metric == COSINE:
         length = 1.0
@@ -160,12 +160,12 @@ def _margin_spread(probing: Probing, rows: Rows, length: float) -> tuple[float, 
         length, other = length + 1e-150, centre(rows, probing.other, False) + 1e-150
         squared = distance if rows.metric == SQEUCLIDEAN else distance * distance
         cosine = 1.0 - (squared - (length - other) ** 2) / (2.0 * length * other)
-        blur = min(max(length / other, 1.0) ** 2, _MOST_BLUR)
+        widening = min(max(length / other, 1.0) ** 2, _MOST_WIDENING)
     if not cosine > 0.0:
-        return math.inf, blur
+        return math.inf, widening
     # Near the mean, angles say little, because the planes miss it a little. The distance itself is a floor.
     squared = max(length * length * (1.0 / (cosine * cosine) - 1.0), squared) + rounding
-    return math.sqrt(squared) * probing.projector.space.unit, blur
+    return math.sqrt(squared) * probing.projector.space.unit, widening
 
 
 @routine
@@ -177,18 +177,18 @@ def _probe_within_reach(probing: Probing, request: Request, length: float) -> bo
         first = probes.count
         add_probes(probes, min(end, probing.most_rows // PROBE_COST + 1), allowed)
         probing.spent += PROBE_COST * (probes.count - first)
-        _rank_shelf(probing, rows, probing.stored, first)
+        _rank_buckets(probing, rows, probing.stored, first)
         if probing.recent.signed.count:
-            _rank_shelf(probing, rows, probing.recent, first)
+            _rank_buckets(probing, rows, probing.recent, first)
         if probing.spent > probing.most_rows:
             return False
         if probes.escape <= allowed:
             return True
         _measure(probing, rows, take_best(ranking, ranking.best.kth, 2 * request.k, probing.taken))
-        spread, blur = _margin_spread(probing, rows, length)
+        spread, widening = _margin_spread(probing, rows, length)
         if spread == math.inf and probing.spent >= hopeless:
             return False
-        ranking.deviations, end = request.deviations * blur, _GROWTH * end
+        ranking.deviations, end = request.deviations * widening, _GROWTH * end
         set_spread(probes, spread)
 
 

@@ -39,7 +39,7 @@ class Rule(Struct):
     centres_per_visit: float  # so many are scored for each bucket visited, lest a near centre hide in a far group
     own_reach: float  # how many times as far a query goes past its near buckets, for reading only their own points
     eligible_power: float  # of the share of rows that are eligible, which shortens the reach
-    caution_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
+    margin_power: float  # of the share of the buckets that a query visits, which gives it that many more deviations
     harmless_error: float  # standard deviations by which the k-th distance may exceed its estimate: in any case,
     chance_error: float  # and by chance for k = 1
 

@@ -176,8 +176,8 @@ def dropped_energy(space: Space, point: Floats, length: float) -> tuple[float, f
     squares = float_lanes(0)
     for start in range(0, space.rank, LANES):
         squares = multiply_add(load(point + start), load(point + start), squares)
-    energy, doubt = length * length - total(squares), 2.1 * (space.rounding + space.stretch) * length * length
-    return max(energy - doubt, 0.0), math.sqrt(max(energy + doubt, 0.0))
+    energy, error = length * length - total(squares), 2.1 * (space.rounding + space.stretch) * length * length
+    return max(energy - error, 0.0), math.sqrt(max(energy + error, 0.0))
 
 
 @kernel

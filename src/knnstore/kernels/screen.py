@@ -104,16 +104,16 @@ def _set_limit(rows: Rows, screen: Screen, query: int) -> None:
     A row's error grows with its length from the mean, which is at most the query's plus their distance.
     """
     distance, length = screen.nearest.distances[0], screen.lengths[query]
-    fuzz = 1e-15 * math.sqrt((screen.targets + query).norm_squared) * rows.scaled
+    rounding_error = 1e-15 * math.sqrt((screen.targets + query).norm_squared) * rows.scaled
     if screen.by_gaps:
-        fuzz += 2.0 * FLOAT32_ERROR * length + 1e-30
-        limit = (distance + fuzz * math.sqrt(rows.dim)) * (1.0 + (rows.dim + 8) * FLOAT32_ERROR)
+        rounding_error += 2.0 * FLOAT32_ERROR * length + 1e-30
+        limit = (distance + rounding_error * math.sqrt(rows.dim)) * (1.0 + (rows.dim + 8) * FLOAT32_ERROR)
         screen.limits[query] = limit if limit < 1e30 else math.nan
     elif rows.metric == DOT:
         screen.limits[query] = distance + 1e-80
     else:
         reach = math.sqrt(max(squared_length(rows, distance), 0.0))
-        reach += fuzz + screen.projector.space.rounding * (2.0 * length + reach) + 1e-140
+        reach += rounding_error + screen.projector.space.rounding * (2.0 * length + reach) + 1e-140
         screen.limits[query] = reach * reach - screen.squares[query]
 
 

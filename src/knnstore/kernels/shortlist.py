@@ -62,7 +62,7 @@ class Query(Struct):
     code: Code  # of `point` itself
     tables: Ints  # of that code, for signs
     reach_squared: float
-    caution: float  # a factor on the margins for the sketches' errors
+    margin_factor: float  # a factor on the margins for the sketches' errors
     widening: float  # and one on the limit, where the metric does not rank as the sketches do
     dropped_energy: float
     dropped_length: float
@@ -73,7 +73,7 @@ class Query(Struct):
     vector: Bytes
     gain: float
     offset: float
-    fuzz: float  # how far rounding can have moved things in sketch space
+    rounding_error: float  # how far rounding can have moved things in sketch space
     found: Longs
     distances: Doubles
     marks: Bytes
@@ -135,7 +135,7 @@ def tighten(lists: Shortlists, query: Query) -> None:
     """Set an exact query's limit from its k-th true distance."""
     kth = _in_sketch_space(lists.request.rows, query, query.distances[0] / lists.request.rho)
     reach = 0.0 if kth < 0.0 else math.sqrt(kth)
-    reach = reach * (1.0 + lists.rounding) + query.fuzz
+    reach = reach * (1.0 + lists.rounding) + query.rounding_error
     query.limit = query.reach_squared = reach * reach if reach * reach < FAR else FAR
 
 
@@ -205,7 +205,7 @@ def check_limit(lists: Shortlists, query: Query, most_error: float) -> None:
         focus(lists, query)
         kth = query.gain * distance_under(lists.request.rows, SQEUCLIDEAN, lists.target, query.found[0], 0)
     estimate = query.limit - (_INTERVAL - 1.0) * query.slack
-    error = (kth - estimate) * lists.deviations * query.caution / (query.slack + 1e-30)
+    error = (kth - estimate) * lists.deviations * query.margin_factor / (query.slack + 1e-30)
     if error > most_error:
         query.least_limit, query.misled_by = min(kth, 0.5 * FAR), min(error, _MOST_MISLED)
 

@@ -64,7 +64,7 @@ def _begin_visit(scan: SignScan, rank: int, pairs: Ints, gaps: Floats, count: in
         if not block_of(scan.buckets, bucket, 0).is_central:
             signs.tables = scan.tables + member * rank
             set_tables(signs.tables, probe.code, rank)
-        set_sign_probe(signs, probe, rank, lists.deviations * query.caution, query.reach_squared)
+        set_sign_probe(signs, probe, rank, lists.deviations * query.margin_factor, query.reach_squared)
         # The query's share of the dropped parts, with a margin as if the entry's were as long.
         dropped_gain = probe.dropped_gain + lists.dropped_agreement * query.dropped_length
         visitor.base = probe.base + dropped_gain * query.dropped_length

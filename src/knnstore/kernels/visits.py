@@ -75,7 +75,7 @@ def probe_for(
         code, offset_squared = probe.own_code, _set_own_code(lists, query, probe, centre_of(buckets, bucket), rank)
     set_probe(probe, code, offset_squared, lists.margins, query.reach_squared)
     probe.base += query.dropped_energy
-    probe.error_gain *= query.caution
+    probe.error_gain *= query.margin_factor
     probe.dropped_gain = -lists.margins.dropped * query.dropped_length
 
 

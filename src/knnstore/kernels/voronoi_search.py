@@ -98,7 +98,7 @@ def _project(search: Search, first: int, count: int) -> int:
 def _start_list(search: Search, query: Query, position: int) -> bool:
     """Empty the query's results, and offer them the rows that no bucket can. Returns whether buckets can offer any."""
     space, lists, request = search.projector.space, search.lists, search.lists.request
-    query.listed, query.may_repeat, query.home, query.caution, query.widening = 0, False, 0, 1.0, 1.0
+    query.listed, query.may_repeat, query.home, query.margin_factor, query.widening = 0, False, 0, 1.0, 1.0
     query.measurable = most_measured(request)
     set_code(query.code, query.point, search.origin, space.rank, lists.margins)
     query.dropped_energy, query.dropped_length = dropped_energy(space, query.point, query.length)
@@ -109,7 +109,7 @@ def _start_list(search: Search, query: Query, position: int) -> bool:
         focus(lists, query)
         offer_range(request.rows, lists.target, lists.nearest, indexed, request.rows.count)
     if request.exact:
-        query.fuzz = 2.0 * space.rounding * query.length + 1e-14
+        query.rounding_error = 2.0 * space.rounding * query.length + 1e-14
         tighten(lists, query)
     else:
         query.limit = query.reach_squared = FAR
@@ -199,7 +199,7 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     reach = filtered_reach(rule, request.reach, request.rows.eligible / request.rows.count) * max(query.misled_by, 1.0)
     border, limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
-    query.caution += (count / router.centres.count) ** rule.caution_power / search.lists.deviations
+    query.margin_factor += (count / router.centres.count) ** rule.margin_power / search.lists.deviations
     visits, first = search.visits, search.visits.count
     _add_visits(search, position, limit, 0.0)
     search.centres_scored += route.score_count
@@ -252,7 +252,7 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
     """Measure what is still listed. Queries from the same bucket go together, since they share rows."""
     lists, queries, order, outcome = search.lists, search.visits.queries, search.visits.pairs, COMPLETE
     for place in range(count):
-        order[2 * place], order[2 * place + 1] = (queries + place).home, place
+        order[2 * place], order[2 * place + 1], search.visits.gaps[place] = (queries + place).home, place, 0
     if 16 * count > search.buckets.centres.count:
         sort_visits(search.visits, count, search.buckets.centres.count)
         order = search.visits.sorted_pairs

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from knnstore.kernels.hashing import HASH_FACTOR
 from knnstore.kernels.language.compiler import inline, kernel, routine
 from knnstore.kernels.language.memory import Bytes, BytesObject, Ints, Longs, Struct, as_bytes
 
@@ -21,7 +22,7 @@ _AFTER_CODES = ord("#")  # no stemmer takes this for an ending, so a word with a
 _MOST_WORD_BYTES = 255  # the rest is ignored, since some stemmers take quadratic time
 _PROBES = 4
 _BYTES_PER_SLOT = 32  # of text, for one among the words seen
-_SEED, _MULTIPLIER = 0x243F6A8885A308D3, np.uint64(0x9E3779B97F4A7C15)
+_SEED = 0x243F6A8885A308D3
 
 
 class Splitter(Struct):
@@ -43,7 +44,7 @@ class Splitter(Struct):
 @inline
 def _mixed(state: int, byte: int) -> int:
     """One step of the hash. Unsigned, since a signed product may not overflow."""
-    product: Any = np.uint64(state ^ byte) * _MULTIPLIER
+    product: Any = np.uint64(state ^ byte) * HASH_FACTOR
     return int(np.int64(product << np.uint64(29) | product >> np.uint64(35)))
 
 

@@ -41,7 +41,7 @@ RULE = Rule(
     centres_per_visit=64,
     own_reach=2.0,
     eligible_power=0.125,
-    caution_power=4,
+    margin_power=4,
     harmless_error=1.4,
     chance_error=1.1,
 )
@@ -57,7 +57,7 @@ def _list_capacity(k: int) -> int:
 
 class VoronoiEngine(ApproximateEngine):
     least_effort = Effort(0.03, 0.25)
-    indulgence = 1.0
+    cost_allowance = 1.0
 
     def __init__(self, view: View, family: Voronoi, contents: Contents, header: Header) -> None:
         summary, recent = contents

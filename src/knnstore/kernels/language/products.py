@@ -47,14 +47,14 @@ def dot2(builder: Any, lanes: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @operation(INTS)
-def dot4(builder: Any, lanes: Any, sums: Any, nibbles: Any, signed: Any) -> Any:
-    """To each lane's running sum, add its four bytes of `nibbles` (0 to 127) times its four signed bytes."""
+def dot4(builder: Any, lanes: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """To each lane's running sum, add its four bytes of `unsigned` (0 to 127) times its four signed bytes."""
     if PATH == "avx512":
-        operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (nibbles, signed))
+        operands = (builder.bitcast(side, _VNNI_OPERAND) for side in (unsigned, signed))
         return call_llvm(builder, "llvm.x86.avx512.vpdpbusd.512", lanes.llvm, sums, *operands)
     if PATH == "dotprod":
-        return neon.add_dot_products(builder, sums, *(builder.bitcast(side, _BYTES) for side in (nibbles, signed)))
-    pair_sums = _pair_sums(builder, nibbles, signed, _WORDS, "llvm.x86.avx2.pmadd.ub.sw", False)
+        return neon.add_dot_products(builder, sums, *(builder.bitcast(side, _BYTES) for side in (unsigned, signed)))
+    pair_sums = _pair_sums(builder, unsigned, signed, _WORDS, "llvm.x86.avx2.pmadd.ub.sw", False)
     return builder.bitcast(builder.add(builder.bitcast(sums, _WORDS), pair_sums), lanes.llvm)
 
 
