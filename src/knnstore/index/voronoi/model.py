@@ -28,7 +28,7 @@ _BUCKET_SIZE = 128  # own points; past a million rows, buckets grow with the squ
 _SAMPLE_PER_CENTRE = 128
 _SAMPLE_BYTES = 640 << 20
 _DISK_SHARE = 1.6  # times the vectors in float32
-_PAGE_WASTE = 1.16  # blocks take whole tiles and whole pages
+_PAGE_WASTE = 1.19  # blocks take whole tiles and whole pages
 _RECORD_BYTES = 40  # what storage keeps for a row beside its vector
 
 
