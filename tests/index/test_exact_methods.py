@@ -189,3 +189,14 @@ def test_many_long_rows_widen_the_sphere():
         store.add(X[BUCKETED:])
         assert header_of(store).long_rows == []
         check_guarantees(store, Q, X)
+
+
+def test_a_batch_is_screened_where_bounds_serve_only_lone_queries(engines):
+    X, Q = split(lambda rng, rows: rng.normal(size=(rows, 40)) @ rng.normal(size=(40, 100)), LARGE, 400)
+    with knnstore.temporary(threads=1) as store:
+        store.add(X)
+        for queries, rho, engine in (Q[:2], 1, VoronoiEngine), (Q, 1, flat.FlatEngine), (Q, 1.01, VoronoiEngine):
+            engines.clear()
+            found = store.search(queries, 10, recall=1) if rho == 1 else store.search(queries, 10, rho=rho)
+            assert set(engines) == {engine}
+            assert rho > 1 or BruteForce(queries, X).recall(found, 10) == 1

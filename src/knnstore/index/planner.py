@@ -14,7 +14,8 @@ from knnstore.index.flat import FlatEngine, flat_engine, kernel_rows
 from knnstore.index.guesses import Guessing, guess_pays
 from knnstore.index.opened import Opened
 from knnstore.index.schedule import CALIBRATE_FROM
-from knnstore.index.threads import in_parallel
+from knnstore.index.threads import in_parallel, thread_count
+from knnstore.index.voronoi.engine import VoronoiEngine
 from knnstore.kernels.top_k import COMPLETE, NO_ROW, SHORT, Request
 from knnstore.results import Neighbors
 from knnstore.storage import Records, Selection
@@ -165,6 +166,15 @@ class Planner(BasePlanner):
         engine, request, _ = self._method(min(k, self._rows.eligible), recall, 1.0)
         return type(engine) is FlatEngine and request.rows is self._rows
 
+    def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
+        """Screening all rows can beat their bounds in a batch. Under `rho` it would answer otherwise than singly."""
+        request, rows = method.request, self._rows
+        if isinstance(method.engine, VoronoiEngine) and request.exact and request.rho == 1:
+            share = len(queries) // thread_count(self._threads)
+            if costs.best_scan(rows.eligible, rows.dim, request.k, share) < method.cost:
+                method = self._scan(request.k, 1.0, request.radius)
+        return super()._run(method, queries, found, distances)
+
     def _flat_cost(self) -> float:
         return costs.flat_scan(self._rows.eligible, self._rows.dim, self._selection is not None)
 
@@ -185,7 +195,10 @@ class Planner(BasePlanner):
             if cost < self._flat_cost():
                 engine = Guessing(opened.sketches, cost) if is_guessed else opened.sketches
                 return Method(engine, exact_request(rows, k, rho, radius), cost)
-        listed = _NO_ROWS if self._selection is None else self._selection.rows
+        return self._scan(k, rho, radius)
+
+    def _scan(self, k: int, rho: float, radius: float) -> Method:
+        rows, listed = self._rows, _NO_ROWS if self._selection is None else self._selection.rows
         if self._selection is None or 8 * len(listed) > rows.count:
             rows = rows.replaced(vectors=self._records.vectors_in_order)
         request = Request(rows=rows, k=k, radius=radius, rho=1.0, listed=listed, listed_count=len(listed))

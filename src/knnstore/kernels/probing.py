@@ -13,7 +13,7 @@ buckets is thinned out, unless the neighbours are much nearer than any centre: s
 not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
 
 A query that visits much of the store would meet most points twice. So past its near buckets it reads only their own
-points, and reaches farther. That border does not move with the reach: calibration counts on more reach losing nothing.
+points, and reaches farther. That border hardly moves with the reach: calibration counts on more reach losing little.
 """
 
 import math
