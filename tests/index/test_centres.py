@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+import knnstore
 from knnstore.index.voronoi import centres
 from knnstore.index.voronoi.centres import learn_codebook
 
@@ -57,3 +58,17 @@ def test_a_second_bucket_is_near_and_lies_in_another_direction():
     np.testing.assert_allclose(costs, expected[np.arange(500), seconds], rtol=1e-3)
     assert (seconds == expected.argmin(1)).mean() > 0.97
     assert (seconds != squares.argsort(1)[:, 1]).mean() > 0.2
+
+
+@pytest.mark.parametrize("damage", [np.nan, np.inf])
+def test_a_damaged_row_spoils_no_centre(damage, tmp_path):
+    points = np.random.default_rng(0).normal(size=(12_500, 32)).astype(np.float32)
+    with knnstore.open(tmp_path / "store", "x") as store:
+        store.add(points[:6000])
+    vectors = np.memmap(next(tmp_path.rglob("vectors.bin")), np.float32, "r+")
+    vectors[: 32 * 10 : 32] = damage
+    del vectors
+    with knnstore.open(tmp_path / "store", "r+") as store:
+        store.add(points[6000:])
+        assert store.info()["index"]["buckets"] > 80 and not store.verify().ok
+        np.testing.assert_array_equal(store.search(points[10:50], 1).ids[:, 0], range(10, 50))

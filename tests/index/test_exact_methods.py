@@ -193,10 +193,25 @@ def test_many_long_rows_widen_the_sphere():
 
 def test_a_batch_is_screened_where_bounds_serve_only_lone_queries(engines):
     X, Q = split(lambda rng, rows: rng.normal(size=(rows, 40)) @ rng.normal(size=(40, 100)), LARGE, 400)
+    Q[::133] *= 1e4
+
+    def last_engine(found):
+        return engines[-1]
+
     with knnstore.temporary(threads=1) as store:
         store.add(X)
-        for queries, rho, engine in (Q[:2], 1, VoronoiEngine), (Q, 1, flat.FlatEngine), (Q, 1.01, VoronoiEngine):
-            engines.clear()
-            found = store.search(queries, 10, recall=1) if rho == 1 else store.search(queries, 10, rho=rho)
-            assert set(engines) == {engine}
-            assert rho > 1 or BruteForce(queries, X).recall(found, 10) == 1
+        found = store.search(Q, recall=1)
+        assert last_engine(found) is flat.FlatEngine
+        BruteForce(Q, X).check_nearest(found, 10)
+        assert last_engine(store.search(Q[1:3], recall=1)) is VoronoiEngine
+        assert last_engine(store.search(Q, rho=1.01)) is VoronoiEngine
+        assert last_engine(store.within(X[:400], 0.1)) is VoronoiEngine
+
+
+def test_one_far_query_does_not_set_the_mean_of_a_screen():
+    X, Q = split(SHAPES["blobs"], 2000, 60)
+    with knnstore.temporary(threads=1) as store, patch.object(flat, "scan_screened", wraps=flat.scan_screened) as scan:
+        store.add(X)
+        for far in range(0, 60, 5):
+            store.search(Q * np.where(np.arange(60) == far, 1e4, 1)[:, None])
+            assert np.abs(scan.call_args.args[0].projector.space.mean).max() <= np.abs(Q).max()

@@ -252,7 +252,7 @@ def _write_calibration(
             opened = Opened(view, header, parts)
             assert opened.sketches is not None and opened.approximate is not None
             kinds = trial_kinds(view, records, parts["voronoi"], header, max(QUERIES_FOR_K.values()))
-            calibration = calibrate(opened.approximate, opened.sketches, kinds, threads)
+            calibration = calibrate(opened.approximate, opened.sketches, kinds, records.vectors_in_order, threads)
     if calibration is not None:
         draft.replace("head", CALIBRATION_KEY, codec.pack(calibration.fields()))
         header = replace(header, calibrated=True)

@@ -24,7 +24,7 @@ QUERIES_FOR_K = {1: 512, 10: 256, 100: 64, LARGEST_APPROXIMATE_K: 16}  # of each
 
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
-_PRICED_QUERIES, _PROBING_QUERIES = 16, 4
+_PRICED_QUERIES = 16
 _STANDARD_ERRORS = 2.0
 # A made-up kind stands for others, which may miss more. So what its own misses may exceed this by is added to them.
 _KIND_ALLOWANCE = 0.012
@@ -152,14 +152,14 @@ class _Ladder:
 
 
 def calibrate(
-    engine: ApproximateEngine, exact: Engine, kinds: Iterable[Kind], threads: int | None
+    engine: ApproximateEngine, exact: Engine, kinds: Iterable[Kind], in_order: np.ndarray, threads: int | None
 ) -> Calibration | None:
-    """Costs are those of the first kind."""
+    """Costs are those of the first kind. `in_order` has the vectors, on a map that reads ahead."""
     usable = [kind for kind in kinds if len(kind.queries) >= _LEAST_QUERIES]
     if not usable:
         return None
     ks = [k for k in QUERIES_FOR_K if k * _ROWS_PER_K <= usable[0].rows.count]
-    truths, exact_costs = zip(*(_true_kths(exact, kind, ks, threads) for kind in usable), strict=True)
+    truths, exact_costs = zip(*(_true_kths(exact, kind, in_order, ks, threads) for kind in usable), strict=True)
     curves = []
     for k in ks:
         # Exact search can be cheap for the store's own rows and yet dear for other queries.
@@ -169,26 +169,19 @@ def calibrate(
     return Calibration(ks, curves, exact_costs[0][10])
 
 
-def _true_kths(exact: Engine, kind: Kind, ks: list[int], threads: int | None) -> tuple[dict, dict]:
-    """For each k, the k-th distances of as many first queries as it gets, and the cost of finding one."""
-    known, kths, prices, cost = np.zeros((0, ks[-1])), {}, {}, 0.0
+def _true_kths(
+    bounded: Engine, kind: Kind, in_order: np.ndarray, ks: list[int], threads: int | None
+) -> tuple[dict, dict]:
+    """For each k, the k-th distances of as many first queries as it gets, and the cost of finding one singly."""
+    rows, known, kths, prices, cost = kind.rows, np.zeros((0, ks[-1])), {}, {}, 0.0
     for k in reversed(ks):  # a larger k's search serves the smaller
         if len(queries := kind.queries[len(known) : QUERIES_FOR_K[k]]):
-            distances, cost = _search_exactly(exact, exact_request(kind.rows, k), queries, threads)
+            request = exact_request(rows, k)
+            if costs.batched_scan(rows.count, rows.dim, k, len(queries)) < (cost := bounded.price(request, queries)):
+                scan = exact_request(rows.replaced(vectors=in_order), k)
+                distances, _ = _search(flat_engine(rows.dim), scan, queries, threads)
+            else:
+                distances, cost = _search(bounded, request, queries, threads)
             known = np.vstack([known[:, :k], distances])
-        kths[k], prices[k] = known[:, k - 1], cost
+        kths[k], prices[k] = known[:, k - 1], min(cost, costs.flat_scan(rows.count, rows.dim))
     return kths, prices
-
-
-def _search_exactly(
-    bounded: Engine, request: Request, queries: np.ndarray, threads: int | None
-) -> tuple[np.ndarray, float]:
-    """The distances, and a lone query's cost. The first few queries show whether bounds rule out enough to pay."""
-    rows, (few, rest) = request.rows, np.split(queries, [_PROBING_QUERIES])
-    distances, cost = _search(bounded, request, few, 1)
-    if costs.best_scan(rows.count, rows.dim, request.k, len(rest)) < cost:
-        later, _ = _search(flat_engine(rows.dim), request, rest, threads)
-    else:
-        later, later_cost = _search(bounded, request, rest, threads)
-        cost += (later_cost - cost) * len(rest) / len(queries)
-    return np.vstack([distances, later]), min(cost, costs.flat_scan(rows.count, rows.dim))

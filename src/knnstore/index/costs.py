@@ -30,11 +30,6 @@ def batched_scan(rows: float, dim: int, k: int, queries: int) -> float:
     return shared / queries + rows * (_PAIR + _PAIR_VALUE * dim) + flat_scan(k, dim)
 
 
-def best_scan(rows: float, dim: int, k: int, queries: int) -> float:
-    """For each of so many queries, screened or not."""
-    return min(flat_scan(rows, dim), batched_scan(rows, dim, k, max(queries, 1)))
-
-
 def reranking(rows: float, dim: int) -> float:
     return rows * (_ROW + _ROW_VALUE * dim) * _SCATTERED
 

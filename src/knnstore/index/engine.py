@@ -11,6 +11,8 @@ from knnstore.values.vectors import query_dtype
 
 Kernel = Callable[[Any, Request, np.ndarray, int, np.ndarray, np.ndarray], int]
 
+_PRICED = 8  # so many queries of a batch, but no more than one in so many
+
 
 class Engine:
     """`kernel(scratch, request, queries, count, found, distances)` fills the last two, and returns an outcome."""
@@ -47,6 +49,12 @@ class Engine:
             costs.append(self.cost(lent[0], request))
         self.pool.give_back(lent)
         return self.hand_over(request, queries, found, distances, costs) if outcome == SHORT else outcome
+
+    def price(self, request: Request, queries: np.ndarray) -> float:
+        """The modelled cost of one of these queries, from searching for a few of them."""
+        few, costs = np.ascontiguousarray(queries[:: max(len(queries) // _PRICED, _PRICED)]), list[float]()
+        self.search(request, few, np.empty((len(few), request.k), np.int64), np.empty((len(few), request.k)), costs)
+        return sum(costs) / len(few)
 
     def hand_over(
         self,

@@ -169,9 +169,11 @@ class Planner(BasePlanner):
     def _run(self, method: Method, queries: np.ndarray, found: np.ndarray, distances: np.ndarray) -> int:
         """Screening all rows can beat their bounds in a batch. Under `rho` it would answer otherwise than singly."""
         request, rows = method.request, self._rows
-        if isinstance(method.engine, VoronoiEngine) and request.exact and request.rho == 1:
-            share = len(queries) // thread_count(self._threads)
-            if costs.best_scan(rows.eligible, rows.dim, request.k, share) < method.cost:
+        if len(queries) > 1 and isinstance(method.engine, VoronoiEngine) and request.exact and request.rho == 1:
+            share = min(len(queries) // thread_count(self._threads) + 1, _LARGE_BATCH)
+            screened = costs.batched_scan(rows.eligible, rows.dim, request.k, share)
+            # The usual cost says nothing of a small radius, or of queries that lie beside rows.
+            if screened < method.cost and screened < method.engine.price(request, queries):
                 method = self._scan(request.k, 1.0, request.radius)
         return super()._run(method, queries, found, distances)
 

@@ -44,7 +44,7 @@ FLOAT32_ERROR = 2.0**-23
 
 _BYTES_AHEAD = 4096
 
-Two = Annotated[Any, types.UniTuple(numba_type(Bytes), 2)]
+Pair = Annotated[Any, types.UniTuple(numba_type(Bytes), 2)]
 Sums = Annotated[Any, types.UniTuple(numba_type(DoubleLanes), 2)]  # the metric's, and the row's squares
 
 
@@ -181,7 +181,7 @@ def _from_sums(metric: int, target: Target, sums: Sums) -> float:
 
 
 @inline
-def _load_ahead(upcoming: Two, is_two: bool, offset: int) -> None:
+def _load_ahead(upcoming: Pair, is_two: bool, offset: int) -> None:
     prefetch(upcoming[0] + offset)
     if is_two:
         prefetch(upcoming[1] + offset)
@@ -189,7 +189,14 @@ def _load_ahead(upcoming: Two, is_two: bool, offset: int) -> None:
 
 @inline
 def _summed_as(
-    rows: Rows, metric: int, target: Target, vectors: Two, upcoming: Two, is_two: bool, item_bytes: int, is_scaled: bool
+    rows: Rows,
+    metric: int,
+    target: Target,
+    vectors: Pair,
+    upcoming: Pair,
+    is_two: bool,
+    item_bytes: int,
+    is_scaled: bool,
 ) -> tuple[float, float]:
     first = second = double_lanes(0), double_lanes(0)
     query, whole = target.values, rows.dim & -LANES
@@ -210,7 +217,9 @@ def _summed_as(
 
 
 @inline
-def _summed(rows: Rows, metric: int, target: Target, vectors: Two, upcoming: Two, is_two: bool) -> tuple[float, float]:
+def _summed(
+    rows: Rows, metric: int, target: Target, vectors: Pair, upcoming: Pair, is_two: bool
+) -> tuple[float, float]:
     """The distances of two rows, by the same steps. A caller that drops the second does not pay for it."""
     if rows.item_bytes == 4 and not rows.scaled:  # the usual case gets a copy without the tests
         return _summed_as(rows, metric, target, vectors, upcoming, is_two, 4, False)
@@ -283,7 +292,7 @@ def rows_ahead(rows: Rows) -> int:
 
 
 @routine
-def _two_distances(rows: Rows, target: Target, vectors: Two, upcoming: Two) -> tuple[float, float]:
+def _two_distances(rows: Rows, target: Target, vectors: Pair, upcoming: Pair) -> tuple[float, float]:
     return _summed(rows, rows.metric, target, vectors, upcoming, True)
 
 

@@ -55,7 +55,7 @@ class Members(Struct):
     size: int
 
 
-class BucketMap(Struct):
+class BucketTable(Struct):
     """A hash table of buckets. Each lies in its `home_slot` or after it, with no empty one between."""
 
     buckets: Members
@@ -66,8 +66,8 @@ class BucketMap(Struct):
 class Probing(Struct):
     """The tables, and one thread's scratch."""
 
-    stored: BucketMap
-    recent: BucketMap
+    stored: BucketTable
+    recent: BucketTable
     projector: Projector
     other: Projector  # for the k-th best row
     point: Floats
@@ -80,7 +80,7 @@ class Probing(Struct):
     spent: int  # rows' worth of work on the present query,
     ranked: int  # and, like the next, on the whole call
     measured: int
-    blocks: Longs  # of a round, as places in a map
+    blocks: Longs  # of a round, as places in a table
     slots: Ints  # of their rows' heads
     taken: Longs  # rows to measure
 
@@ -92,7 +92,7 @@ def home_slot(table: int, code: int, homes: int) -> int:
 
 
 @routine
-def _find_blocks(probing: Probing, held: BucketMap, first: int) -> int:
+def _find_blocks(probing: Probing, held: BucketTable, first: int) -> int:
     """List the blocks of the probes from `first` on. Returns how many there are."""
     made, buckets, count = probing.probes.made, held.buckets, 0
     for place in range(first, probing.probes.count):
@@ -119,7 +119,7 @@ def _copy_slots(block: Members, first_row: int, last: int, slots: Ints) -> int:
 
 
 @routine
-def _rank_buckets(probing: Probing, rows: Rows, held: BucketMap, first: int) -> None:
+def _rank_buckets(probing: Probing, rows: Rows, held: BucketTable, first: int) -> None:
     """The rows of the probes from `first` on, unless they are too many."""
     count, slots, filled = _find_blocks(probing, held, first), probing.slots, 0
     first_row, last = held.signed.first_row, held.signed.count - 1

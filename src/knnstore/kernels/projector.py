@@ -100,7 +100,8 @@ def centre(rows: Rows, projector: Projector, is_query: bool) -> float:
 def take_target(rows: Rows, projector: Projector, is_query: bool, place: int) -> float:
     """Make `target` the block's vector number `place`. Returns its length once centred."""
     space, length = projector.space, centre(rows, projector, is_query)
-    projector.lengths[place] = min(length * space.unit, _FARTHEST)
+    # A damaged row goes to the mean, where it spoils no centre.
+    projector.lengths[place] = min(length * space.unit, _FARTHEST) if length < math.inf else 0.0
     part, gain = projector.parts + place * space.parts * space.stride, PART_LENGTH / (length + 1e-300)
     for start in range(0, space.stride, LANES):
         values = to_floats(load(projector.centred + start) * gain)

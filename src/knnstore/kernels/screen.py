@@ -29,6 +29,7 @@ from knnstore.kernels.language.lanes import (
     load,
     magnitude,
     maximum,
+    minimum,
     multiply_add,
     store,
     to_doubles,
@@ -194,20 +195,36 @@ def _take_query(rows: Rows, screen: Screen, query: int) -> None:
         screen.gains[query], screen.biases[query] = -step, -2.1 * projector.space.rounding * PART_LENGTH**2 * step
 
 
+@routine
+def _set_mean(rows: Rows, screen: Screen, count: int) -> None:
+    """Any point among the queries serves. An outlier would widen every margin, so it is the median of three."""
+    projector, spare = screen.projector, screen.projector.target
+    lows, highs = spare.values, spare.spare
+    for third in range(3):
+        projector.target = screen.targets + (2 * third + 1) * count // 6
+        centre(rows, projector, False)
+        for start in range(0, rows.dim, LANES):
+            low = high = values = load(projector.centred + start)
+            if third:
+                low, high = load(lows + start), load(highs + start)
+            store(lows + start, minimum(low, values))
+            store(highs + start, maximum(high, values))
+            if third == 2:
+                store(projector.space.mean + start, maximum(low, minimum(high, values)))
+    projector.target = spare
+
+
 @kernel
 def scan_screened(
     screen: Screen, request: Request, queries: Bytes, count: int, found: Longs, distances: Doubles
 ) -> int:
     """The same answers as `scan_flat`. The projector's mean must be zero."""
-    rows, projector, place, outcome = request.rows, screen.projector, 0, COMPLETE
+    rows, place, outcome = request.rows, 0, COMPLETE
     for query in range(count):
         if not set_target(rows, screen.targets + query, queries + query * rows.query_bytes):
             return query
-    if rows.metric != DOT:  # any point among the queries serves for a mean
-        set_target(rows, projector.target, queries + count // 2 * rows.query_bytes)
-        centre(rows, projector, False)
-        for start in range(0, rows.dim, LANES):
-            store(projector.space.mean + start, load(projector.centred + start))
+    if rows.metric != DOT:
+        _set_mean(rows, screen, count)
     for query in range(count):
         _take_query(rows, screen, query)
         use_scan_results(screen.nearest, request, found, distances, query)

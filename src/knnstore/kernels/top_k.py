@@ -29,8 +29,8 @@ class Request(Struct):
     listed_count: int
     guesses: Doubles  # an exact search takes these for each query's radius, and a flat scan leaves its heaps unsorted,
     has_guesses: bool  # if there are any
-    marks: Bytes  # a search by bounds marks the rows to measure, and a flat scan reads those, in a mask a query,
-    has_marks: bool  # if there are any
+    marks: Bytes  # where a search by bounds marks the rows to measure, in a mask a query
+    has_marks: bool  # whether it does, and whether a flat scan reads only the rows marked in the masks that it is given
 
 
 class Nearest(Struct):

@@ -252,7 +252,8 @@ def _finish(search: Search, count: int, may_retry: bool) -> int:
     """Measure what is still listed. Queries from the same bucket go together, since they share rows."""
     lists, queries, order, outcome = search.lists, search.visits.queries, search.visits.pairs, COMPLETE
     for place in range(count):
-        order[2 * place], order[2 * place + 1], search.visits.gaps[place] = (queries + place).home, place, 0
+        order[2 * place], order[2 * place + 1] = (queries + place).home, place
+        search.visits.gaps[place] = 0  # its sign is part of the key that is sorted by
     if 16 * count > search.buckets.centres.count:
         sort_visits(search.visits, count, search.buckets.centres.count)
         order = search.visits.sorted_pairs

@@ -24,7 +24,7 @@ from knnstore.kernels.hyperplane_ranking import (
     Signed,
     Tally,
 )
-from knnstore.kernels.hyperplane_search import PROBE_COST, BucketMap, Members, Probing, home_slot, search_tables
+from knnstore.kernels.hyperplane_search import PROBE_COST, BucketTable, Members, Probing, home_slot, search_tables
 from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
 from knnstore.kernels.projector import TOGETHER, Projector
 from knnstore.kernels.top_k import Nearest, Request
@@ -57,14 +57,14 @@ class HyperplaneEngine(ApproximateEngine):
         totals = np.bincount(stored.tables, stored.lengths, minlength=family.tables)
         if len(totals) != family.tables or (totals != contents.summary["rows"] * ROW.itemsize).any():
             raise DamagedError("the index's hyperplane tables do not hold the rows that it lists")
-        self._stored = _bucket_map(stored, signatures.stored(view, boundary))
+        self._stored = _bucket_table(stored, signatures.stored(view, boundary))
         self._recent_rows, parts = [], []
         for table, (codes, starts, rows) in enumerate(family.grouped(contents.recent)):
             self._recent_rows.append(rows)
             offsets = starts * ROW.itemsize
             parts.append((np.full(len(codes), table), codes, rows.ctypes.data + offsets[:-1], np.diff(offsets)))
         recent = Located(*map(np.concatenate, zip(*parts, strict=True)))
-        self._recent = _bucket_map(recent, by_row(signed.recent, boundary, indexed))
+        self._recent = _bucket_table(recent, by_row(signed.recent, boundary, indexed))
         sizes = stored.lengths / ROW.itemsize
         own_size = (sizes @ sizes + 1) / (sizes.sum() + 1)  # of the bucket that a row is in, on average
         leads = int(np.clip(_LEAD_ROWS / own_size, 1, _MOST_LEADS))
@@ -82,7 +82,7 @@ class HyperplaneEngine(ApproximateEngine):
         return costs.signature_ranking(ranked) + costs.reranking(scratch.current("measured"), request.rows.dim)
 
 
-def _bucket_map(located: Located, signed: Signed) -> BucketMap:
+def _bucket_table(located: Located, signed: Signed) -> BucketTable:
     codes, count = located.codes.view(np.int64), len(located.codes)  # kernels take them signed
     home_count = 3 * count // 2 + 1
     homes = _home_slots(located.tables, codes, home_count)
@@ -97,7 +97,7 @@ def _bucket_map(located: Located, signed: Signed) -> BucketMap:
     }
     for name, column in columns.items():
         buckets.slots[name][slots] = column[order]
-    return BucketMap(buckets=buckets, homes=home_count, signed=signed)
+    return BucketTable(buckets=buckets, homes=home_count, signed=signed)
 
 
 def _new_probes(family: Hyperplanes, signatures: Signatures, projector: Projector, most: int) -> Probes:
@@ -122,7 +122,13 @@ def _new_probes(family: Hyperplanes, signatures: Signatures, projector: Projecto
 
 
 def _new_probing(
-    family: Hyperplanes, signatures: Signatures, stored: BucketMap, recent: BucketMap, leads: int, count: int, k: int
+    family: Hyperplanes,
+    signatures: Signatures,
+    stored: BucketTable,
+    recent: BucketTable,
+    leads: int,
+    count: int,
+    k: int,
 ) -> Probing:
     rows, projector = recent.signed.first_row + recent.signed.count, signatures.projection.new_projector(1)
     most_probes, most_measured = rows // PROBE_COST + 1, rows // _ROWS_PER_MEASURED + 4 * padded(k + 1)
