@@ -44,13 +44,15 @@ def test_a_query_that_visits_many_buckets_meets_each_point_once(structureless, m
 
 
 def test_more_reach_loses_next_to_no_neighbour(structureless):
+    """In calibration's trials, which take no second look."""
     path, _, queries = structureless
     with knnstore.open(path) as store:
         store.search(queries)
         engine, request, _ = store._searcher._latest[-1]._method(10, 0.9, 1.0)
         found, distances = np.empty((12, len(queries), 10), np.int64), np.empty((12, len(queries), 10))
         for step, reach in enumerate(request.reach * np.geomspace(0.2, 2, 12)):
-            engine.search(request.replaced(reach=reach, deviations=4.0), queries, found[step], distances[step])
+            trial = request.replaced(reach=reach, deviations=4.0, is_trial=True)
+            engine.search(trial, queries, found[step], distances[step])
     assert (distances[-1] < distances[0]).mean() > 0.5
     assert (distances[1:] > distances[:-1]).any(2).sum() <= 2
 

@@ -1,19 +1,20 @@
 """The probing rule: which voronoi buckets an approximate query visits after its leads.
 
-Let K be the squared distance to the k-th best row of a query's leads, and G that to the last lead's centre. A
-bucket's *score* is the squared distance to its centre, plus `min(pull * K², most_pull)` times the mean squared
-distance of its points from that centre: the farther the neighbours, the more they favour tight buckets. The bucket
-with the n-th score is visited if that exceeds the last lead's by less than
+Let K be the squared distance to the k-th best row of a query's leads, and G that to the last lead's centre. A bucket's
+*spread* is the mean squared distance of its points from its centre, and S is the last lead's. A bucket's *score* is the
+squared distance to its centre, plus `min(pull * K², most_pull)` times its spread: the farther the neighbours, the more
+they favour tight buckets. The bucket with the n-th score is visited if that exceeds the last lead's by less than
 
-    reach * max(sqrt(K * G), K * min(K / G, steepest)) * (leads / n) ** (crowding * min(2 * K / G - 1, 1))
+    reach * max(G * sqrt(K / min(max(S, K), G)), K * min(K / G, steepest))
+          * (leads / n) ** (crowding * clip(2 * K / G - 1, 0, 1))
 
-Neighbours that are close compared with the centres cross borders in proportion to their distance: the first term.
-Where they are farther than the centres, the centres say ever less about them: the second. A crowd of equally near
-buckets is thinned out, unless the neighbours are much nearer than any centre: such rows lie where the centres were
-not made for them, as unlike rows do in the log, and may be in any bucket of the crowd.
+Neighbours that are close compared with the centres cross borders in proportion to their distance: the first term, which
+is `sqrt(K * G)` inside a bucket. It grows if they lie far outside: the centres were not made for such rows, as for
+unlike rows in the log, which may be in any bucket around. Where neighbours are farther than the centres, the centres
+say ever less about them: the second term. Then a crowd of equally near buckets is thinned out.
 
 A query that visits much of the store would meet most points twice. So past its near buckets it reads only their own
-points, and reaches farther. That border hardly moves with the reach: calibration counts on more reach losing little.
+points, and reaches farther. That border does not move with the reach: calibration counts on more reach losing nothing.
 """
 
 import math
@@ -25,7 +26,7 @@ from knnstore.kernels.least import FAR
 from knnstore.kernels.router import Route, Router, count_within, open_nearest, score_opened
 
 _NEAR_BUCKETS = 1 / 8  # of them all. A query that visits so many has opened every group
-_HALVINGS = 8
+_MOST_HALVINGS = 16
 _LEAST_ELIGIBLE = 0.1
 
 
@@ -81,6 +82,7 @@ def probing_limit(
     reach: float,
     kth: float,
     gap: float,
+    spread: float,
     lead_score: float,
     leads: int,
 ) -> tuple[float, float, int]:
@@ -89,19 +91,22 @@ def probing_limit(
     The route is left with the scores.
     """
     route, scored = router.routes + place, 0
-    uncrowded = reach * max(math.sqrt(kth * gap), kth * min(kth / gap, rule.steepest))
-    crowding = rule.crowding * min(2.0 * kth / gap - 1.0, 1.0)
+    uncrowded = reach * max(gap * math.sqrt(kth / min(max(spread, kth), gap)), kth * min(kth / gap, rule.steepest))
+    crowding = rule.crowding * min(max(2.0 * kth / gap - 1.0, 0.0), 1.0)
     while True:
         _add_spreads(spreads, route, scored, penalty_weight(rule, kth))
         (limit, count), scored = _score_limit(route, lead_score, uncrowded, crowding, leads), route.score_count
         if not open_nearest(router, place, int(rule.centres_per_visit * (count + leads))):
             break
         score_opened(router)
-    most = _NEAR_BUCKETS * router.centres.count
+    most = int(_NEAR_BUCKETS * router.centres.count)
     if count <= most:
         return limit, limit, count
     border, beyond = lead_score, limit
-    for _ in range(_HALVINGS):
+    for _ in range(_MOST_HALVINGS):
         middle = 0.5 * (border + beyond)
-        border, beyond = (middle, beyond) if count_within(route, min(middle, FAR)) <= most else (border, middle)
+        near = count_within(route, min(middle, FAR))
+        border, beyond = (middle, beyond) if near <= most else (border, middle)
+        if near == most:
+            break
     return border, border + rule.own_reach * (limit - border), count

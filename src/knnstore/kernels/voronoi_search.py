@@ -197,7 +197,9 @@ def _plan_approximate(search: Search, query: Query, position: int) -> None:
     gap, weight, spreads = lead_gap + query.dropped_energy + 1e-30, penalty_weight(rule, kth), search.buckets.spreads
     request, lead_score = search.lists.request, lead_gap + weight * spreads[bucket]
     reach = filtered_reach(rule, request.reach, request.rows.eligible / request.rows.count) * max(query.misled_by, 1.0)
-    border, limit, count = probing_limit(rule, router, place, spreads, reach, kth, gap, lead_score, leads)
+    border, limit, count = probing_limit(
+        rule, router, place, spreads, reach, kth, gap, spreads[bucket], lead_score, leads
+    )
     # Where nearly all the store is about as near as the neighbours, rarer errors decide.
     query.margin_factor += (count / router.centres.count) ** rule.margin_power / search.lists.deviations
     visits, first = search.visits, search.visits.count
