@@ -36,14 +36,18 @@ from knnstore.kernels.language.memory import (
     Ints,
     Longs,
     Struct,
+    as_bytes,
     prefetch,
     prefetch_span,
     same_address,
 )
 from knnstore.kernels.least import FAR
+from knnstore.kernels.rank_sort import RankSort, sort_by_ranks
 from knnstore.kernels.sketches import ROW, Code, Margins, Probe, sketch_slack
 from knnstore.kernels.top_k import NO_ROW, Nearest, Request, offer
 from knnstore.values.metrics import MANHATTAN, SQEUCLIDEAN
+
+HEAD_BYTES = 4096  # of a query, that are loaded ahead; the processor reads on from there by itself
 
 # An upper bound lies this many slacks above the lower one. Two would be symmetric, but k rows rarely all err upwards.
 _INTERVAL = 1.3
@@ -51,7 +55,6 @@ _MOST_MISLED = 5.0  # about the lowest of a million errors
 _ROWS_PER_MEASURED, _MEASURED_PER_K = 16, 8  # a query that needs more than that will be quicker by a flat scan
 _BYTES_AT_ONCE = 32 << 10
 _LEAST_AHEAD = 3  # rows that are loading while one is measured, however long they are
-_HEAD_BYTES = 1024  # of a vector; the processor reads on from there by itself
 
 
 class Query(Struct):
@@ -94,6 +97,7 @@ class Shortlists(Struct):
     target: Target
     nearest: Nearest
     capacity: int  # of each query's list
+    sorting: RankSort
     indexed: int
     rounding: float
     deviations: float
@@ -140,30 +144,20 @@ def tighten(lists: Shortlists, query: Query) -> None:
 
 
 @routine
-def _sort_list(query: Query) -> None:
+def _sort_list(lists: Shortlists, query: Query) -> None:
     """Drop what the limit has overtaken, and put the most promising rows first."""
-    rows, bounds, kept = query.listed_rows, query.listed_bounds, 0
+    rows, bounds, kept = lists.sorting.rows, lists.sorting.keys, 0
     for place in range(query.listed):
-        row, bound = rows[place], bounds[place]
-        rows[kept], bounds[kept] = row, bound
-        kept += bound <= query.limit
-    query.listed, gap = kept, 1
-    while gap < kept // 9:
-        gap = 3 * gap + 1
-    while gap > 0:
-        for place in range(gap, kept):
-            row, bound, hole = rows[place], bounds[place], place
-            while hole >= gap and bounds[hole - gap] > bound:
-                rows[hole], bounds[hole] = rows[hole - gap], bounds[hole - gap]
-                hole -= gap
-            rows[hole], bounds[hole] = row, bound
-        gap //= 3
+        rows[kept], bounds[kept] = query.listed_rows[place], query.listed_bounds[place]
+        kept += query.listed_bounds[place] <= query.limit
+    query.listed = kept
+    sort_by_ranks(lists.sorting, kept, query.listed_rows, query.listed_bounds)
 
 
 @routine
 def prepare_list(lists: Shortlists, query: Query) -> None:
     """Sort the list, and start loading what `measure_prepared` reads first."""
-    _sort_list(query)
+    _sort_list(lists, query)
     rows = lists.request.rows
     listed, count = query.listed_rows, min(lists.request.k, query.listed, _BYTES_AT_ONCE // rows.row_bytes + 1)
     for offset in range(0, min(rows.row_bytes, _BYTES_AT_ONCE), CACHE_LINE):  # a line of each in turn is quickest
@@ -171,7 +165,7 @@ def prepare_list(lists: Shortlists, query: Query) -> None:
             prefetch(vector_of(rows, listed[place]) + offset)
     for place in range(count):  # ties read a row's serial, and the caller its ID beside it
         prefetch(rows.serials + listed[place] * rows.serial_stride)
-    prefetch_span(query.vector, min(rows.query_bytes, _HEAD_BYTES))
+    prefetch_span(query.vector, min(rows.query_bytes, HEAD_BYTES))
 
 
 @routine
@@ -229,6 +223,14 @@ def admit_certain(lists: Shortlists, query: Query, row: int, bound: Float) -> No
 
 
 @inline
+def load_list(query: Query) -> None:
+    """Start loading what `admit_likely` reads. In a batch, other queries have pushed it out of the cache."""
+    prefetch_span(as_bytes(query.listed_rows), 4 * CACHE_LINE)
+    prefetch_span(as_bytes(query.listed_bounds), 2 * CACHE_LINE)
+    prefetch_span(as_bytes(query.uppers), 2 * CACHE_LINE)
+
+
+@inline
 def _position_in_list(query: Query, row: int) -> int:
     """`query.listed` if the row is not listed. Short lists take no branch."""
     start = 0
@@ -270,7 +272,7 @@ def admit_likely(lists: Shortlists, query: Query, sketch: Ints, rank: int, probe
     kth = query.uppers[LANES + k - 1]
     query.limit = max(kth, kth * query.widening, query.least_limit)
     if query.listed == lists.capacity:
-        _sort_list(query)
+        _sort_list(lists, query)
         if 2 * query.listed > lists.capacity:
             query.may_repeat, query.measurable = True, query.measurable - query.listed
             measure(lists, query)

@@ -6,7 +6,7 @@ passes the limit that its query has at its turn, so a query gets the same answer
 
 from knnstore.kernels.language.compiler import inline
 from knnstore.kernels.language.memory import CACHE_LINE, Float, Ints, Struct, as_bytes, prefetch_span
-from knnstore.kernels.shortlist import Query, Shortlists, admit_likely
+from knnstore.kernels.shortlist import Query, Shortlists, admit_likely, load_list
 from knnstore.kernels.sketches import PROBES_TOGETHER, Probe, sketch_bound, sketch_words
 
 MOST_VISITORS = 32
@@ -59,6 +59,8 @@ def refine(survivors: Survivors, lists: Shortlists, rank: int) -> None:
         survivor.bound = bound = sketch_bound(survivor.sketch, rank, survivor.visitor.probe)
         passed[count] = place
         count += bound <= survivor.visitor.query.limit
+    for place in range(count if survivors.visitor_count > 1 else 0):
+        load_list((waiting + passed[place]).visitor.query)
     for place in range(count):
         survivor = waiting + passed[place]
         visitor, query = survivor.visitor, survivor.visitor.query

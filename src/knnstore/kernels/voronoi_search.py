@@ -27,10 +27,12 @@ from knnstore.kernels.router import (
     take_nearest,
 )
 from knnstore.kernels.shortlist import (
+    HEAD_BYTES,
     Query,
     Shortlists,
     check_limit,
     focus,
+    load_list,
     measure,
     measure_prepared,
     most_measured,
@@ -81,10 +83,11 @@ def _project(search: Search, first: int, count: int) -> int:
     for place in range(count):
         query = search.visits.queries + (first + place)
         if place + 1 < count:
-            prefetch_span(query.vector + rows.query_bytes, min(rows.query_bytes, 4096))
+            prefetch_span(query.vector + rows.query_bytes, min(rows.query_bytes, HEAD_BYTES))
         if not set_target(rows, lists.target, query.vector):
             return first + place
         lists.targeted = query.vector
+        load_list(query)
         take_target(rows, projector, True, place)
         query.length, query.gain, query.offset = projector.lengths[place], space.unit * space.unit, 0.0
         if rows.metric == DOT:

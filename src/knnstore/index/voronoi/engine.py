@@ -19,6 +19,7 @@ from knnstore.kernels.language.lanes import LANES
 from knnstore.kernels.language.memory import aligned, aligned_copy, in_python
 from knnstore.kernels.lookahead import STREAMS, Lookahead, Stream
 from knnstore.kernels.probing import Rule
+from knnstore.kernels.rank_sort import RankSort
 from knnstore.kernels.shortlist import Query, Shortlists, query_words
 from knnstore.kernels.sign_scan import BOUNDS_APART, MASKED, PIECE, SignScan
 from knnstore.kernels.signs import SignProbe
@@ -125,11 +126,13 @@ def _new_search(
         capacity=most_visits,
         key_starts=np.empty(2 * bucket_count + 1, np.int32),
     )
+    rows, keys, ranks, ties = aligned((4, capacity + LANES), np.int32)
     lists = Shortlists(
         margins=Margins(),
         target=projector.target,
         nearest=Nearest(),
         capacity=capacity,
+        sorting=RankSort(rows=rows, keys=keys.view(np.float32), ranks=ranks, ties=ties),
         indexed=header.indexed,
         dropped_agreement=projection.dropped_agreement,
     )

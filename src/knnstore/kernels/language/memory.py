@@ -266,9 +266,9 @@ def _prefetcher(locality: int) -> Any:
     return intrinsic(start_loading)
 
 
-# These start loading one cache line, and never fault, whatever the address.
-prefetch = _prefetcher(2)
-# For a line that is read only once. AMD's processors load it sooner for that; the hint was not timed on others.
+# These start loading one cache line, and never fault, whatever the address. AMD's processors gain from loading it
+# into the first cache, and from being told that it is read only once. Those hints were not timed on others.
+prefetch = _prefetcher(3 if IS_AMD else 2)
 prefetch_once = _prefetcher(0 if IS_AMD else 2)
 
 
