@@ -193,7 +193,7 @@ def test_many_long_rows_widen_the_sphere():
 
 def test_a_batch_is_screened_where_bounds_serve_only_lone_queries(engines):
     X, Q = split(lambda rng, rows: rng.normal(size=(rows, 40)) @ rng.normal(size=(40, 100)), LARGE, 400)
-    Q[::133] *= 1e4
+    Q[1::133] *= 1e4
 
     def last_engine(found):
         return engines[-1]

@@ -9,7 +9,9 @@ from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
 import knnstore
+from knnstore.index import build, calibration
 from knnstore.index.flat import flat_engine
+from knnstore.index.voronoi.model import is_held_out
 from tests.support.oracles import FAMILIES, BruteForce
 from tests.support.paths import exact_plans
 from tools.bench.hard_data import HARD_SETS, blobs, split
@@ -217,3 +219,23 @@ def test_neighbours_of_wide_noisy_rows_are_found_approximately():
             kth = store.search(queries, k, recall=1).distances[:, -1:]
             with exact_plans() as exact:
                 assert (store.search(queries, k, recall=target).distances <= kth).mean() >= target and exact == []
+
+
+@pytest.mark.parametrize("damage", [np.nan, np.inf])
+def test_damaged_rows_are_no_trial_queries(damage, tmp_path):
+    damaged, out_of_reach = np.flatnonzero(is_held_out(np.arange(1000, dtype=np.uint32)))[:8], X.copy()
+    out_of_reach[damaged] = 1e6
+    with knnstore.open(tmp_path / "store", "x") as store:
+        store.add(X[:14_000])
+    np.memmap(next(tmp_path.rglob("vectors.bin")), np.float32, "r+")[damaged * X.shape[1]] = damage
+    tried = []
+
+    def calibrate(engine, exact, kinds, *rest):
+        tried.extend(kinds)
+        return calibration.calibrate(engine, exact, tried, *rest)
+
+    with knnstore.open(tmp_path / "store", "r+") as store, patch.object(build, "calibrate", calibrate):
+        store.add(X[14_000:])
+        check_recall(store, Q, BruteForce(Q, out_of_reach))
+    assert all(np.isfinite(kind.queries).all() for kind in tried)
+    assert sum(len(kind.queries) > 100 for kind in tried) == 5  # all but the drifted rows

@@ -11,7 +11,7 @@ from knnstore.values.vectors import query_dtype
 
 Kernel = Callable[[Any, Request, np.ndarray, int, np.ndarray, np.ndarray], int]
 
-_PRICED = 8  # so many queries of a batch, but no more than one in so many
+_PRICED = 8  # about so many queries of a large batch, and one in so many of a small one
 
 
 class Engine:

@@ -170,7 +170,7 @@ class Planner(BasePlanner):
         """Screening all rows can beat their bounds in a batch. Under `rho` it would answer otherwise than singly."""
         request, rows = method.request, self._rows
         if len(queries) > 1 and isinstance(method.engine, VoronoiEngine) and request.exact and request.rho == 1:
-            share = min(len(queries) // thread_count(self._threads) + 1, _LARGE_BATCH)
+            share = min(-(-len(queries) // thread_count(self._threads)), _LARGE_BATCH)
             screened = costs.batched_scan(rows.eligible, rows.dim, request.k, share)
             # The usual cost says nothing of a small radius, or of queries that lie beside rows.
             if screened < method.cost and screened < method.engine.price(request, queries):

@@ -35,7 +35,7 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
     spare = random.permutation(np.flatnonzero(mask & is_held_out(records.serials)))
     own, recent = spare[:count], spare[spare >= drifted_from][: count if drifted_from else 0]
     mask[own] = mask[recent] = False
-    others, vectors = _rows(records, mask), records.vectors[own].astype(np.float64)
+    others, vectors = _rows(records, mask), _searchable(records.vectors[own], records).astype(np.float64)
 
     stored = np.flatnonzero(mask)
 
@@ -47,7 +47,7 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
     scale = _scale(records)
     spread = np.sqrt(np.mean(vectors.var(0) * scale**2)) / np.where(scale > 0, scale, np.inf)
     for real in own, recent:
-        yield Kind(records.vectors[real], others, False)
+        yield Kind(_searchable(records.vectors[real], records), others, False)
     for made in means_of(2), means_of(_ROWS_IN_A_MEAN), random.normal(vectors, spread):
         yield Kind(_searchable(made, records), others, True)
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
@@ -73,19 +73,18 @@ def _from_holes(
             mask[rows] = False
             inside.append(random.permutation(rows)[: count // _HOLES])
     queries = records.vectors[random.permutation(np.concatenate([np.zeros(0, int), *inside]))]
-    return Kind(queries, _rows(records, mask), True)
+    return Kind(_searchable(queries, records), _rows(records, mask), True)
 
 
 def _searchable(queries: np.ndarray, records: Records) -> np.ndarray:
-    """Those of the queries that a search takes: means can cancel, and noise can overflow."""
+    """Those of the queries that a search takes: means can cancel, noise can overflow, and rows can be damaged."""
     if records.settings.metric == "haversine":
         queries = queries[(np.abs(queries) <= (LARGEST_LATITUDE, LARGEST_LONGITUDE)).all(1)]
     with np.errstate(over="ignore"):
         queries = queries.astype(query_dtype(records.vectors.dtype))
-        lengths = np.linalg.norm(queries * _scale(records), axis=1)
-    return queries[
-        (lengths >= SMALLEST_COSINE_NORM * (records.settings.metric == "cosine")) & (lengths < LARGEST_VALUE)
-    ]
+        scaled = np.abs(queries * _scale(records))
+        is_long_enough = np.linalg.norm(scaled, axis=1) >= SMALLEST_COSINE_NORM * (records.settings.metric == "cosine")
+    return queries[is_long_enough & (scaled <= LARGEST_VALUE).all(1)]
 
 
 def _rows(records: Records, mask: np.ndarray) -> Rows:

@@ -14,7 +14,7 @@ unlike rows in the log, which may be in any bucket around. Where neighbours are 
 say ever less about them: the second term. Then a crowd of equally near buckets is thinned out.
 
 A query that visits much of the store would meet most points twice. So past its near buckets it reads only their own
-points, and reaches farther. That border does not move with the reach: calibration counts on more reach losing nothing.
+points, and reaches farther. That border hardly moves with the reach: calibration counts on more reach losing little.
 """
 
 import math
