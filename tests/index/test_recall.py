@@ -1,6 +1,7 @@
 """The recall target holds for any query, with no call to `calibrate`, and not because the search was exact."""
 
 import itertools
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,7 +11,9 @@ from sklearn.neighbors import NearestNeighbors
 
 import knnstore
 from knnstore.index import build, calibration
+from knnstore.index.family import Effort
 from knnstore.index.flat import flat_engine
+from knnstore.index.trial_queries import Kind
 from knnstore.index.voronoi.model import is_held_out
 from tests.support.oracles import FAMILIES, BruteForce
 from tests.support.paths import exact_plans
@@ -208,6 +211,22 @@ def test_recall_while_the_store_grows_and_drifts(family, growth):
                 check_recall(store, queries, truth, may_be_exact=family == "hyperplane")
 
 
+def test_calibration_notices_neighbours_that_more_reach_loses():
+    """A third of the queries need a reach of 0.1. At that reach another third need 3 deviations."""
+
+    def misses(effort, queries):
+        return np.where(effort.reach < 0.1, queries % 3 == 0, (queries % 3 == 1) & (effort.deviations < 3))
+
+    def search(engine, request, queries, threads):
+        return misses(request, queries)[:, None], 1 + request.reach + request.deviations
+
+    queries, engine = np.arange(300), SimpleNamespace(least_effort=Effort(0.03, 0.25))
+    ladder = calibration._Ladder(engine, [Kind(queries, None, False)], [np.zeros(300)], 1, None)
+    with patch.multiple(calibration, _search=search, approximate_request=lambda rows, k, effort, is_trial: effort):
+        plan = calibration.Calibration([1], [ladder.curve(most_cost=100)], 100).plan(1, 0.99)
+    assert plan.effort.reach >= 0.1 and plan.effort.deviations > 2.75  # it lies between two steps
+
+
 def test_neighbours_of_wide_noisy_rows_are_found_approximately():
     """Sketches of wide rows drop much, which must not leave exact search as the only way to 0.99."""
     rng = np.random.default_rng(5)
@@ -238,4 +257,4 @@ def test_damaged_rows_are_no_trial_queries(damage, tmp_path):
         store.add(X[14_000:])
         check_recall(store, Q, BruteForce(Q, out_of_reach))
     assert all(np.isfinite(kind.queries).all() for kind in tried)
-    assert sum(len(kind.queries) > 100 for kind in tried) == 5  # all but the drifted rows
+    assert sum(len(kind.queries) > 50 for kind in tried) == 6  # all but the drifted rows

@@ -31,6 +31,7 @@ _KIND_ALLOWANCE = 0.012
 _REACH_FACTOR, _DEVIATIONS_STEP = 1.3, 0.25  # of one step
 _MOST_DEVIATIONS = 6.0  # misses that need more do not come from the errors that deviations measure
 _MOST_STEPS = 48
+_TARGETS_FROM = 0.1  # the share missed at the lowest of the usual targets
 _WORTHWHILE, _OWN_WORTHWHILE = 0.7, 2.0  # times an exact search's cost: over all kinds, and for the store's own rows
 
 
@@ -114,12 +115,16 @@ class _Ladder:
         results = [_Result(None, np.ones(len(kth))) for kth in self.kths]
         unseen = 1 / (QUERIES_FOR_K[self.k] * math.sqrt(self.k))  # what so few queries could miss without showing it
         steps: list[list[float]] = []
-        effort, cost = self.engine.least_effort, self._price(self.engine.least_effort)
+        effort, cost, is_confirmed = self.engine.least_effort, self._price(self.engine.least_effort), False
         while effort.deviations <= _MOST_DEVIATIONS and len(steps) < _MOST_STEPS and cost < most_cost:
-            # More effort misses no more, so a kind needs another trial only while its last one is the worst.
+            # More effort hardly ever misses more, so a kind needs another trial only while its last one is the worst.
             while results[worst := int(np.argmax([*map(_Result.bound, results, self.kinds)]))].effort != effort:
                 results[worst] = self._retried(worst, results[worst], effort)
             missed = results[worst].bound(self.kinds[worst])
+            if missed <= _TARGETS_FROM and not is_confirmed:
+                # Yet more reach can bring up a rival that displaces a row which was found. So try every query anew.
+                results[worst], is_confirmed = _Result(None, np.ones_like(results[worst].misses)), True
+                continue
             steps.append([missed + unseen, cost, *effort])
             if missed <= unseen / 2:
                 break

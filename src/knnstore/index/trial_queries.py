@@ -15,6 +15,7 @@ from knnstore.values.metrics import LARGEST_LATITUDE, LARGEST_LONGITUDE, LARGEST
 from knnstore.values.vectors import query_dtype
 
 _ROWS_IN_A_MEAN = 64
+_FAR_QUERIES = 64  # each reads much of the store
 _HOLES = 16
 _LARGEST_HOLE = 1 / 16  # of the buckets
 
@@ -45,11 +46,18 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
         )
 
     scale = _scale(records)
-    spread = np.sqrt(np.mean(vectors.var(0) * scale**2)) / np.where(scale > 0, scale, np.inf)
+
+    def noise_around(centres: np.ndarray, middle: np.ndarray) -> np.ndarray:
+        """As large as the rows' spread about `middle`, and alike in every direction."""
+        spread = np.sqrt(np.mean(((vectors - middle) * scale) ** 2))
+        return random.normal(centres, spread / np.where(scale > 0, scale, np.inf))
+
     for real in own, recent:
         yield Kind(_searchable(records.vectors[real], records), others, False)
-    for made in means_of(2), means_of(_ROWS_IN_A_MEAN), random.normal(vectors, spread):
+    for made in means_of(2), means_of(_ROWS_IN_A_MEAN), noise_around(vectors, vectors.mean(0)):
         yield Kind(_searchable(made, records), others, True)
+    middle = vectors.mean(0) * (records.settings.metric not in ("cosine", "dot"))  # these measure from the origin
+    yield Kind(_searchable(noise_around(np.tile(middle, (_FAR_QUERIES, 1)), middle), records), others, True)
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
         lows = vectors.min(0)
         shuffled = lows + random.permuted((vectors - lows) * scale, axis=1) / np.where(scale > 0, scale, np.inf)
