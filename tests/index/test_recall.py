@@ -1,6 +1,7 @@
 """The recall target holds for any query, with no call to `calibrate`, and not because the search was exact."""
 
 import itertools
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -40,6 +41,18 @@ def check_recall(store, queries, truth, ks=(10,), may_be_exact=False, **options)
             found = [truth.recall(store.search(queries, k, recall=target, **options), k) for target in TARGETS]
             assert all(np.array(found) >= np.array(TARGETS) - ALLOWANCE), f"k = {k}: {found}"
     assert may_be_exact or exact == []
+
+
+@contextmanager
+def trial_kinds():
+    tried = []
+
+    def calibrate(engine, exact, kinds, *rest):
+        tried.extend(kinds)
+        return calibration.calibrate(engine, exact, tried, *rest)
+
+    with patch.object(build, "calibrate", calibrate):
+        yield tried
 
 
 def family_of(store):
@@ -212,10 +225,10 @@ def test_recall_while_the_store_grows_and_drifts(family, growth):
 
 
 def test_calibration_notices_neighbours_that_more_reach_loses():
-    """A third of the queries need a reach of 0.1. At that reach another third need 3 deviations."""
+    """Half of the queries are found one by one up to a reach of 0.1. At that reach the others need 3 deviations."""
 
     def misses(effort, queries):
-        return np.where(effort.reach < 0.1, queries % 3 == 0, (queries % 3 == 1) & (effort.deviations < 3))
+        return np.where(queries < 150, effort.reach < queries / 1500, effort.reach >= 0.1 and effort.deviations < 3)
 
     def search(engine, request, queries, threads):
         return misses(request, queries)[:, None], 1 + request.reach + request.deviations
@@ -223,8 +236,20 @@ def test_calibration_notices_neighbours_that_more_reach_loses():
     queries, engine = np.arange(300), SimpleNamespace(least_effort=Effort(0.03, 0.25))
     ladder = calibration._Ladder(engine, [Kind(queries, None, False)], [np.zeros(300)], 1, None)
     with patch.multiple(calibration, _search=search, approximate_request=lambda rows, k, effort, is_trial: effort):
-        plan = calibration.Calibration([1], [ladder.curve(most_cost=100)], 100).plan(1, 0.99)
+        curve = ladder.curve(most_cost=100)
+    plan = calibration.Calibration([1], [curve], 100).plan(1, 0.99)
+    assert (np.diff(curve[:, 0]) < 0).all()
     assert plan.effort.reach >= 0.1 and plan.effort.deviations > 2.75  # it lies between two steps
+
+
+@pytest.mark.parametrize(("metric", "middle"), [("euclidean", 10), ("cosine", 0)])
+def test_calibration_tries_queries_that_resemble_no_point(metric, middle):
+    points = X[:17_000] + 10
+    with knnstore.temporary(metric=metric) as store, trial_kinds() as tried:
+        store.add(points)
+    (noise,) = (kind.queries - middle for kind in tried if len(kind.queries) == 256)
+    assert abs(noise.mean()) < 0.5
+    assert noise.std() == pytest.approx(np.sqrt(np.mean((points - middle) ** 2)), rel=0.1)
 
 
 def test_neighbours_of_wide_noisy_rows_are_found_approximately():
@@ -247,14 +272,8 @@ def test_damaged_rows_are_no_trial_queries(damage, tmp_path):
     with knnstore.open(tmp_path / "store", "x") as store:
         store.add(X[:14_000])
     np.memmap(next(tmp_path.rglob("vectors.bin")), np.float32, "r+")[damaged * X.shape[1]] = damage
-    tried = []
-
-    def calibrate(engine, exact, kinds, *rest):
-        tried.extend(kinds)
-        return calibration.calibrate(engine, exact, tried, *rest)
-
-    with knnstore.open(tmp_path / "store", "r+") as store, patch.object(build, "calibrate", calibrate):
+    with knnstore.open(tmp_path / "store", "r+") as store, trial_kinds() as tried:
         store.add(X[14_000:])
         check_recall(store, Q, BruteForce(Q, out_of_reach))
     assert all(np.isfinite(kind.queries).all() for kind in tried)
-    assert sum(len(kind.queries) > 50 for kind in tried) == 6  # all but the drifted rows
+    assert sum(len(kind.queries) > 100 for kind in tried) == 6  # all but the drifted rows

@@ -20,7 +20,7 @@ from knnstore.index.trial_queries import Kind
 from knnstore.index.voronoi.engine import LARGEST_APPROXIMATE_K
 from knnstore.kernels.top_k import Request
 
-QUERIES_FOR_K = {1: 512, 10: 256, 100: 64, LARGEST_APPROXIMATE_K: 16}  # of each kind
+QUERIES_FOR_K = {1: 512, 10: 256, 100: 64, LARGEST_APPROXIMATE_K: 16}  # of each kind, at most
 
 _ROWS_PER_K = 150  # a larger k is not worth calibrating
 _LEAST_QUERIES = 16
@@ -31,7 +31,7 @@ _KIND_ALLOWANCE = 0.012
 _REACH_FACTOR, _DEVIATIONS_STEP = 1.3, 0.25  # of one step
 _MOST_DEVIATIONS = 6.0  # misses that need more do not come from the errors that deviations measure
 _MOST_STEPS = 48
-_TARGETS_FROM = 0.1  # the share missed at the lowest of the usual targets
+_CONFIRM_AT_MISSED = (0.1, 0.01)  # the ends of the usual targets
 _WORTHWHILE, _OWN_WORTHWHILE = 0.7, 2.0  # times an exact search's cost: over all kinds, and for the store's own rows
 
 
@@ -115,15 +115,17 @@ class _Ladder:
         results = [_Result(None, np.ones(len(kth))) for kth in self.kths]
         unseen = 1 / (QUERIES_FOR_K[self.k] * math.sqrt(self.k))  # what so few queries could miss without showing it
         steps: list[list[float]] = []
-        effort, cost, is_confirmed = self.engine.least_effort, self._price(self.engine.least_effort), False
+        effort, cost = self.engine.least_effort, self._price(self.engine.least_effort)
+        unconfirmed = sorted(_CONFIRM_AT_MISSED)
         while effort.deviations <= _MOST_DEVIATIONS and len(steps) < _MOST_STEPS and cost < most_cost:
             # More effort hardly ever misses more, so a kind needs another trial only while its last one is the worst.
             while results[worst := int(np.argmax([*map(_Result.bound, results, self.kinds)]))].effort != effort:
                 results[worst] = self._retried(worst, results[worst], effort)
             missed = results[worst].bound(self.kinds[worst])
-            if missed <= _TARGETS_FROM and not is_confirmed:
-                # Yet more reach can bring up a rival that displaces a row which was found. So try every query anew.
-                results[worst], is_confirmed = _Result(None, np.ones_like(results[worst].misses)), True
+            if steps and unconfirmed and missed <= unconfirmed[-1]:
+                # Yet more reach can bring up a rival that displaces a found row. So try all of this kind anew.
+                results[worst] = _Result(None, np.ones_like(results[worst].misses))
+                unconfirmed.pop()
                 continue
             steps.append([missed + unseen, cost, *effort])
             if missed <= unseen / 2:
@@ -131,7 +133,8 @@ class _Ladder:
             effort, cost, results[worst] = self._raised(effort, cost, worst, results[worst])
         curve = np.array(steps).reshape(-1, 4)
         # Of steps that miss alike the last is kept: the sample cannot tell them apart, but other queries may.
-        return curve[np.append(curve[1:, 0] < curve[:-1, 0], True)[: len(curve)]]
+        worst_later = np.maximum.accumulate(curve[::-1, 0])[-2::-1]
+        return curve[np.append(curve[:-1, 0] > worst_later, True)[: len(curve)]]
 
     def _raised(self, effort: Effort, cost: float, kind: int, result: _Result) -> tuple[Effort, float, _Result]:
         """Raise whichever part of the effort saves more of this kind's misses for its cost; both if neither does."""

@@ -15,7 +15,6 @@ from knnstore.values.metrics import LARGEST_LATITUDE, LARGEST_LONGITUDE, LARGEST
 from knnstore.values.vectors import query_dtype
 
 _ROWS_IN_A_MEAN = 64
-_FAR_QUERIES = 64  # each reads much of the store
 _HOLES = 16
 _LARGEST_HOLE = 1 / 16  # of the buckets
 
@@ -56,8 +55,9 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
         yield Kind(_searchable(records.vectors[real], records), others, False)
     for made in means_of(2), means_of(_ROWS_IN_A_MEAN), noise_around(vectors, vectors.mean(0)):
         yield Kind(_searchable(made, records), others, True)
-    middle = vectors.mean(0) * (records.settings.metric not in ("cosine", "dot"))  # these measure from the origin
-    yield Kind(_searchable(noise_around(np.tile(middle, (_FAR_QUERIES, 1)), middle), records), others, True)
+    middle = np.zeros(len(scale)) if records.settings.metric in ("cosine", "dot") else vectors.mean(0)
+    noise = noise_around(np.tile(middle, (count // 2, 1)), middle)  # fewer, since each reads much of the store
+    yield Kind(_searchable(noise, records), others, True)
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
         lows = vectors.min(0)
         shuffled = lows + random.permuted((vectors - lows) * scale, axis=1) / np.where(scale > 0, scale, np.inf)
