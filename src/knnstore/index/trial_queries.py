@@ -15,6 +15,7 @@ from knnstore.values.metrics import LARGEST_LATITUDE, LARGEST_LONGITUDE, LARGEST
 from knnstore.values.vectors import query_dtype
 
 _ROWS_IN_A_MEAN = 64
+_LONGEST_SHRUNK = 0.25  # of a row's length
 _HOLES = 16
 _LARGEST_HOLE = 1 / 16  # of the buckets
 
@@ -55,14 +56,18 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
         yield Kind(_searchable(records.vectors[real], records), others, False)
     for made in means_of(2), means_of(_ROWS_IN_A_MEAN), noise_around(vectors, vectors.mean(0)):
         yield Kind(_searchable(made, records), others, True)
-    middle = np.zeros(len(scale)) if records.settings.metric in ("cosine", "dot") else vectors.mean(0)
+    ignores_length = records.settings.metric in ("cosine", "dot")
+    middle = np.zeros(len(scale)) if ignores_length else vectors.mean(0)
     noise = noise_around(np.tile(middle, (count // 2, 1)), middle)  # fewer, since each reads much of the store
     yield Kind(_searchable(noise, records), others, True)
+    if not ignores_length:
+        # Rows of one length are all about equally far from the origin, and means do not come near it.
+        shrunk = vectors * random.uniform(0, _LONGEST_SHRUNK, (len(vectors), 1))
+        yield Kind(_searchable(shrunk, records), others, True)
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
         lows = vectors.min(0)
         shuffled = lows + random.permuted((vectors - lows) * scale, axis=1) / np.where(scale > 0, scale, np.inf)
-        for made in shuffled, vectors * random.uniform(0, 0.5, (len(vectors), 1)):
-            yield Kind(_searchable(made, records), others, True)
+        yield Kind(_searchable(shuffled, records), others, True)
     yield _from_holes(view, records, voronoi, live.copy(), count, random)
     if (given := view.calibration_queries()) is not None:
         yield Kind(random.permutation(given), _rows(records, live), False)
