@@ -138,13 +138,10 @@ def test_recall_where_all_rows_are_about_equally_far():
 
 
 def test_recall_of_short_queries_among_unit_vectors_whose_mean_is_far_from_the_origin():
-    def lopsided(rng, rows):
-        labels = rng.integers(100, size=rows)
-        noise = rng.normal(size=(rows, 128)) * rng.uniform(0.3, 2, 100)[labels, None]
-        points = rng.normal(1, size=(100, 128))[labels] + noise
-        return points / np.linalg.norm(points, axis=1, keepdims=True)
-
-    points, queries = split(lopsided, 20_000, 200)
+    rng = np.random.default_rng(0)
+    centres, labels = rng.normal(1, size=(100, 128)), rng.integers(100, size=20_200)
+    points = centres[labels] + rng.normal(size=(20_200, 128)) * rng.uniform(0.3, 2, 100)[labels, None]
+    queries, points = np.split((points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32), [200])
     with knnstore.temporary() as store:
         store.add(points)
         check_recall(store, queries / 10, BruteForce(queries / 10, points), (10, 100), may_be_exact=True)
