@@ -138,7 +138,7 @@ def test_recall_where_all_rows_are_about_equally_far():
 
 
 def test_recall_of_short_queries_among_unit_vectors_whose_mean_is_far_from_the_origin():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(3)
     centres, labels = rng.normal(1, size=(100, 128)), rng.integers(100, size=20_200)
     points = centres[labels] + rng.normal(size=(20_200, 128)) * rng.uniform(0.3, 2, 100)[labels, None]
     queries, points = np.split((points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32), [200])

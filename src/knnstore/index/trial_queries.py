@@ -62,7 +62,8 @@ def trial_kinds(view: View, records: Records, voronoi: Voronoi, header: Header, 
     yield Kind(_searchable(noise, records), others, True)
     if not ignores_length:
         # Rows of one length are all about equally far from the origin, and means do not come near it.
-        shrunk = vectors * random.uniform(0, _LONGEST_SHRUNK, (len(vectors), 1))
+        few = vectors[: count // 8]  # each can read most of the store
+        shrunk = few * random.uniform(0, _LONGEST_SHRUNK, (len(few), 1))
         yield Kind(_searchable(shrunk, records), others, True)
     if records.settings.metric == "manhattan" and len(vectors):  # where it agrees least with the sketches' distance
         lows = vectors.min(0)
